@@ -1,0 +1,43 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+PIP_FLAGS ?=
+
+NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
+BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
+EDITABLE := $(BIN)/pip install $(PIP_FLAGS) --config-settings=build-dir=build/editable --editable
+
+.PHONY: demo test install lint format bench
+
+demo: $(VENV)/.core
+	$(BIN)/fastmlr demo
+
+test: install
+	$(BIN)/pytest
+
+install: $(VENV)/.everything
+
+bench: install
+	$(BIN)/pytest bench
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(BIN)/mypy fastmlr kernels
+
+format: install
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/pip
+	$(EDITABLE) .
+	touch $@
+
+$(VENV)/.everything: $(BUILD_INPUTS) | $(BIN)/pip
+	$(EDITABLE) '.[vision,bench,dev]'
+	touch $(VENV)/.core $@

@@ -1,0 +1,8 @@
+#include "kernels.h"
+
+namespace fastmlr::FASTMLR_ISA {
+
+const Kernels kernels{stress,         dcca,      nearest,       prior,
+                      prior_backward, propagate, edge_gradient, multiply_add};
+
+}

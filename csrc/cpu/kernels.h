@@ -1,0 +1,17 @@
+// The entry points of one instruction set.
+#pragma once
+
+#include "api.h"
+
+namespace fastmlr::FASTMLR_ISA {
+
+void stress(const Stress&, Context&);
+void dcca(const Dcca&, Context&);
+void nearest(const Nearest&, Context&);
+void prior(const Prior&, Context&);
+void prior_backward(const PriorBackward&, Context&);
+void propagate(const Propagate&, Context&);
+void edge_gradient(const EdgeGradient&, Context&);
+double multiply_add(int threads, int64_t rounds);
+
+}  // namespace fastmlr::FASTMLR_ISA
