@@ -1,0 +1,44 @@
+"""Fast, validated PyTorch ops and trainers for multi-label learning with many or incomplete labels."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from fastmlr import nn, reference
+from fastmlr._graph import LabelGraph
+from fastmlr.ops.dcca import dcca_penalty
+from fastmlr.ops.nearest import nearest
+from fastmlr.ops.prior import topk_prior
+from fastmlr.ops.propagate import propagate, sasc
+from fastmlr.ops.stress import smacof_stress
+
+__version__ = "0.1.0"
+__all__ = [
+    "LabelGraph",
+    "dcca_penalty",
+    "nearest",
+    "nn",
+    "propagate",
+    "reference",
+    "sasc",
+    "smacof_stress",
+    "topk_prior",
+]
+
+# These bring heavy or optional libraries with them, so they load on first use.
+_LAZY_MODULES = ("data", "metrics", "scpnet")
+_LAZY_CLASSES = {"DCSPE": "dcspe", "SCPNet": "scpnet"}
+
+if TYPE_CHECKING:
+    from fastmlr import data as data
+    from fastmlr import metrics as metrics
+    from fastmlr import scpnet as scpnet
+    from fastmlr.dcspe import DCSPE as DCSPE
+    from fastmlr.scpnet import SCPNet as SCPNet
+else:
+
+    def __getattr__(name: str) -> Any:
+        if name in _LAZY_MODULES:
+            return importlib.import_module(f"fastmlr.{name}")
+        if name in _LAZY_CLASSES:
+            return getattr(importlib.import_module(f"fastmlr.{_LAZY_CLASSES[name]}"), name)
+        raise AttributeError(f"module 'fastmlr' has no attribute {name!r}")

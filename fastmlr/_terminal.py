@@ -1,0 +1,55 @@
+"""Tables and progress bars. Nothing that is printed here is read as markup."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Column, Table
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def console(stderr: bool = False) -> Console:
+    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not result.is_terminal:
+        result.width = 200  # a file or a pipe has no edge to wrap at
+    return result
+
+
+def plain(text: object) -> str:
+    """Users' text with its control characters spelled out, so a terminal does not obey them."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: object, stderr: bool = False) -> None:
+    console(stderr).print(plain(text), soft_wrap=True)
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
+) -> None:
+    """The first `text_columns` are set to the left, and the numbers after them to the right."""
+    headers = (
+        Column(plain(name), justify="left" if place < text_columns else "right", overflow="fold")
+        for place, name in enumerate(columns)
+    )
+    table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        table.add_row(*map(plain, row))
+    console().print(table)
+
+
+def progress_bar(show: bool = True, transient: bool = False) -> progress.Progress:
+    """On standard error, so that results can be piped."""
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TimeRemainingColumn(),
+        console=console(stderr=True),
+        disable=not show,
+        transient=transient,
+        refresh_per_second=2,
+    )

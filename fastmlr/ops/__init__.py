@@ -1,0 +1,1 @@
+"""Private. One file per op: argument checks, choice of back end, registration and autograd."""

@@ -1,0 +1,48 @@
+import torch
+from torch import Tensor
+
+from fastmlr import _checks, reference
+from fastmlr.backends import outputs, routing
+from fastmlr.backends.routing import Backend
+from fastmlr.ops import registry
+
+_MOST_ROWS = 2**31 - 1  # the selection packs an index into 32 bits
+
+
+def nearest(
+    queries: Tensor,
+    codebook: Tensor,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    backend: Backend = "auto",
+) -> tuple[Tensor, Tensor]:
+    """The k rows of `codebook` [n, d] closest to each of `queries` [count, d].
+
+    Returns distances and int64 indices, both [count, k], ascending with ties to the lower index.
+    `metric` is "euclidean" (not squared) or "cosine" (1 − cos). There is no gradient.
+    """
+    _checks.tensor("queries", queries, (2,), "[count, d]")
+    _checks.tensor("codebook", codebook, (2,), "[n, d]")
+    n = _checks.integer("the number of rows in codebook", codebook.shape[0], 1, _MOST_ROWS)
+    _checks.shape("codebook", codebook, (n, queries.shape[1]), "to match queries")
+    _checks.same_device("codebook", codebook, "queries", queries)
+    k = _checks.integer("k", k, 1, n)
+    _checks.choice("metric", metric, ("euclidean", "cosine"))
+    name, widest = (
+        ("codebook", codebook) if codebook.dtype == torch.float64 else ("queries", queries)
+    )
+    chosen = routing.choose(backend, "triton", name, widest)
+    if chosen == "reference":
+        return reference.nearest(queries, codebook, k, metric=metric)
+    distances, indices = _nearest(
+        chosen, queries.detach(), codebook.detach(), k, metric == "cosine"
+    )
+    return distances, indices
+
+
+_nearest = registry.define(
+    "nearest",
+    "Tensor queries, Tensor codebook, SymInt k, bool cosine) -> (Tensor, Tensor)",
+    lambda queries, codebook, k, cosine: outputs.nearest(queries, k),
+)

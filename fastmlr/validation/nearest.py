@@ -1,0 +1,96 @@
+import importlib.util
+import math
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastmlr.ops.nearest import nearest
+from fastmlr.reference._nearest import distance_table
+from fastmlr.validation.problem import HARD_DATA, Case, Form, Problem, index_error, relative_error
+
+_CHUNK = 512  # queries at a time, in the truth and in the chunked rival
+
+
+class NearestProblem(Problem):
+    op = "nearest"
+    gpu_backend = "triton"
+    checks: ClassVar = [
+        Case({"queries": 1, "n": 1, "d": 1, "k": 1}),
+        Case({"queries": 3, "n": 300, "d": 40, "k": 7}, options=("cosine",)),
+        Case({"queries": 101, "n": 531, "d": 19, "k": 1}),
+        Case({"queries": 20, "n": 45, "d": 270, "k": 45}, options=("cosine",)),
+        Case({"queries": 33, "n": 700, "d": 2, "k": 100}),
+        *(
+            Case({"queries": 21, "n": 300, "d": 33, "k": 25}, data, options)
+            for data in HARD_DATA
+            for options in ((), ("cosine",))
+        ),
+    ]
+    benchmarks: ClassVar = [Case({"queries": 3000, "n": 13_000, "d": 128, "k": 100}, target=2.5)]
+
+    def make_inputs(self, **sizes: int) -> dict[str, Tensor]:
+        self.k, self.metric = sizes["k"], "cosine" if self.has("cosine") else "euclidean"
+        counts = [sizes["queries"], sizes["n"]]
+        queries, codebook = self.points(sum(counts), sizes["d"]).split(counts)
+        return {"queries": self.leaf(queries, False), "codebook": self.leaf(codebook, False)}
+
+    def ours(self, backend: Any) -> Form:
+        return partial(nearest, k=self.k, metric=self.metric, backend=backend)
+
+    def errors(self, form: Form) -> dict[str, float]:
+        """Near ties may swap, so the rows that were chosen are judged by their true distances."""
+        distances, indices = self.step(form)["value"]
+        queries, codebook = self.inputs.values()
+        if index_error(indices, len(codebook)):
+            return {"neighbours": math.inf}
+        best, chosen = [], []
+        for part, part_indices in zip(queries.split(_CHUNK), indices.split(_CHUNK), strict=True):
+            table = distance_table(part, codebook, self.metric)
+            best.append(table.topk(self.k, largest=False).values)
+            chosen.append(table.gather(1, part_indices))
+        return {
+            "neighbours": relative_error(torch.cat(chosen), torch.cat(best)),
+            "value": relative_error(distances, torch.cat(best)),
+        }
+
+    def rivals(self) -> dict[str, Form]:
+        settings: dict[str, Any] = {"k": self.k, "cosine": self.has("cosine")}
+        return {"literal": partial(_literal, **settings), "chunked": partial(_chunked, **settings)}
+
+    def peers(self) -> dict[str, Form]:
+        usable = self.device.type == "cpu" and self.dtype == torch.float32
+        if not usable or self.has("cosine") or not importlib.util.find_spec("faiss"):
+            return {}
+        import faiss
+
+        return {
+            "faiss": lambda queries, codebook: faiss.knn(queries.numpy(), codebook.numpy(), self.k)
+        }
+
+    def flops(self) -> float:
+        return 2 * self.case.shape["queries"] * self.inputs["codebook"].numel()
+
+
+def _literal(queries: Tensor, codebook: Tensor, k: int, cosine: bool) -> tuple[Tensor, ...]:
+    if cosine:
+        table = 1 - functional.normalize(queries) @ functional.normalize(codebook).T
+    else:
+        table = torch.cdist(queries.float(), codebook.float())  # cdist has no half types
+    return tuple(table.topk(k, largest=False))
+
+
+def _chunked(queries: Tensor, codebook: Tensor, k: int, cosine: bool) -> tuple[Tensor, ...]:
+    """Ranks by ‖c‖² − 2 q·c, and turns only the k best into distances."""
+    if cosine:
+        queries, codebook = functional.normalize(queries), functional.normalize(codebook)
+    norms = codebook.square().sum(dim=1)
+    tops = [
+        torch.addmm(norms, part, codebook.T, alpha=-2).topk(k, largest=False)
+        for part in queries.split(_CHUNK)
+    ]
+    squares = torch.cat([top.values for top in tops]) + queries.square().sum(dim=1, keepdim=True)
+    distances = squares / 2 if cosine else squares.clamp_min(0).sqrt()
+    return distances, torch.cat([top.indices for top in tops])

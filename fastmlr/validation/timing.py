@@ -1,0 +1,78 @@
+"""Interleaved timing: rivals take turns, so that a drift in the machine's speed hits them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+Step = Callable[[], object]
+_SAMPLE_SECONDS = 0.005  # a sample repeats a short step for about this long
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
+
+
+@dataclass(frozen=True)
+class Timing:
+    median: float  # seconds per step
+    spread: float  # the interquartile range, as a share of the median
+
+
+def time_interleaved(
+    variants: dict[str, Sequence[Step]], device: torch.device, seconds: float
+) -> dict[str, Timing]:
+    """Times all variants for about `seconds`. Each cycles through its own list of steps."""
+    repeats, samples = {}, dict[str, list[float]]()
+    for name, steps in variants.items():
+        _sample(steps, 1, device)  # warms up
+        repeats[name] = max(1, int(_SAMPLE_SECONDS / len(steps) / _sample(steps, 1, device)))
+        samples[name] = []
+    deadline = time.perf_counter() + seconds
+    for done in range(_MOST_ROUNDS):
+        if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for name, steps in variants.items():
+            samples[name].append(_sample(steps, repeats[name], device))
+    return {name: _summarise(values) for name, values in samples.items()}
+
+
+def capture(step: Step) -> Step:
+    """`step` as the replay of a CUDA graph, which leaves out the cost of launching from Python."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=side):
+        step()
+    return graph.replay
+
+
+def _sample(steps: Sequence[Step], repeats: int, device: torch.device) -> float:
+    """Seconds per step."""
+
+    def run() -> None:
+        for _ in range(repeats):
+            for step in steps:
+                step()
+
+    if device.type == "cuda":
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        torch.cuda.synchronize()
+        start.record()
+        run()
+        end.record()
+        end.synchronize()
+        elapsed = start.elapsed_time(end) / 1000
+    else:
+        began = time.perf_counter()
+        run()
+        torch.get_device_module(device).synchronize()
+        elapsed = time.perf_counter() - began
+    return elapsed / (repeats * len(steps))
+
+
+def _summarise(samples: list[float]) -> Timing:
+    low, median, high = statistics.quantiles(samples, n=4)
+    return Timing(median, (high - low) / median)
