@@ -1,0 +1,24 @@
+import importlib.metadata
+
+import torch
+
+from fastmlr._terminal import print_table
+from fastmlr.backends import cpu, routing
+from fastmlr.cli.options import parse_device
+from fastmlr.validation import hardware
+
+
+def info() -> None:
+    """Show the back ends that are built, the instruction set and the GPU."""
+    facts = hardware.describe(parse_device(None))
+    facts.setdefault("gpu", "none")
+    threading = "with OpenMP" if cpu.THREADED else "without OpenMP"
+    facts["cpu back end"] = f"built {threading}; runs {', '.join(cpu.INSTRUCTION_SETS)} here"
+    facts["triton back end"] = (
+        f"Triton {importlib.metadata.version('triton')}"
+        + ("" if torch.cuda.is_available() else ", in its interpreter only")
+        if routing.INSTALLED["triton"]
+        else "Triton is not installed"
+    )
+    facts["cuda back end"] = "built" if routing.INSTALLED["cuda"] else "not built (needs nvcc)"
+    print_table(["", "this installation"], facts.items(), text_columns=2)

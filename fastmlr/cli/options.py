@@ -1,0 +1,68 @@
+"""Options that several commands share, and their parsing."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Annotated, Any
+
+import torch
+import typer
+
+from fastmlr import _checks
+
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
+Out = Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")]
+Preset = Annotated[str | None, typer.Option(help="A named set of settings.")]
+Seed = Annotated[int | None, typer.Option(help="[default: 0]")]
+Epochs = Annotated[int | None, typer.Option()]
+BatchSize = Annotated[int | None, typer.Option()]
+Settings = Annotated[
+    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
+]
+
+
+def parse_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU where there is one."""
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        device = torch.device(name)
+        count = torch.get_device_module(device).device_count()
+    except RuntimeError as error:
+        raise ValueError(f"--device must be like cpu, cuda or cuda:1, got {name!r}") from error
+    if (device.index or 0) >= count:
+        raise ValueError(f"--device is {name}, but torch finds {count} such devices here")
+    return device
+
+
+def parse_settings(assignments: list[str] | None, names: Collection[str]) -> dict[str, Any]:
+    """NAME=VALUE pairs. A value is a number, true, false or none where it reads as one."""
+    settings = {}
+    for assignment in assignments or []:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not equals:
+            raise ValueError(f"--set must be NAME=VALUE, got {assignment!r}")
+        name = name.replace("-", "_")
+        _checks.choice("the name in --set", name, tuple(sorted(names)))
+        settings[name] = _parse_value(text)
+    return settings
+
+
+def _parse_value(text: str) -> Any:
+    words = {"true": True, "false": False, "none": None}
+    if text.lower() in words:
+        return words[text.lower()]
+    for parse in (int, float, json.loads):
+        try:
+            return parse(text)
+        except ValueError:
+            continue
+    return text
+
+
+def claim_folder(out: Path, overwrite: bool) -> None:
+    """Fails before any training if `out` cannot be made, or holds a model that is to stay."""
+    if (out / "model.json").exists() and not overwrite:
+        raise FileExistsError(f"{out} already holds a model; pass --overwrite or another --out")
+    out.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,128 @@
+"""`evaluate` and `predict`. Each kind of model has a module here that does the work."""
+
+import csv
+import importlib
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from fastmlr import _checks, _storage, metrics
+from fastmlr._terminal import plain, print_table
+from fastmlr.cli import options
+
+Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A model's answers. Arrays are [rows, labels]."""
+
+    row_names: list[str]
+    label_names: list[str]
+    scores: np.ndarray  # in [0, 1]
+    predicted: np.ndarray  # at the model's own threshold
+    truth: np.ndarray | None = None
+    known: np.ndarray | None = None
+
+
+def evaluate(
+    model: Model,
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled data.")],
+    device: options.Device = None,
+    per_class: Annotated[bool, typer.Option("--per-class", help="Add a row per label.")] = False,
+    json_path: Annotated[
+        Path | None, typer.Option("--json", help="Write the figures here.")
+    ] = None,
+) -> None:
+    """Measure a saved model on labelled data."""
+    scored: Scored = _commands(model).score_labelled(model, data, options.parse_device(device))
+    truth, known = scored.truth, scored.known
+    figures = metrics.summary(truth, scored.scores, scored.predicted, known=known)
+    for average in ("micro", "macro"):
+        precision, recall, _ = metrics.precision_recall_f1(
+            truth, scored.predicted, average=average, known=known
+        )
+        figures |= {f"{average}_precision": precision, f"{average}_recall": recall}
+    print_metrics(figures)
+
+    by_label = {}
+    if per_class:
+        columns = metrics.precision_recall_f1(truth, scored.predicted, average=None, known=known)
+        table = {
+            "ap": metrics.average_precision(truth, scored.scores, known=known)
+        } | columns._asdict()
+        by_label = {
+            name: {key: None if np.isnan(x[label]) else float(x[label]) for key, x in table.items()}
+            for label, name in enumerate(scored.label_names)
+        }
+        print_table(
+            ["label", *table],
+            (
+                [name, *("" if x is None else f"{x:.4f}" for x in row.values())]
+                for name, row in by_label.items()
+            ),
+        )
+    if json_path:
+        _storage.write_json(json_path, figures | ({"per_class": by_label} if per_class else {}))
+
+
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files or folders.")],
+    device: options.Device = None,
+    top: Annotated[
+        int | None, typer.Option(min=1, help="The best N labels, whatever their scores.")
+    ] = None,
+    threshold: Annotated[
+        float | None, typer.Option(min=0, max=1, help="In place of the model's own.")
+    ] = None,
+    style: Annotated[str, typer.Option("--format", help="table, csv or json.")] = "table",
+) -> None:
+    """Print the labels that a saved model gives each input, best first, with their scores."""
+    _checks.choice("--format", style, ("table", "csv", "json"))
+    scored: Scored = _commands(model).score_inputs(model, inputs, options.parse_device(device))
+    if threshold is not None:
+        chosen = scored.scores >= threshold
+    else:
+        chosen = np.ones_like(scored.predicted) if top else scored.predicted
+    answers = []
+    for name, scores, row in zip(scored.row_names, scored.scores, chosen, strict=True):
+        best = sorted(np.flatnonzero(row), key=lambda label: -scores[label])[:top]
+        answers.append((name, {scored.label_names[x]: round(float(scores[x]), 4) for x in best}))
+
+    if style == "json":
+        print(json.dumps([{"input": name, "labels": labels} for name, labels in answers], indent=2))
+    elif style == "csv":
+        writer = csv.writer(sys.stdout, lineterminator="\n")
+        writer.writerow(["input", "label", "score"])
+        for name, labels in answers:
+            pairs = list(labels.items()) or [("", None)]  # an input with no label keeps its row
+            writer.writerows([_cell(name), _cell(label), score] for label, score in pairs)
+    else:
+        rows = (
+            [name, ", ".join(f"{x} {labels[x]:.2f}" for x in labels)] for name, labels in answers
+        )
+        print_table(["input", "labels"], rows, text_columns=2)
+
+
+def print_metrics(figures: dict[str, float]) -> None:
+    print_table(["metric", "value"], ([name, f"{value:.4f}"] for name, value in figures.items()))
+
+
+def _commands(model: Path) -> ModuleType:
+    """The module with `score_labelled` and `score_inputs` for this kind of model."""
+    kind = _storage.describe(model)["kind"]
+    _checks.choice(f"the kind of model in {model}", kind, ("dcspe", "scpnet"))
+    return importlib.import_module(f"fastmlr.cli.{kind}")
+
+
+def _cell(text: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula."""
+    text = plain(text)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
