@@ -1,0 +1,47 @@
+"""One way to launch a kernel, and the facts about a card that launches depend on."""
+
+import threading
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_WARPS = 8
+_interpreter = threading.Lock()  # it keeps the running program's number in a global
+
+
+class Card(NamedTuple):
+    multiprocessors: int
+    fast_float64: bool
+
+
+@cache
+def card(device: torch.device) -> Card:
+    """The interpreter takes the launches of an H100."""
+    if device.type != "cuda":
+        return Card(132, True)
+    facts = torch.cuda.get_device_properties(device)
+    return Card(
+        facts.multi_processor_count, (facts.major, facts.minor) in ((8, 0), (9, 0), (10, 0))
+    )
+
+
+def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, stages: int = 1) -> None:
+    """Runs on the device of the first argument, on that device's current stream."""
+    if first.is_cuda:
+        with torch.cuda.device(first.device):
+            kernel[grid](first, *rest, num_warps=_WARPS, num_stages=stages)
+    else:
+        with _interpreter, np.errstate(all="ignore"):  # a GPU is silent about NaN too
+            kernel[grid](first, *rest, num_warps=_WARPS, num_stages=stages)
+
+
+def blocks(size: int, block: Any) -> int:
+    """How many blocks cover `size`. `block` is an int or a kernel's constant."""
+    return -(-size // block.__index__())
+
+
+def floats(x: Tensor) -> Tensor:
+    return x.float().contiguous()
