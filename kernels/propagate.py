@@ -13,6 +13,7 @@ import triton.language as tl
 ROWS = tl.constexpr(32)
 COLUMNS = tl.constexpr(32)
 SLOTS = tl.constexpr(8)
+_RUN = tl.constexpr(256)  # slabs that are summed apart: a sum's error grows with its length
 
 
 @triton.jit
@@ -98,6 +99,14 @@ def _add_incoming(
 
 
 @triton.jit
+def _load_tile(
+    source: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor, d: tl.tensor
+) -> tl.tensor:
+    mask = (rows < n)[:, None] & (columns < d)[None, :]
+    return tl.load(source + rows[:, None] * d + columns[None, :], mask, 0.0).to(tl.float32)
+
+
+@triton.jit
 def _store_tile(
     out: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor,
     d: tl.tensor, LABELS_LAST: tl.constexpr,
@@ -127,8 +136,7 @@ def gather_forward(
         tl.store(signs + slab * n + rows, tl.sum(bits, 1), mask=rows < n)
         tile = tl.where(tile > 0, tile, tile * slope)
     if residual is not None:
-        mask = (rows < n)[:, None] & (columns < d)[None, :]
-        tile += tl.load(residual + base + rows[:, None] * d + columns[None, :], mask).to(tl.float32)
+        tile += _load_tile(residual + base, rows, columns, n, d)
     _store_tile(out + base, tile, rows, columns, n, d, LABELS_LAST)
 
 
@@ -205,17 +213,17 @@ def edge_products(
     program, groups = tl.program_id(0).to(tl.int64), (k - 1) // SLOTS + 1
     rows = program // groups * ROWS + tl.arange(0, ROWS)
     edges, sources, present, valid = _neighbours(indices, rows, program % groups * SLOTS, n, k)
-    total = tl.full((SLOTS, ROWS, COLUMNS), 0, tl.float32)
-    base, words = program * 0, rows
-    for _ in range(batch):
-        for first in range(0, d, COLUMNS):
-            columns = first + tl.arange(0, COLUMNS)
-            mask = (rows < n)[:, None] & (columns < d)[None, :]
-            own = tl.load(upstream + base + rows[:, None] * d + columns[None, :], mask, 0.0)
-            slopes = own.to(tl.float32)
+    slabs = (d - 1) // COLUMNS + 1
+    end = batch.to(tl.int64) * slabs
+    total = tl.full((SLOTS, ROWS), 0, tl.float32)
+    for start in range(0, end, _RUN):
+        run = tl.full((SLOTS, ROWS, COLUMNS), 0, tl.float32)
+        for slab in range(start, tl.minimum(start + _RUN, end)):
+            base, columns = slab // slabs * n * d, slab % slabs * COLUMNS + tl.arange(0, COLUMNS)
+            slopes = _load_tile(upstream + base, rows, columns, n, d)
             if signs is not None:
-                slopes = _through_activation(slopes, tl.load(signs + words, rows < n, 0), slope)
-                words += n
-            total += slopes[None] * _gather(h + base, sources, valid, columns, d).to(tl.float32)
-        base += n.to(tl.int64) * d
-    tl.store(gradient + edges, tl.where(valid, tl.sum(total, 2), float("nan")), mask=present)
+                words = tl.load(signs + slab * n + rows, mask=rows < n, other=0)
+                slopes = _through_activation(slopes, words, slope)
+            run += slopes[None] * _gather(h + base, sources, valid, columns, d).to(tl.float32)
+        total += tl.sum(run, 2)
+    tl.store(gradient + edges, tl.where(valid, total, float("nan")), mask=present)

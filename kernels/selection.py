@@ -46,10 +46,16 @@ def read_key(key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 @triton.jit
 def append(keys: tl.tensor, counts: tl.tensor, new_keys: tl.tensor, taken: tl.tensor) -> tl.tensor:
     """Stores the `taken` of a tile of keys after each row's first `counts`; returns the counts."""
-    flags = taken.to(tl.int32)
-    places = counts[:, None] + tl.cumsum(flags, 1) - 1
-    tl.store(keys[:, None] + places, new_keys, mask=taken)
-    return counts + tl.sum(flags, 1)
+    if taken.numel > _CUT_TILE and taken.shape[0] >= 32:
+        # Threads line up along the last axis. With the rows there, a thread holds the address and
+        # count of one row and not of dozens, and the running sum needs no shuffles.
+        mask = tl.trans(taken)
+        places = tl.cumsum(mask.to(tl.int32), 0) - 1
+        tl.store((keys + counts)[None, :] + places, tl.trans(new_keys), mask=mask)
+    else:
+        places = tl.cumsum(taken.to(tl.int32), 1) - 1
+        tl.store((keys + counts)[:, None] + places, new_keys, mask=taken)
+    return counts + tl.sum(taken.to(tl.int32), 1)
 
 
 @triton.jit

@@ -6,11 +6,8 @@ for no softmax.
 
 import triton
 import triton.language as tl
-
 from fastmlr.kernels.rows import inverse_norms
 from fastmlr.kernels.selection import ROWS, SLOTS, own_rows
-
-Terms = tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor, tl.tensor]
 
 
 @triton.jit
@@ -25,7 +22,7 @@ def _positive_parts(
 
 
 @triton.jit
-def _weights(positive: tl.tensor, slots: tl.tensor, terms: Terms, tau: tl.tensor) -> tl.tensor:
+def _weights(positive: tl.tensor, slots: tl.tensor, terms: tl.tuple, tau: tl.tensor) -> tl.tensor:
     own, scale, top, sharpness, share = terms
     weights = tl.where(slots == 0, own[:, None], scale[:, None] * positive)
     if tau > 0:
@@ -37,7 +34,7 @@ def _weights(positive: tl.tensor, slots: tl.tensor, terms: Terms, tau: tl.tensor
 @triton.jit
 def _row_terms(
     kept: tl.tensor, live: tl.tensor, k: tl.tensor, s: tl.tensor, tau: tl.tensor
-) -> tuple[Terms, tl.tensor]:
+) -> tuple[tl.tuple, tl.tensor]:
     """For each row (Ā_ii, s / σ, the largest of Ā, 1 / τ, 1 / the softmax's sum), and σ."""
     sums = tl.full((ROWS, SLOTS), 0, tl.float64)
     for start in range(0, k, SLOTS):
@@ -72,7 +69,7 @@ def write_weights(
 @triton.jit
 def _slopes(
     upstream: tl.tensor, kept: tl.tensor, live: tl.tensor, start: tl.tensor, k: tl.tensor,
-    terms: Terms, tau: tl.tensor, mean: tl.tensor,
+    terms: tl.tuple, tau: tl.tensor, mean: tl.tensor,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
     """τ times the gradient of Ā, and then what `_positive_parts` returns."""
     positive, slots, present = _positive_parts(kept, live, start, k)

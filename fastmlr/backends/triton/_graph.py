@@ -3,6 +3,8 @@
 Every row of features is read k times, so features that are not contiguous are copied first.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -77,7 +79,8 @@ def gather_incoming(
 ) -> None:
     """Launches `gather_transposed` on contiguous tensors, after the pieces that it needs."""
     (batch, n, d), k = batched_shape(features), values.shape[1]
-    piece = max(_SHORTEST_PIECE, 2 * k)  # so that there are at most n / 2 sums
+    # At most n / 2 sums, and about as many for a hub to add as there are edges in each.
+    piece = max(_SHORTEST_PIECE, 2 * k, math.isqrt(n))
     if n <= 2 * piece:  # even everyone's neighbour has too few edges to repay a launch
         piece = n * k + 1
     pieces = n * k // piece

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_WARPS = 8
+# Without a register limit, ptxas aims for 128 and spills a few values to get there.
+_OPTIONS = {"num_warps": 8, "maxnreg": 255}
 _interpreter = threading.Lock()  # it keeps the running program's number in a global
 
 
@@ -32,10 +33,10 @@ def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, stages
     """Runs on the device of the first argument, on that device's current stream."""
     if first.is_cuda:
         with torch.cuda.device(first.device):
-            kernel[grid](first, *rest, num_warps=_WARPS, num_stages=stages)
+            kernel[grid](first, *rest, num_stages=stages, **_OPTIONS)
     else:
         with _interpreter, np.errstate(all="ignore"):  # a GPU is silent about NaN too
-            kernel[grid](first, *rest, num_warps=_WARPS, num_stages=stages)
+            kernel[grid](first, *rest, num_stages=stages, **_OPTIONS)
 
 
 def blocks(size: int, block: Any) -> int:

@@ -19,6 +19,8 @@ def prior(
     results = outputs.prior(source, k)
     weighting = float(s), float(tau or 0)
     if precomputed or (n <= _MOST_IN_ONE_LAUNCH and card(source.device).fast_float64):
+        if not precomputed:
+            source = source.float()  # Triton has no float64 product of 16-bit loads
         width = _GIVEN_COLUMNS if precomputed else _EXACT_COLUMNS
         capacity = buffer_capacity(n, k, width) if precomputed else blocks(n, width) * width
         buffers = source.new_empty((n, capacity), dtype=torch.int64)

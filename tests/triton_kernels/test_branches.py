@@ -1,0 +1,83 @@
+"""What the shared op tests do not reach: every launch branch, and the limits of a GPU."""
+
+import pytest
+import torch
+from ops.test_accuracy import assert_accurate
+from support import assert_near, assert_same_bits
+from triton_kernels.branches import BRANCHES
+
+from fastmlr import LabelGraph, nearest, propagate, topk_prior
+from fastmlr.backends.triton import _nearest
+from fastmlr.validation import OPS
+from fastmlr.validation.problem import Case
+
+
+@pytest.mark.parametrize("name", BRANCHES)
+def test_each_branch_against_float64(name, device):
+    op, case, dtype = BRANCHES[name]
+    assert_accurate(OPS[op](case, device, dtype), "triton")
+
+
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("topk_prior", Case({"n": 110_000, "d": 32, "k": 32}, options=("softmax",))),
+        ("topk_prior", Case({"n": 312, "d": 1024, "k": 312}, options=("softmax", "backward"))),
+        ("topk_prior", Case({"n": 1500, "d": 48, "k": 1500}, options=("backward",))),
+        ("nearest", Case({"queries": 70_000, "n": 300, "d": 16, "k": 5})),
+        ("nearest", Case({"queries": 1, "n": 200_000, "d": 16, "k": 100})),
+        ("propagate", Case({"batch": 70_000, "n": 3, "k": 2, "d": 5}, options=("leaky", "edges"))),
+    ],
+    ids=str,
+)
+def test_sizes_that_need_a_gpu(op, case, device):
+    assert_accurate(OPS[op](case, device), "triton")
+
+
+def test_queries_taken_in_parts(device, monkeypatch):
+    monkeypatch.setattr(_nearest, "_QUERIES_AT_ONCE", 4)
+    assert_accurate(OPS["nearest"](Case({"queries": 7, "n": 9, "d": 5, "k": 3}), device), "triton")
+
+
+def test_every_row_of_the_codebook_is_nearer_than_the_last(device):
+    """Nothing can be discarded on arrival, so the buffers fill as fast as they can."""
+    codebook = torch.randn(500, 6, device=device)
+    codebook = codebook[codebook.norm(dim=1).argsort(descending=True)]
+    indices = nearest(torch.zeros(1, 6, device=device), codebook, 40, backend="triton")[1]
+    assert indices.tolist() == [list(range(499, 459, -1))]
+
+
+@pytest.mark.parametrize("scale", [1e-12, 1e12])
+def test_distances_far_outside_the_range_of_float16(scale, device):
+    queries, codebook = torch.randn(45, 9, device=device).split([5, 40])
+    distances, indices = nearest(scale * queries, scale * codebook, 4, backend="triton")
+    truth = nearest(queries, codebook, 4, backend="reference")
+    assert torch.equal(indices, truth[1])
+    assert_near(distances / scale, truth[0])
+
+
+def test_a_similarity_whose_last_row_lies_past_element_2_to_the_31(device):
+    storage = torch.empty(2**31 + 3, dtype=torch.float16, device=device)
+    similarity = storage.as_strided((3, 3), (2**30, 1)).copy_(torch.rand(3, 3))
+    graphs = [
+        topk_prior(x, 3, metric="precomputed", backend="triton")
+        for x in (similarity, similarity.contiguous())
+    ]
+    assert_same_bits(*(graph.to_dense() for graph in graphs))
+
+
+@pytest.mark.parametrize("index", [-1, 9, 2**32 + 1])
+def test_an_index_overwritten_in_place_reads_nothing_and_gives_nan(index, device):
+    values = torch.rand(9, 3, device=device, requires_grad=True)
+    graph = LabelGraph(torch.randint(9, (9, 3), device=device), values)
+    others = graph.with_values(values.detach().clone())
+    others.values[4, 1] = 0
+    incoming = others.to_dense().sum(dim=0)
+    graph.indices[4, 1] = index
+    h = torch.randn(9, 1, device=device, requires_grad=True)
+    out = propagate(graph, h, backend="triton")
+    out.sum().backward()
+    assert out.isnan().nonzero().tolist() == [[4, 0]]
+    assert values.grad.isnan().nonzero().tolist() == [[4, 1]]
+    assert_near(h.grad[:, 0], incoming)

@@ -1,0 +1,41 @@
+"""The interpreter's checks can fail."""
+
+import pytest
+from fastmlr.kernels import propagate, selection
+from ops.test_accuracy import assert_accurate
+from triton.runtime.errors import InterpreterError
+from triton_kernels.branches import with_fault
+
+from fastmlr.backends import triton as launchers
+from fastmlr.backends.triton import _graph, _prior
+from fastmlr.validation import OPS
+from fastmlr.validation.problem import Case
+
+PRIOR = Case({"n": 9, "d": 9, "k": 4})
+
+
+def test_swapped_arguments_give_a_mismatch(monkeypatch, tmp_path):
+    faulty = with_fault(_prior, "*source.stride()", "*source.stride()[::-1]", tmp_path)
+    monkeypatch.setattr(launchers, "prior", faulty.prior)
+    with pytest.raises(AssertionError, match="neighbours"):
+        assert_accurate(OPS["topk_prior"](PRIOR), "triton")
+
+
+def test_a_missing_barrier_is_a_race(monkeypatch, tmp_path):
+    faulty = with_fault(selection, "tl.debug_barrier()  # the stores", "# the stores", tmp_path)
+    monkeypatch.setattr(selection, "cut", faulty.cut)
+    with pytest.raises(InterpreterError, match="a race between threads"):
+        assert_accurate(OPS["topk_prior"](PRIOR), "triton")
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "report"),
+    [
+        ("& (slots < k)", "& (slots <= k)", "out of bounds"),
+        ("program % blocks * ROWS", "program % blocks", "a race between programs"),
+    ],
+)
+def test_a_wrong_address_is_reported(right, wrong, report, monkeypatch, tmp_path):
+    monkeypatch.setattr(_graph, "kernels", with_fault(propagate, right, wrong, tmp_path))
+    with pytest.raises(InterpreterError, match=report):
+        assert_accurate(OPS["propagate"](Case({"n": 40, "k": 3, "d": 5})), "triton")
