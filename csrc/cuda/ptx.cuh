@@ -1,0 +1,76 @@
+// Everything that plain CUDA C++ cannot say. The host tests replace this file, and only this one.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <cstdint>
+
+namespace fastmlr::gpu {
+
+template <typename Layout>
+__device__ __forceinline__ Layout& shared_memory() {
+  extern __shared__ float4 dynamic_shared[];
+  return *reinterpret_cast<Layout*>(dynamic_shared);
+}
+
+__device__ __forceinline__ float from_float16(uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+// Starts to copy `count` floats from global to shared memory, followed by zeros up to kFloats.
+// Both addresses must be aligned to kFloats.
+template <int kFloats>
+__device__ __forceinline__ void copy_async(float* to, const float* from, int count) {
+  static_assert(kFloats == 1 || kFloats == 4);
+  const auto target = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  const size_t source = __cvta_generic_to_global(from);
+  if constexpr (kFloats == 4) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :
+                 : "r"(target), "l"(source), "r"(4 * count)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;"
+                 :
+                 : "r"(target), "l"(source), "r"(4 * count)
+                 : "memory");
+  }
+}
+
+// Closes a group of this thread's copies.
+__device__ __forceinline__ void commit_copies() {
+  asm volatile("cp.async.commit_group;" ::: "memory");
+}
+
+// Waits for all of this thread's groups but the latest kPending.
+template <int kPending>
+__device__ __forceinline__ void await_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
+}
+
+// d[i][j] += a[i] b[j] on tensor cores, for 16 × 8 matrices a and d, and 8 × 8 matrices b.
+// Operands lose their low 13 bits, and sums are truncated. Lane 4g + t of the warp holds
+//   a: (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4)
+//   b: (t, g), (t + 4, g)
+//   d: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)
+template <int kDown, int kAcross>
+__device__ __forceinline__ void mma(float (&d)[kDown][kAcross][4], const float (&a)[kDown][4],
+                                    const float (&b)[kAcross][2]) {
+#pragma unroll
+  for (int i = 0; i < kDown; ++i) {
+#pragma unroll
+    for (int j = 0; j < kAcross; ++j) {
+      asm volatile(
+          "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
+          "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+          : "+f"(d[i][j][0]), "+f"(d[i][j][1]), "+f"(d[i][j][2]), "+f"(d[i][j][3])
+          : "r"(__float_as_uint(a[i][0])), "r"(__float_as_uint(a[i][1])),
+            "r"(__float_as_uint(a[i][2])), "r"(__float_as_uint(a[i][3])),
+            "r"(__float_as_uint(b[j][0])), "r"(__float_as_uint(b[j][1])));
+    }
+  }
+}
+
+}  // namespace fastmlr::gpu
