@@ -1,0 +1,109 @@
+"""Which of a file's named columns are its labels."""
+
+import os
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from pathlib import Path
+from xml.etree import ElementTree
+
+from fastmlr.data._source import opened, plain_name, quoted, some
+
+Labels = int | str | os.PathLike[str] | Sequence[str]
+
+
+class Finder:
+    """Finds a name as it is spelled or else, if only one fits, in another letter case."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._exact = {name: place for place, name in enumerate(names)}
+        self._loose: dict[str, int | None] = {}
+        for place, name in enumerate(names):
+            key = loose(name)
+            self._loose[key] = None if key in self._loose else place
+
+    def __call__(self, name: str) -> int | None:
+        return self._exact[name] if name in self._exact else self._loose.get(loose(name))
+
+    def each(self, names: Sequence[str]) -> list[int | None]:
+        """No column serves a name in another case if it is itself one of `names`."""
+        taken = {self._exact.get(name) for name in names}
+        return [
+            place if (place := self(name)) not in taken or name in self._exact else None
+            for name in names
+        ]
+
+
+def loose(name: str) -> str:
+    return " ".join(name.split()).casefold()
+
+
+def choose(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
+    """The label columns: in the order of a list, and in the file's order for all else."""
+    if isinstance(labels, os.PathLike) or (isinstance(labels, str) and _is_xml(Path(labels))):
+        return sorted(_named(path, names, read_xml(Path(labels)), f"{labels} names"))
+    if isinstance(labels, str):
+        text = labels.strip()
+        if text not in names and text.removeprefix("-").isdecimal():
+            return choose(path, names, int(text))
+        labels = [text] if text in names else [part.strip() for part in text.split(",")]
+    if isinstance(labels, int):
+        if not 0 < abs(labels) < len(names):
+            raise ValueError(
+                f"{path} has {len(names)} columns, so the count of labels must be between 1 and "
+                f"{len(names) - 1} (the first ones) or its negative (the last ones), got {labels}"
+            )
+        return list(range(len(names))[:labels] if labels > 0 else range(len(names))[labels:])
+    find = Finder(names)
+    wanted = []
+    for pattern in filter(None, labels):
+        if find(pattern) is None:
+            matches = [name for name in names if fnmatchcase(loose(name), loose(pattern))]
+            wanted += matches or [pattern]
+        else:
+            wanted.append(pattern)
+    return _named(path, names, wanted, "labels names")
+
+
+def _named(path: Path, names: Sequence[str], wanted: Sequence[str], source: str) -> list[int]:
+    places = list(map(Finder(names), wanted))
+    if missing := [name for name, place in zip(wanted, places, strict=True) if place is None]:
+        raise ValueError(
+            f"{source} {some(missing)}, but {path} has no such column; it has {some(names)}"
+        )
+    if not places:
+        raise ValueError(f"{source} no column of {path}")
+    return [place for place in dict.fromkeys(places) if place is not None]
+
+
+def read_xml(path: Path) -> list[str]:
+    """The labels of a Mulan XML file, at any depth of its hierarchy."""
+    with opened(path, "rb") as file:
+        content = file.read()
+    try:
+        root = ElementTree.fromstring(content)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:
+        raise ValueError(f"{path} is not valid XML: {error}") from error
+    nodes = [node for node in root.iter() if node.tag.rpartition("}")[2].lower() == "label"]
+    if not all("name" in node.attrib for node in nodes):
+        raise ValueError(f"{path}: every <label> must have a name")
+    return [node.attrib["name"] for node in nodes]
+
+
+def xml_beside(path: Path) -> Path | None:
+    """The XML file whose name is the longest start of this one's: a.xml for a-train.arff."""
+    stem = plain_name(path).stem.lower()
+    found = {plain_name(xml).stem.lower(): xml for xml in path.parent.iterdir() if _is_xml(xml)}
+    starts = [name for name in found if stem.startswith(name)]
+    return found[max(starts, key=len)] if starts else None
+
+
+def _is_xml(path: Path) -> bool:
+    return bool(path.name) and plain_name(path).suffix.lower() == ".xml"
+
+
+def check_unique(path: Path, names: Sequence[str], lines: Sequence[int]) -> None:
+    seen = set()
+    for name, line in zip(names, lines, strict=True):
+        if name in seen:
+            raise ValueError(f"{path}, line {line}: two columns are named {quoted(name)}")
+        seen.add(name)

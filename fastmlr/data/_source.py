@@ -1,0 +1,70 @@
+"""Opening a file that may be compressed, and the wording of messages about it."""
+
+import bz2
+import gzip
+import lzma
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+_OPENERS: dict[str, Callable[..., IO[Any] | Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+
+Line = tuple[int, str]  # its number from 1, and its text
+
+
+def plain_name(path: Path) -> Path:
+    """The path without a suffix of compression."""
+    return path.with_suffix("") if path.suffix.lower() in _OPENERS else path
+
+
+@contextmanager
+def opened(path: Path, mode: str = "rt") -> Iterator[IO[Any]]:
+    opener = _OPENERS.get(path.suffix.lower(), open)
+    with opener(path, mode, encoding="utf-8-sig" if mode == "rt" else None) as file:
+        try:
+            yield file
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} must be saved as UTF-8 text: {error}") from error
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(f"{path} is damaged or cut short: {error}") from error
+
+
+def content_lines(file: IO[str], comment: str) -> Iterator[Line]:
+    """The lines that are neither blank nor comments, stripped."""
+    for number, line in enumerate(file, start=1):
+        if (text := line.strip()) and not text.startswith(comment):
+            yield number, text
+
+
+def batches(lines: Iterator[Line], characters: int = 1 << 21) -> Iterator[list[Line]]:
+    """Bounds the text, and the Python objects made from it, that a reader holds at once."""
+    batch, size = [], 0
+    for line in lines:
+        batch.append(line)
+        size += len(line[1])
+        if size >= characters:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def quoted(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(quoted, names[:5])) + more
+
+
+def warn_left_out(path: Path, what: str, names: Sequence[str]) -> None:
+    if names:
+        warnings.warn(f"{path}: left out {what}: {some(names)}", stacklevel=2)
