@@ -1,6 +1,8 @@
 // The Python module fastmlr._cuda. fastmlr/backends/cuda.py is its only caller.
 #include <pybind11/pybind11.h>
 
+#include <utility>
+
 #include "arguments.h"
 #include "cuda/api.h"
 

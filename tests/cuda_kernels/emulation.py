@@ -1,0 +1,98 @@
+"""Sends backend="cuda" on CPU tensors through the real launcher to the kernels' host build.
+
+As a plugin, it does so for a whole run:
+pytest tests/ops --backends=cuda -p cuda_kernels.emulation --emulated-cuda=PATH
+"""
+
+import ctypes
+import importlib.machinery
+import importlib.util
+import sys
+from contextlib import nullcontext
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from fastmlr.backends import outputs, routing
+
+STREAM = 0x5712EA0
+PROCESSORS = 132  # an H100's
+
+
+class Launch(ctypes.Structure):
+    _fields_ = (
+        ("blocks", ctypes.c_uint),
+        ("shared_bytes", ctypes.c_uint),
+        ("stream", ctypes.c_void_p),
+    )
+
+
+class Controls(ctypes.Structure):
+    """As in host/emulator.h."""
+
+    _fields_ = (
+        ("reverse_blocks", ctypes.c_int),
+        ("skipped_line", ctypes.c_int),
+        ("skipped_file", ctypes.c_char_p),
+        ("failing_call", ctypes.c_int),
+        ("calls", ctypes.c_int),
+        ("device", ctypes.c_int),
+        ("launches", ctypes.c_int),
+        ("log", Launch * 4),
+    )
+
+
+def _execute(spec):
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@cache
+def _load(path):
+    name = f"{path.parent.name}._cuda"  # pybind11 keeps one module of each name
+    loader = importlib.machinery.ExtensionFileLoader(name, str(path))
+    return _execute(importlib.util.spec_from_loader(name, loader))
+
+
+def emulate(patch, path):
+    """Returns the emulator's controls, cleared."""
+    with pytest.MonkeyPatch.context() as importing:
+        importing.setitem(sys.modules, "fastmlr._cuda", _load(path))
+        launcher = _execute(importlib.util.find_spec("fastmlr.backends.cuda"))
+    launcher.cuda = SimpleNamespace(
+        device=nullcontext,
+        current_stream=lambda _: SimpleNamespace(cuda_stream=STREAM),
+        get_device_properties=lambda _: SimpleNamespace(multi_processor_count=PROCESSORS),
+    )
+    launchers = routing.launchers
+    patch.setattr(
+        routing, "launchers", lambda name: launcher if name == "cuda" else launchers(name)
+    )
+    patch.setattr(routing, "has_kernels", lambda _: True)
+    patch.setitem(routing.INSTALLED, "cuda", True)
+
+    controls = Controls.in_dll(ctypes.CDLL(str(path)), "emulator_controls")
+    ctypes.memset(ctypes.byref(controls), 0, ctypes.sizeof(controls))
+    return controls
+
+
+def spoil_new_memory(patch):
+    """Fills outputs and workspaces with NaN, so that reading before writing shows."""
+    launcher = routing.launchers("cuda")
+    floats, workspace = outputs.floats, launcher._workspace
+    patch.setattr(outputs, "floats", lambda *arguments: floats(*arguments).fill_(float("nan")))
+    patch.setattr(launcher, "_workspace", lambda *arguments: workspace(*arguments).fill_(0xFF))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--emulated-cuda", type=Path, help="the host build of fastmlr._cuda")
+
+
+def pytest_configure(config):
+    patch = pytest.MonkeyPatch()
+    config.add_cleanup(patch.undo)
+    emulate(patch, config.getoption("emulated_cuda"))
+    spoil_new_memory(patch)
