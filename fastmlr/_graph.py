@@ -16,7 +16,7 @@ class Structure:
 
     def __init__(self, indices: Tensor) -> None:
         self.indices = indices
-        self._cache: tuple[int, tuple[Tensor, Tensor]] | None = None
+        self._cache: tuple[object, tuple[Tensor, Tensor]] | None = None
 
     def __getstate__(self) -> dict[str, object]:
         return {"indices": self.indices, "_cache": None}  # a copy restarts the version count
@@ -30,9 +30,11 @@ class Structure:
         ):
             return build(indices)
         # The version count shows a write in place, such as load_state_dict makes to a buffer.
-        cache = self._cache
-        if cache is None or cache[0] != indices._version:
-            cache = self._cache = indices._version, build(indices)
+        # A transpose that another stream was to build may not be there yet.
+        stream = torch.cuda.current_stream(indices.device).cuda_stream if indices.is_cuda else None
+        cache, key = self._cache, (indices._version, stream)
+        if cache is None or cache[0] != key:
+            cache = self._cache = key, build(indices)
         return cache[1]
 
 
