@@ -2,12 +2,13 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 PIP_FLAGS ?=
+OUT ?= runs/gpu-report
 
 NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 EDITABLE := $(BIN)/pip install $(PIP_FLAGS) --config-settings=build-dir=build/editable --editable
 
-.PHONY: demo test install lint format bench
+.PHONY: demo test install lint format bench gpu-report
 
 demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
@@ -19,6 +20,10 @@ install: $(VENV)/.everything
 
 bench: install
 	$(BIN)/pytest bench
+
+# Needs no network and no virtual environment: it uses the torch that $(PYTHON) has.
+gpu-report:
+	$(PYTHON) tools/gpu_report.py "$(OUT)"
 
 lint: install
 	$(BIN)/ruff check .
