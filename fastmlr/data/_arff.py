@@ -4,15 +4,16 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fastmlr.data._columns import Columns, to_table
-from fastmlr.data._label_choice import Labels, check_unique, choose, read_xml, xml_beside
-from fastmlr.data._source import Line, batches, content_lines, opened, quoted, some
+from fastmlr.data._columns import Columns, to_table, to_table_like
+from fastmlr.data._label_choice import Labels, check_unique, choose, xml_beside
+from fastmlr.data._source import Line, batches, content_lines, opened, parse_batch, quoted, some
 from fastmlr.data._table import Matrix, Names, Table
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -24,7 +25,7 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 @dataclass
 class _Header:
-    relation: Line = (1, "")
+    relation: str = ""
     names: list[str] = field(default_factory=list)
     levels: dict[int, dict[str, int]] = field(default_factory=dict)
     unusable: set[int] = field(default_factory=set)
@@ -57,10 +58,10 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
     with opened(path) as file:
         lines = content_lines(file, "%")
         header = _read_header(path, lines)
-        label_columns = _label_columns(path, header, labels, like)
+        label_columns = _label_columns(path, header, labels) if like is None else []
         blocks, numbers = [], []
         for batch in batches(lines):
-            blocks.append(_read_rows(path, header, batch))
+            blocks.append(parse_batch(path, batch, partial(_rows, header)))
             numbers += [number for number, _ in batch]
     if not blocks:
         raise ValueError(f"{path} has no rows after @data")
@@ -70,23 +71,14 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
         values = np.concatenate(blocks)
     levels = {column: list(places) for column, places in header.levels.items()}
     columns = Columns(path, header.names, levels, header.unusable, values, numbers)
-    return to_table(columns, label_columns, like)
+    return to_table(columns, label_columns) if like is None else to_table_like(columns, like)
 
 
-def _label_columns(
-    path: Path, header: _Header, labels: Labels | None, like: Names | None
-) -> list[int]:
-    count = re.search(r"(?<![^\s:'\"])-[Cc]\s*(-?\d{1,18})\b", header.relation[1])
-    if like is not None:
-        # Only to tell of labels that the training data lacks: the file need not have any.
-        if count or labels is not None or (xml := xml_beside(path)) is None:
-            return []
-        listed = set(read_xml(xml))
-        return [column for column, name in enumerate(header.names) if name in listed]
+def _label_columns(path: Path, header: _Header, labels: Labels | None) -> list[int]:
     if labels is None:
-        # Weka's filters append their own -C to the relation's name.
-        meka = count and "weka.filters" not in header.relation[1][: count.start()]
-        labels = int(count[1]) if count and meka else xml_beside(path)
+        relation = header.relation.partition("-weka.filters")[0]  # they append a -C of their own
+        count = re.search(r"[\s:'\"]-[Cc]\s*(-?\d{1,18})\b", relation)
+        labels = int(count[1]) if count else xml_beside(path)
     if labels is None:
         raise ValueError(
             f"{path} does not say which attributes are labels: it has no '-C n' in @relation and "
@@ -101,7 +93,7 @@ def _read_header(path: Path, lines: Iterator[Line]) -> _Header:
         keyword = text.split(None, 1)[0].partition("%")[0].lower()
         try:
             if keyword == "@relation":
-                header.relation = number, text
+                header.relation = text
             elif keyword == "@attribute":
                 _add_attribute(header, text)
                 numbers.append(number)
@@ -162,18 +154,10 @@ def _unquote(token: str) -> str:
     return token
 
 
-def _read_rows(path: Path, header: _Header, batch: list[Line]) -> Matrix:
-    parse = _sparse_rows if any(text[0] == "{" for _, text in batch) else _dense_rows
-    try:
-        with np.errstate(over="ignore"):  # the infinity is refused later, with its line
-            return parse(header, [text for _, text in batch])
-    except ValueError as error:
-        if len(batch) == 1:
-            raise ValueError(f"{path}, line {batch[0][0]}: {error}") from None
-        # Whole batches are parsed at once, so the line at fault is found by halving.
-        _read_rows(path, header, batch[: len(batch) // 2])
-        _read_rows(path, header, batch[len(batch) // 2 :])
-        raise
+def _rows(header: _Header, texts: list[str]) -> Matrix:
+    parse = _sparse_rows if any(text[0] == "{" for text in texts) else _dense_rows
+    with np.errstate(over="ignore"):  # the infinity is refused later, with its line
+        return parse(header, texts)
 
 
 def _dense_tokens(header: _Header, text: str) -> list[str]:

@@ -12,8 +12,9 @@ from scipy import sparse
 
 from fastmlr.data._label_choice import Finder, loose
 from fastmlr.data._source import quoted, some, warn_left_out
-from fastmlr.data._table import Matrix, Names, Table, assemble, first_cell, stored
+from fastmlr.data._table import Matrix, Names, Table, assemble, first_cell, place_columns, stored
 
+MAX_LEVELS = 1000
 _LABEL_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n"), 0.0),
@@ -25,7 +26,7 @@ class Output(NamedTuple):
 
     name: str
     source: int
-    by_level: Sequence[float] = ()  # its value for each level of a nominal source
+    by_level: Sequence[float] | np.ndarray = ()  # its value for each level of a nominal source
 
 
 @dataclass(frozen=True)
@@ -41,34 +42,50 @@ class Columns:
         return f"{self.path}, line {self.lines[row]}"
 
 
-def to_table(columns: Columns, label_columns: list[int], like: Names | None) -> Table:
-    """With `like`, the labels are the columns that it names, and `label_columns` only warns."""
+def to_table(columns: Columns, label_columns: list[int]) -> Table:
     path, names = columns.path, columns.names
-    places: Sequence[int | None] = label_columns
-    if like is None:
-        label_names = [names[column] for column in label_columns]
-        others = sorted(set(range(len(names))) - set(label_columns))
-        free_text = [names[column] for column in others if column in columns.unusable]
-        warn_left_out(path, "columns of free text or dates", free_text)
-        features = [x for column in others for x in _features(columns, column)]
-        if not features:
-            raise ValueError(f"{path} has no feature: every usable column is a label")
-        _check_distinct(path, [x.name for x in features] + label_names)
-    else:
-        label_names = list(like.label_names)
-        places = Finder(names).each(label_names)
-        features = _features_like(columns, like.feature_names)
-        unseen = [names[column] for column in sorted(set(label_columns) - set(places))]
-        warn_left_out(path, "labels that the training data lacks", unseen)
-    present = np.array([place is not None for place in places])
-    labels = [_label(columns, place) for place in places if place is not None]
-    y = _spread(_gather(columns, labels, "label", "0, 1 or missing"), present)
+    crowded = {column for column, levels in columns.levels.items() if len(levels) > MAX_LEVELS}
+    others = sorted(set(range(len(names))) - set(label_columns))
+    left_out = (columns.unusable | crowded).intersection(others)
+    what = f"columns of identifiers, free text, dates or over {MAX_LEVELS} values"
+    warn_left_out(path, what, [names[column] for column in sorted(left_out)])
+    features = [
+        x for column in others if column not in left_out for x in _features(columns, column)
+    ]
+    if not features:
+        raise ValueError(f"{path} has no feature: every usable column is a label")
+    twice, count = Counter(feature.name for feature in features).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{path}: two columns give a feature named {twice!r}")
+    return _build(columns, features, label_columns, [names[column] for column in label_columns])
+
+
+def to_table_like(columns: Columns, like: Names) -> Table:
+    sources = feature_sources(columns.path, columns.names, like.feature_names)
+    features = _features_like(columns, like.feature_names, sources)
+    label_columns = Finder(columns.names).each(like.label_names)
+    used = {*label_columns, *(feature.source for feature in features), *columns.unusable}
+    unseen = [name for column, name in enumerate(columns.names) if column not in used]
+    warn_left_out(columns.path, "columns that the training data lacks", unseen)
+    return _build(columns, features, label_columns, like.label_names)
+
+
+def _build(
+    columns: Columns,
+    features: list[Output],
+    label_columns: Sequence[int | None],
+    label_names: Sequence[str],
+) -> Table:
+    present = np.array([column is not None for column in label_columns], bool)
+    labels = [_label(columns, column) for column in label_columns if column is not None]
+    y = _gather(columns, labels, "label", "0, 1 or missing")
+    y = place_columns(y, np.flatnonzero(present), len(present))
     x = _gather(columns, features, "feature", "a number, as in the training data")
     return assemble(x, y, [x.name for x in features], label_names, columns.where, present)
 
 
 def as_number(text: str) -> float:
-    """Infinity for what is no number: no reader accepts it."""
+    """Infinity, which no table may hold, for what is no float32 number."""
     try:
         number = float(text)
     except ValueError:
@@ -78,52 +95,54 @@ def as_number(text: str) -> float:
 
 def _features(columns: Columns, column: int) -> list[Output]:
     name, levels = columns.names[column], columns.levels.get(column)
-    if column in columns.unusable:
-        return []
     if levels is None:
         return [Output(name, column)]
     if len(levels) <= 2 and math.inf not in (numbers := list(map(as_number, levels))):
         return [Output(name, column, numbers)]
-    return [
-        Output(f"{name}={level}", column, _one_hot(len(levels), place))
-        for place, level in enumerate(levels)
-    ]
+    one_hot = zip(levels, np.eye(len(levels), dtype=bool), strict=True)
+    return [Output(f"{name}={level}", column, by_level) for level, by_level in one_hot]
 
 
-def _features_like(columns: Columns, wanted: Sequence[str]) -> list[Output]:
-    find = Finder(columns.names)
-    find_level = {column: Finder(levels) for column, levels in columns.levels.items()}
-    spelled = set(wanted)
-    features, missing = [], []
-    for name, column in zip(wanted, find.each(wanted), strict=True):
-        if column is not None and column not in columns.unusable:
-            levels = columns.levels.get(column, [])
-            features.append(Output(name, column, list(map(as_number, levels))))
-            continue
-        for head, level in splits(name):
-            if (column := find(head)) is not None and column in find_level:
-                levels, place = columns.levels[column], find_level[column](level)
-                if place is not None and levels[place] != level:
-                    place = None if f"{head}={levels[place]}" in spelled else place
-                features.append(Output(name, column, _one_hot(len(levels), place)))
-                break
-        else:
-            missing.append(name)
+def feature_sources(
+    path: Path, names: Sequence[str], wanted: Sequence[str]
+) -> list[tuple[int, str | None]]:
+    """Each wanted feature's column, and its level if it is named column=level."""
+    find = Finder(names)
+    sources: list[tuple[int, str | None]] = []
+    missing = []
+    for name, whole in zip(wanted, find.each(wanted), strict=True):
+        ways = [(find(name[:at]), name[at + 1 :]) for at, mark in enumerate(name) if mark == "="]
+        found = [(x, level) for x, level in [(whole, None), *ways[::-1]] if x is not None]
+        sources += found[:1]
+        missing += [] if found else [name]
     if missing:
-        raise ValueError(f"{columns.path} lacks features of the training data: {some(missing)}")
-    return features
+        raise ValueError(f"{path} lacks features of the training data: {some(missing)}")
+    return sources
 
 
-def splits(name: str) -> list[tuple[str, str]]:
-    """The ways to read a feature's name as column=level."""
-    return [(name[:at], name[at + 1 :]) for at, mark in enumerate(name) if mark == "="]
-
-
-def _one_hot(size: int, place: int | None) -> list[float]:
-    values = [0.0] * size
-    if place is not None:
-        values[place] = 1.0
-    return values
+def _features_like(
+    columns: Columns, wanted: Sequence[str], sources: list[tuple[int, str | None]]
+) -> list[Output]:
+    trained: dict[int, list[str]] = {}
+    for column, level in sources:
+        if column in columns.unusable or (level is not None and column not in columns.levels):
+            raise ValueError(
+                f"{columns.path}: {columns.names[column]!r} must be "
+                f"{'numeric' if level is None else 'nominal'}, as in the training data"
+            )
+        if level is not None:
+            trained.setdefault(column, []).append(level)
+    # The training level that each of this file's stands for. An unseen one sets no column.
+    meant = {
+        column: np.array(list(map(Finder(levels), columns.levels[column])), float)
+        for column, levels in trained.items()
+    }
+    return [
+        Output(name, column, list(map(as_number, columns.levels.get(column, ()))))
+        if level is None
+        else Output(name, column, meant[column] == trained[column].index(level))
+        for name, (column, level) in zip(wanted, sources, strict=True)
+    ]
 
 
 def _label(columns: Columns, column: int) -> Output:
@@ -135,23 +154,19 @@ def _label(columns: Columns, column: int) -> Output:
     return Output(name, column, [_LABEL_WORDS.get(loose(x), as_number(x)) for x in levels])
 
 
-def _check_distinct(path: Path, names: list[str]) -> None:
-    if len(set(names)) < len(names):
-        twice = Counter(names).most_common(1)[0][0]
-        raise ValueError(f"{path}: a column and a nominal value both give the name {twice!r}")
-
-
 def _gather(columns: Columns, outputs: list[Output], kind: str, expected: str) -> Matrix:
     """float32 [rows, outputs], with each level replaced by its value."""
-    matrix = columns.values[:, np.array([output.source for output in outputs], int)]
+    sources = np.array([output.source for output in outputs], int)
+    is_sparse = sparse.issparse(columns.values)
+    matrix = columns.values[:, sources] if is_sparse else columns.values.take(sources, axis=1)
     tables = [output.by_level for output in outputs]
     sizes = np.array(list(map(len, tables)), int)
     if not sizes.any():
         return matrix
-    values = np.array([value for table in tables for value in table], np.float32)
+    values = np.concatenate(tables, dtype=np.float32)
     starts = np.cumsum(sizes) - sizes
-    if sparse.issparse(matrix):
-        matrix = _store_omitted(matrix, [bool(table) and table[0] != 0 for table in tables])
+    if is_sparse:
+        matrix = _store_omitted(matrix, [len(table) > 0 and table[0] != 0 for table in tables])
         output = matrix.indices
     else:
         output = np.broadcast_to(np.arange(len(outputs)), matrix.shape)
@@ -177,18 +192,4 @@ def _store_omitted(matrix: Matrix, wanted: list[bool]) -> Matrix:
         data = np.concatenate([cells.data, np.zeros(len(rows), np.float32)])
         coordinates = np.hstack([cells.coords, [rows, chosen[places]]]).astype(cells.row.dtype)
         matrix = sparse.csr_array((data, tuple(coordinates)), matrix.shape)
-    matrix.sort_indices()
     return matrix
-
-
-def _spread(matrix: Matrix, present: np.ndarray) -> Matrix:
-    """Puts the columns at the true places of `present`."""
-    if present.all():
-        return matrix
-    places, shape = np.flatnonzero(present), (matrix.shape[0], len(present))
-    if sparse.issparse(matrix):
-        indices = places.astype(matrix.indices.dtype)[matrix.indices]
-        return sparse.csr_array((matrix.data, indices, matrix.indptr), shape)
-    spread = np.zeros(shape, np.float32)
-    spread[:, places] = matrix
-    return spread

@@ -8,15 +8,16 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
-_OPENERS: dict[str, Callable[..., IO[Any] | Any]] = {
+_OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
 
 Line = tuple[int, str]  # its number from 1, and its text
+Parsed = TypeVar("Parsed")
 
 
 def plain_name(path: Path) -> Path:
@@ -36,7 +37,7 @@ def opened(path: Path, mode: str = "rt") -> Iterator[IO[Any]]:
             raise ValueError(f"{path} is damaged or cut short: {error}") from error
 
 
-def content_lines(file: IO[str], comment: str) -> Iterator[Line]:
+def content_lines(file: IO[str], comment: str | tuple[str, ...]) -> Iterator[Line]:
     """The lines that are neither blank nor comments, stripped."""
     for number, line in enumerate(file, start=1):
         if (text := line.strip()) and not text.startswith(comment):
@@ -54,6 +55,19 @@ def batches(lines: Iterator[Line], characters: int = 1 << 21) -> Iterator[list[L
             batch, size = [], 0
     if batch:
         yield batch
+
+
+def parse_batch(path: Path, batch: list[Line], parse: Callable[[list[str]], Parsed]) -> Parsed:
+    """Parses many lines at once. If that fails, the line at fault is found by halving."""
+    try:
+        return parse([text for _, text in batch])
+    except ValueError as error:
+        if len(batch) == 1:
+            raise ValueError(f"{path}, line {batch[0][0]}: {error}") from None
+        failure = error
+    parse_batch(path, batch[: len(batch) // 2], parse)
+    parse_batch(path, batch[len(batch) // 2 :], parse)
+    raise failure
 
 
 def quoted(text: str) -> str:

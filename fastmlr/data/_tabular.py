@@ -1,13 +1,98 @@
+"""`load_tabular`: checks the arguments and picks the reader."""
+
+import numbers
+import os
+from collections.abc import Iterable
+from itertools import islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from fastmlr._storage import PathLike
-from fastmlr.data import _arff
+from fastmlr.data import _arff, _arrays, _csv, _libsvm
 from fastmlr.data._label_choice import Labels
+from fastmlr.data._source import content_lines, opened, plain_name
 from fastmlr.data._table import Names, Table
+
+_FORMATS = {".arff": "arff", ".csv": "csv", ".tsv": "csv", ".npz": "arrays", ".mat": "arrays"}
+_OTHER_SUFFIXES = ".xlsx .xls .ods .parquet .json .jsonl .xml .npy .pkl .h5 .zip .rar .7z .tar"
+
+
+class _Like(NamedTuple):
+    feature_names: list[str]
+    label_names: list[str]
 
 
 def load_tabular(
     path: PathLike, *, labels: Labels | None = None, like: Names | None = None
 ) -> Table:
-    """Reads features and labels from an ARFF file."""
-    return _arff.read(Path(path), labels, like)
+    """Reads ARFF, Extreme Classification, LIBSVM, CSV, .npz or .mat, also as .gz, .bz2 or .xz.
+
+    `labels` says which columns are labels, where the file does not: names (a list, or separated by
+    commas), a glob such as `tag_*`, a Mulan XML file, or a count (n for the first n columns, -n
+    for the last). For .npz and .mat it is the name of an array.
+
+    `like` is the training table, or anything with its `feature_names` and `label_names`. The result
+    has those columns in that order, `labels` is not needed, and a label that the file lacks is
+    unknown.
+    """
+    if not isinstance(path, (str, os.PathLike)):
+        raise TypeError(f"path must be a str or a Path, got {type(path).__name__}")
+    path, labels, like = Path(path), _checked_labels(labels), _checked_like(like)
+    kind = _format(path)
+    if kind != "libsvm":
+        read = {"arff": _arff.read, "csv": _csv.read, "arrays": _arrays.read}[kind]
+        return read(path, labels, like)
+    if labels is not None and like is None:
+        raise ValueError(f"{path} starts each row with its labels, so labels must not be given")
+    return _libsvm.read(path, like)
+
+
+def _checked_labels(labels: Any) -> Labels | None:
+    if labels is None or isinstance(labels, (str, os.PathLike)):
+        return labels
+    if isinstance(labels, numbers.Integral) and not isinstance(labels, bool):
+        return int(labels)
+    return _strings("labels", labels, "names, a glob, an XML file or a count")
+
+
+def _checked_like(like: Any) -> Names | None:
+    if like is None:
+        return None
+    if not all(hasattr(like, name) for name in _Like._fields):
+        raise TypeError(
+            f"like must be a Table or have feature_names and label_names, got {type(like).__name__}"
+        )
+    lists = [_strings(f"like.{name}", getattr(like, name), "names") for name in _Like._fields]
+    for name, names in zip(_Like._fields, lists, strict=True):
+        if not 0 < len(names) == len(set(names)):
+            raise ValueError(f"like.{name} must hold at least one name, and none twice")
+    return _Like(*lists)
+
+
+def _strings(name: str, value: object, expected: str) -> list[str]:
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = list(value)
+        if all(isinstance(item, str) for item in items):
+            return list(map(str, items))
+    raise TypeError(f"{name} must be {expected}, got {value!r:.60}")
+
+
+def _format(path: Path) -> str:
+    """By the suffix or, for .txt and the like, by the first lines."""
+    suffix = plain_name(path).suffix.lower()
+    if suffix in _FORMATS:
+        return _FORMATS[suffix]
+    if suffix in _OTHER_SUFFIXES.split():
+        raise ValueError(
+            f"{path}: {suffix} files are not read; unpack it, or save it as CSV or .npz"
+        )
+    with opened(path) as file:
+        texts = [text for _, text in islice(content_lines(file, ("#", "%")), 50)]
+    if not texts:
+        raise ValueError(f"{path} has no rows")
+    if texts[0].startswith("@"):
+        return "arff"
+    rows = [_libsvm.ROW.fullmatch(text) for text in texts]
+    with_features = sum(bool(row and row[2]) for row in rows)
+    is_libsvm = _libsvm.HEADER.fullmatch(texts[0]) or with_features >= max(1, rows.count(None))
+    return "libsvm" if is_libsvm else "csv"

@@ -1,0 +1,136 @@
+import io
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy import nan
+from tables import assert_holds, assert_same, names
+
+CLEAN = "size,colour,tag_a,tag_b\n1.5,red,1,0\n-2,blue,0,1\n,red,,1\n"
+VARIANTS = {
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal comma": CLEAN.replace("1.5", '"1,5"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "padded": CLEAN.replace(",", " , "),
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n"),
+    "titles": "My data\nExported, 2024\n\n" + CLEAN,
+    "padded titles": "My data,,,\nExported,2024,,\n,,,\n" + CLEAN,
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "empty columns": CLEAN.replace(",", ",,").replace("\n", ",,\n"),
+    "repeated header": CLEAN.replace("-2", "size,colour,tag_a,tag_b\n-2"),
+    "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "missing spelled out": CLEAN.replace(",red,,", "N/A,red,?,"),
+    "true and false": CLEAN.replace(",1,0", ",TRUE,false").replace(",0,1", ",False,True"),
+    "yes and no": CLEAN.replace(",1,0", ",Yes,no").replace(",0,1", ",NO,yes"),
+    "minus one": CLEAN.replace(",0", ",-1"),
+    "pandas with its index": pd.read_csv(io.StringIO(CLEAN)).to_csv(),
+    "numpy's header": "# " + CLEAN,
+}
+
+
+def test_clean_file(load):
+    table = load("toy.csv", CLEAN, labels="tag_*")
+    x = [[1.5, 0, 1], [-2, 1, 0], [nan, 0, 1]]
+    assert_holds(table, x, [[1, 0], [0, 1], [0, 1]], [[1, 1], [1, 1], [0, 1]])
+    assert table.feature_names == ["size", "colour=blue", "colour=red"]
+    assert table.label_names == ["tag_a", "tag_b"]
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_file_as_users_save_it(load, variant):
+    clean = load("clean.csv", CLEAN, labels=-2)
+    assert_same(load("toy.csv", VARIANTS[variant], labels=-2), clean)
+    assert_same(load("toy.txt", VARIANTS[variant], like=clean), clean)
+
+
+@pytest.mark.parametrize(
+    "labels", ["tag_a, tag_b", ["tag_a", "tag_b"], "TAG_*", ("tag_a", "tag_?"), "-2", np.int8(-2)]
+)
+def test_ways_to_give_labels(load, labels):
+    assert load("toy.csv", CLEAN, labels=labels).label_names == ["tag_a", "tag_b"]
+
+
+def test_name_wins_over_count_glob_and_list(load):
+    for name in ("2", "a[1]", "a,b"):
+        text = f'a1,b,"{name}"\n3,4,1'
+        assert load("toy.csv", text, labels=name).label_names == [name]
+
+
+@pytest.mark.parametrize("header", ["", "0,1,2\n"])
+def test_numbers_need_no_header(load, header):
+    table = load("toy.csv", header + "1,,\n0,1,2\n0,1.5,3\n", labels=1)
+    assert_holds(table, [[nan, nan], [1, 2], [1.5, 3]], [[1], [0], [0]])
+    assert table.feature_names == ["1", "2"]
+
+
+def test_table_of_ticks_warns_that_blank_is_unknown(load):
+    with pytest.warns(UserWarning, match="write 0 for a negative"):
+        assert_holds(load("toy.csv", "x,a,b\n3,1,\n", labels=-2), [[3]], [[1, 0]], [1, 0])
+
+
+def test_identifiers_and_dates_are_left_out_with_a_warning(load):
+    rows = "".join(f'"n{row},\nb",2024-01-0{row % 2 + 1},{row},1\n' for row in range(30))
+    with pytest.warns(UserWarning, match="left out .*'name', 'day'"):
+        table = load("toy.csv", "name,day,x,l\n" + rows, labels="l")
+    assert_holds(table, np.arange(30)[:, None], [[1]] * 30)
+
+
+def test_like_reorders_and_keeps_the_training_types(load):
+    like = names("size doors=02 doors=many colour=blue colour=red", "tag_a tag_b")
+    text = "Tag_B,id,colour,doors,SIZE\n1,7,green,02,3\n0,x,Red,2,4\n0,8,red,,5\n"
+    x = [[3, 1, 0, 0, 0], [4, 0, 0, 0, 1], [5, nan, nan, 0, 1]]
+    assert_holds(load("toy.csv", text, like=like), x, [[0, 1], [0, 0], [0, 0]], [0, 1])
+
+
+def test_like_without_label_columns(load):
+    table = load("toy.csv", "x\n3\n4\n", like=names("x", "a b"), labels="tag_*")
+    assert_holds(table, [[3], [4]], [[0, 0], [0, 0]], False)
+    table = load("toy.csv", "x,c\n3,\n", like=names("x c=a c=b", "a"))
+    assert_holds(table, [[3, nan, nan]], [[0]], False)
+    with pytest.raises(ValueError, match="line 2: feature 'x' must be a number"):
+        load("toy.csv", "x\nbig\n", like=names("x", "a"))
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("1,red,1", "one cell under each of the 4 titles of line 2, got 3"),
+        ("1,red,1,0,1", "one cell under each of the 4 titles of line 2, got 5"),
+        ('1,"red,1,0', "one cell under each"),
+        ("1x,red,1,0", "'size' holds numbers, but here '1x'"),
+        ("12%,red,1,0", "'size' holds numbers, but here '12%'"),
+        ('"1,234",red,1,0', "'size' holds 1,234, which may be a decimal or thousands"),
+        ('1.234,red,1,0\n"0,5",red,1,0', "'size' holds 1.234, which may be"),
+        ("inf,red,1,0", "'size' must be finite"),
+        ("1,red,2,0", "label 'tag_a' must be 0, 1 or missing, got 2"),
+        ("1,red,-1,0", "-1 counts only where no label is 0"),
+        ("1,red,maybe,0", "'maybe'"),
+        ("1,r\0d,1,0", "control character"),
+    ],
+)
+def test_bad_row_is_named(load, row, cause):
+    with pytest.raises(ValueError, match=f"toy.csv, line 7: .*{re.escape(cause)}"):
+        load("toy.csv", f"Title\n{CLEAN}\n{row}\n3,red,0,0", labels="tag_*")
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "cause"),
+    [
+        (CLEAN, None, "does not say which columns are labels"),
+        (CLEAN, "label_*", r"names 'label_\*', but .* no such column"),
+        (CLEAN, "*", "has no feature"),
+        (CLEAN, 4, "count of labels must be between 1 and 3"),
+        (CLEAN, "colour", "line 2: label 'colour' must be 0, 1 or missing, got 'red'"),
+        (CLEAN.replace("size", "colour"), -2, "line 1: two columns are named 'colour'"),
+        (CLEAN.replace("size", "colour=red"), -2, "two columns give a feature named"),
+        (CLEAN.partition("\n")[2], -2, "line 1: .* must start with a header"),
+        (CLEAN.partition("\n")[0], -2, "no rows"),
+        ("", -2, "no rows"),
+    ],
+)
+def test_bad_header_or_labels(load, text, labels, cause):
+    with pytest.raises(ValueError, match=cause):
+        load("toy.csv", text, labels=labels)
