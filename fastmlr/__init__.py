@@ -9,6 +9,7 @@ from fastmlr.ops.dcca import dcca_penalty
 from fastmlr.ops.nearest import nearest
 from fastmlr.ops.prior import topk_prior
 from fastmlr.ops.propagate import propagate, sasc
+from fastmlr.ops.smacof import smacof
 from fastmlr.ops.stress import smacof_stress
 
 __version__ = "0.1.0"
@@ -20,16 +21,18 @@ __all__ = [
     "propagate",
     "reference",
     "sasc",
+    "smacof",
     "smacof_stress",
     "topk_prior",
 ]
 
 # These bring heavy or optional libraries with them, so they load on first use.
-_LAZY_MODULES = ("data", "metrics", "scpnet")
+_LAZY_MODULES = ("data", "dcspe", "metrics", "scpnet")
 _LAZY_CLASSES = {"DCSPE": "dcspe", "SCPNet": "scpnet"}
 
 if TYPE_CHECKING:
     from fastmlr import data as data
+    from fastmlr import dcspe as dcspe
     from fastmlr import metrics as metrics
     from fastmlr import scpnet as scpnet
     from fastmlr.dcspe import DCSPE as DCSPE

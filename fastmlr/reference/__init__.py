@@ -8,6 +8,7 @@ from fastmlr.reference._dcca import dcca_penalty
 from fastmlr.reference._nearest import nearest
 from fastmlr.reference._prior import topk_prior
 from fastmlr.reference._propagate import propagate, sasc
+from fastmlr.reference._smacof import smacof
 from fastmlr.reference._stress import smacof_stress
 
-__all__ = ["dcca_penalty", "nearest", "propagate", "sasc", "smacof_stress", "topk_prior"]
+__all__ = ["dcca_penalty", "nearest", "propagate", "sasc", "smacof", "smacof_stress", "topk_prior"]
