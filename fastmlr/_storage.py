@@ -23,7 +23,10 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path to write, and then moves it over `path` in one step."""
     temporary = path.with_name(f".{uuid.uuid4().hex[:8]}-{path.name}")
     try:
+        temporary.touch()
+        usual_mode = temporary.stat().st_mode
         yield temporary
+        temporary.chmod(usual_mode)  # safetensors leaves a file that only its owner can read
         with temporary.open("rb+") as file:
             os.fsync(file.fileno())
         temporary.replace(path)
@@ -53,7 +56,11 @@ def save(
             {key: x.detach().cpu().contiguous().clone() for key, x in tensors.items()}, temporary
         )
     header = {"kind": kind, "format_version": version, "tensors": weights.name}
-    write_json(folder / f"{name}.json", header | dict(description))
+    try:
+        write_json(folder / f"{name}.json", header | dict(description))
+    except Exception:
+        weights.unlink()
+        raise
     for outdated in set(folder.glob(f"{name}-{'[0-9a-f]' * 8}.safetensors")) - {weights}:
         outdated.unlink()
 
