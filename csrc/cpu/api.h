@@ -92,6 +92,12 @@ struct EdgeGradient {
   float* gradient;  // [n, k]
 };
 
+struct Radii {
+  int64_t n, words, k;   // 1 ≤ k < n
+  const uint64_t* bits;  // [words, n]
+  int32_t* radii;        // [n]
+};
+
 struct Kernels {
   void (*stress)(const Stress&, Context&);
   void (*dcca)(const Dcca&, Context&);
@@ -100,6 +106,7 @@ struct Kernels {
   void (*prior_backward)(const PriorBackward&, Context&);
   void (*propagate)(const Propagate&, Context&);
   void (*edge_gradient)(const EdgeGradient&, Context&);
+  void (*radii)(const Radii&, Context&);
   double (*multiply_add)(int threads, int64_t rounds);  // returns the operations done
 };
 

@@ -117,6 +117,12 @@ void edge_gradient(const Kernels& kernels, int threads, const py::function& allo
          threads, allocate);
 }
 
+void radii(const Kernels& kernels, int threads, const py::function& allocate, int64_t words,
+           int64_t n, int64_t k, Address bits, Address out) {
+  launch(kernels.radii, {n, words, k, pointer<uint64_t>(bits), pointer<int32_t>(out)}, threads,
+         allocate);
+}
+
 void transpose(int64_t n, int64_t k, Address indices, Address offsets, Address edges) {
   const py::gil_scoped_release release;
   transpose_graph(pointer<int64_t>(indices), n, k, pointer<int64_t>(offsets),
@@ -136,6 +142,7 @@ PYBIND11_MODULE(_cpu, module) {
       .def("prior_backward", prior_backward)
       .def("propagate", propagate)
       .def("edge_gradient", edge_gradient)
+      .def("radii", radii)
       .def("multiply_add", [](const Kernels& kernels, int threads, int64_t rounds) {
         return kernels.multiply_add(threads, rounds);
       });

@@ -12,6 +12,7 @@ void prior(const Prior&, Context&);
 void prior_backward(const PriorBackward&, Context&);
 void propagate(const Propagate&, Context&);
 void edge_gradient(const EdgeGradient&, Context&);
+void radii(const Radii&, Context&);
 double multiply_add(int threads, int64_t rounds);
 
 }  // namespace fastmlr::FASTMLR_ISA

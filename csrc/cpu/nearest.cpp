@@ -67,8 +67,10 @@ float centre_row(const Rows& rows, int64_t i, const double* centre, float* __res
   return dot(centred, centred, rows.d) + (scale == 0);
 }
 
-void offer_tile(const Selection& selection, int64_t slot, const float* dots, float norm,
-                const float* code_norms, int64_t columns, int64_t j, auto exact) {
+// Not inlined, and with its own copy of the selection, so that all it needs stays in registers.
+__attribute__((noinline)) void offer_tile(const Selection selection, int64_t slot,
+                                          const float* dots, float norm, const float* code_norms,
+                                          int64_t columns, int64_t j, auto exact) {
   const Vec bound = splat(selection.bounds()[slot] - (1 - kSlack) * norm);
   for_each_survivor(
       columns,
@@ -165,6 +167,7 @@ void nearest(const Nearest& job, Context& context) {
       Key* keys = selection.best(slot + r);
       for (int64_t rank = 0; rank < k; ++rank) {
         const int64_t j = index_of(keys[rank]);
+        if (rank + 2 < k) prefetch(codebook.row(index_of(keys[rank + 2])), 0, smaller(d, 256));
         const float cost = exact(r, j);
         keys[rank] = make_key(job.cosine ? cost / 2 : std::sqrt(cost), j);
       }

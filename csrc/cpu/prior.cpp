@@ -15,7 +15,7 @@ constexpr int64_t kGivenRows = 16, kGivenColumns = 1024;  // a tile of a given s
 constexpr float kSmallCosine = 1e-3f;
 
 // Offers similarities[0 : count] to `row` as labels first to first + count - 1, except itself.
-FASTMLR_INLINE void offer_to_row(const Selection& selection, int64_t row, const float* similarities,
+FASTMLR_INLINE void offer_to_row(const Selection selection, int64_t row, const float* similarities,
                                  int64_t first, int64_t count) {
   const Vec floor = splat(-selection.bounds()[row]);
   for_each_survivor(
@@ -26,7 +26,7 @@ FASTMLR_INLINE void offer_to_row(const Selection& selection, int64_t row, const 
 }
 
 // Offers `label` to rows first to first + count - 1.
-FASTMLR_INLINE void offer_to_columns(const Selection& selection, int64_t label,
+FASTMLR_INLINE void offer_to_columns(const Selection selection, int64_t label,
                                      const float* similarities, int64_t first, int64_t count) {
   const float* bounds = selection.bounds() + first;
   for_each_survivor(

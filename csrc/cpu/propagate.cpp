@@ -11,7 +11,7 @@
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
-constexpr int kSlab = kLanes == 4 ? 32 : 64;  // columns: whole sign words, and at most 8 vectors
+constexpr int kSlab = kLanes == 16 ? 64 : 32;  // columns, in whole sign words
 constexpr int64_t kRows = 48;
 // A longer run of edges is summed piece by piece, so that a label that is everyone's neighbour
 // neither holds up one thread nor loses digits.
@@ -39,9 +39,10 @@ void list_edges(const Propagate& job, int64_t begin, int64_t end, Edge* edges) {
     }
     return;
   }
+  const double per_slot = 1.0 / job.k;  // (edge + ½) / k is too far from a whole number to misround
   for (int64_t at = begin; at < end; ++at) {
     const int64_t edge = job.transpose.edges[at];
-    edges[at] = {static_cast<uint32_t>(edge / job.k), job.values[edge]};
+    edges[at] = {static_cast<uint32_t>((edge + 0.5) * per_slot), job.values[edge]};
   }
 }
 
@@ -65,8 +66,9 @@ std::pair<int64_t, int64_t> pieces_within(int64_t begin, int64_t end) {
 
 template <int vectors>
 void gather_rows(const Graph& graph, int64_t top, int64_t bottom, const float* slab,
-                 const float* piece_sums, Tile out) {
+                 const float* piece_sums, Tile out, Tile destination) {
   for (int64_t row = top; row < bottom; ++row) {
+    prefetch(destination.data, row * destination.stride, vectors * kLanes);  // hidden by the gather
     const int64_t begin = graph.begin(row), end = graph.begin(row + 1);
     const auto [first, last] = pieces_within(begin, end);
     float* target = out.row(row - top);
@@ -201,10 +203,12 @@ void propagate(const Propagate& job, Context& context) {
       team.run_ranges(n, kRows, [&](int64_t top, int64_t bottom, int) {
         alignas(64) float sums[kRows * kSlab];
         const Tile tile{sums, slab.stride};
+        const Tile destination{job.out + problem * n * job.d + column, job.labels_last ? 0 : job.d};
         if (use_product) {
           multiply(adjacency.from(top, 0), slab, bottom - top, columns, n, tile, Into::overwrite);
         } else {
-          gather_rows<vectors()>(graph, top, bottom, slab.data, piece_sums[slot], tile);
+          gather_rows<vectors()>(graph, top, bottom, slab.data, piece_sums[slot], tile,
+                                 destination);
         }
         finish(job, problem, top, column, bottom - top, columns, tile);
       });

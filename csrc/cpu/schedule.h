@@ -61,21 +61,22 @@ struct Team {
   // Calls body(task, worker) for each task in [0, count).
   template <typename Body>
   void run(int64_t count, const Body& body) const {
-    std::atomic<int64_t> next{0};
-    const auto work = [&](int worker) {
-      for (int64_t task; (task = next.fetch_add(1, std::memory_order_relaxed)) < count;) {
-        body(task, worker);
-      }
-    };
 #if defined(_OPENMP)
     // A lone thread stays out of OpenMP, whose pool does not survive a fork.
     if (size > 1 && count > 1) {
+      // Runs of tasks, shorter towards the end: neighbours share cache lines, and all finish
+      // together.
+      std::atomic<int64_t> next{0};
 #pragma omp parallel num_threads(size)
-      work(first + omp_get_thread_num());
+      for (int64_t task = next; task < count;) {
+        const int64_t end = task + ceil_div(count - task, 2 * size);
+        if (!next.compare_exchange_weak(task, end)) continue;
+        for (; task < end; ++task) body(task, first + omp_get_thread_num());
+      }
       return;
     }
 #endif
-    work(first);
+    for (int64_t task = 0; task < count; ++task) body(task, first);
   }
 
   // Calls body(begin, end, worker) for consecutive ranges of `step` that cover [0, count).

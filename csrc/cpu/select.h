@@ -34,7 +34,7 @@ class Selection {
       : k_(k),
         capacity_(smaller(k + larger(k, 24), candidates + 1)),
         keys_(reserve<Key>(context, rows * capacity_)),
-        counts_(reserve<int64_t>(context, rows)),
+        counts_(reserve<uint32_t>(context, rows)),
         bounds_(reserve<float>(context, round_up(rows, kLanes))) {}
 
   void reset(int64_t begin, int64_t end) const {
@@ -46,8 +46,9 @@ class Selection {
 
   FASTMLR_INLINE void offer(int64_t row, float cost, int64_t index) const {
     Key* keys = keys_ + row * capacity_;
-    keys[counts_[row]++] = make_key(cost, index);
-    if (counts_[row] == capacity_) [[unlikely]] {
+    const uint32_t count = ++counts_[row];
+    keys[count - 1] = make_key(cost, index);
+    if (count == capacity_) [[unlikely]] {
       keep_lowest(keys, capacity_, k_);
       counts_[row] = k_;
       bounds_[row] = cost_of(keys[k_ - 1]);
@@ -64,7 +65,7 @@ class Selection {
  private:
   int64_t k_, capacity_;
   Key* keys_;
-  int64_t* counts_;
+  uint32_t* counts_;
   float* bounds_;
 };
 

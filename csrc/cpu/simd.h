@@ -34,6 +34,16 @@ FASTMLR_INLINE Vec load(const float* from) {
 }
 
 FASTMLR_INLINE void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
+
+// Starts loading `count` elements at base[offset], which may lie outside the array.
+template <typename T>
+FASTMLR_INLINE void prefetch(const T* base, int64_t offset, int64_t count) {
+  const uintptr_t first = reinterpret_cast<uintptr_t>(base) + offset * sizeof(T);
+  for (uintptr_t byte = 0; byte < count * sizeof(T); byte += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(first + byte));
+  }
+}
+
 FASTMLR_INLINE Vec splat(float x) { return x - Vec{}; }
 
 template <int... lane>

@@ -33,6 +33,9 @@ FASTMLR_INLINE Vec load_floats(const T* from) {
   return load(floats);
 }
 
+// The processor's own prefetcher does not follow short rows that lie far apart.
+constexpr int64_t kRowsAhead = 16;
+
 // Where a side is not a whole number of vectors, its last vector overlaps the one before.
 template <typename T>
 void copy_as(Matrix from, int64_t rows, int64_t columns, Tile to) {
@@ -41,10 +44,11 @@ void copy_as(Matrix from, int64_t rows, int64_t columns, Tile to) {
     for (int64_t i = 0; i < rows; ++i) {
       const T* source = data + i * from.row_stride;
       float* target = to.row(i);
-      for (int64_t j = 0; j < columns; j += kLanes) {
-        const int64_t left = smaller(j, columns - kLanes);
-        store(target + left, load_floats(source + left));
+      prefetch(source, kRowsAhead * from.row_stride, columns);
+      for (int64_t j = 0; j < columns - kLanes; j += kLanes) {
+        store(target + j, load_floats(source + j));
       }
+      store(target + columns - kLanes, load_floats(source + columns - kLanes));
     }
   } else if (from.row_stride == 1 && rows >= kLanes && columns >= kLanes) {
     for (int64_t j = 0; j < columns; j += kLanes) {
@@ -54,7 +58,9 @@ void copy_as(Matrix from, int64_t rows, int64_t columns, Tile to) {
         Vec square[kLanes];
 #pragma GCC unroll 16
         for (int c = 0; c < kLanes; ++c) {
-          square[c] = load_floats(data + (left + c) * from.column_stride + top);
+          const T* source = data + (left + c) * from.column_stride + top;
+          prefetch(source, kRowsAhead * from.column_stride, 1);
+          square[c] = load_floats(source);
         }
         transpose(square);
 #pragma GCC unroll 16

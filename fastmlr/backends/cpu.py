@@ -74,12 +74,12 @@ def prior(
     source: Tensor, k: int, s: float, tau: float | None, precomputed: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     embeddings, similarity = (None, source) if precomputed else (_floats(source), None)
-    results = outputs.prior(source, k)
+    values, indices, kept = outputs.prior(source, k)
     _launch(
         "prior", *source.shape, k, s, tau or 0, address(embeddings), matrix(similarity),
-        *map(address, results),
+        *map(address, (indices, values, kept)),
     )  # fmt: skip
-    return results
+    return values, indices, kept
 
 
 def prior_backward(
@@ -101,7 +101,8 @@ def prior_backward(
         offsets, edges = transpose(indices)
     _launch(
         "prior_backward", n, gradient.shape[1], k, s, tau or 0,
-        *map(address, (upstream, kept, kept_gradient, embeddings, indices, offsets, edges, gradient)),
+        *map(address, (upstream, kept, kept_gradient, embeddings, indices, offsets, edges)),
+        address(gradient),
     )  # fmt: skip
     return gradient
 
@@ -172,6 +173,13 @@ def edge_gradient(
         matrix(upstream), slope or 0, address(signs), address(gradient),
     )  # fmt: skip
     return gradient
+
+
+def radii(bits: Tensor, k: int) -> Tensor:
+    """For contiguous int64 `bits` [words, n], each column's distance to its k-th nearest other."""
+    out = bits.new_empty(bits.shape[1], dtype=torch.int32)
+    _launch("radii", *bits.shape, k, address(bits), address(out))
+    return out
 
 
 def multiply_add(rounds: int) -> float:

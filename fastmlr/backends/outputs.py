@@ -28,9 +28,9 @@ def nearest(queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
 
 
 def prior(source: Tensor, k: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Indices, values, and the similarities that were kept (0 in slot 0)."""
+    """Values, indices, and the similarities that were kept (0 in slot 0)."""
     values, indices = nearest(source, k)
-    return indices, values, torch.empty_like(values)
+    return values, indices, torch.empty_like(values)
 
 
 def transpose(indices: Tensor) -> tuple[Tensor, Tensor]:

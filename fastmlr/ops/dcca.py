@@ -41,9 +41,9 @@ def _backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]
     return None, p_gradient, e_gradient, None, None, None
 
 
-_dcca = registry.define(
+_dcca = registry.Kernel(
     "dcca",
     "Tensor p, Tensor e, float alpha, bool with_p, bool with_e) -> (Tensor, Tensor, Tensor)",
     lambda p, e, alpha, with_p, with_e: outputs.dcca(p, with_p, with_e),
 )
-registry.differentiate(_dcca, _save, _backward)
+_dcca.differentiate(_save, _backward)

@@ -41,7 +41,7 @@ def nearest(
     return distances, indices
 
 
-_nearest = registry.define(
+_nearest = registry.Kernel(
     "nearest",
     "Tensor queries, Tensor codebook, SymInt k, bool cosine) -> (Tensor, Tensor)",
     lambda queries, codebook, k, cosine: outputs.nearest(queries, k),

@@ -36,18 +36,18 @@ def topk_prior(
     chosen = registry.route(backend, "triton", "embeddings", embeddings)
     if chosen == "reference":
         return reference.topk_prior(embeddings, k, s=s, tau=tau, metric=metric)
-    indices, values, _ = _prior(chosen, embeddings, k, s, tau, precomputed)
+    values, indices, _ = _prior(chosen, embeddings, k, s, tau, precomputed)
     return LabelGraph._trusted(Structure(indices), values)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
     ctx.backend, source, _, ctx.s, ctx.tau, precomputed = inputs
-    indices, _, kept = output
+    _, indices, kept = output
     ctx.mark_non_differentiable(indices, kept)
     ctx.save_for_backward(kept, indices, None if precomputed else source)
 
 
-def _backward(ctx: Any, _: None, upstream: Tensor, __: None) -> tuple[Tensor | None, ...]:
+def _backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]:
     kept, indices, embeddings = ctx.saved_tensors
     gradient = _prior_backward(ctx.backend, upstream, kept, indices, embeddings, ctx.s, ctx.tau)
     if embeddings is None:
@@ -56,12 +56,12 @@ def _backward(ctx: Any, _: None, upstream: Tensor, __: None) -> tuple[Tensor | N
     return None, gradient, None, None, None, None
 
 
-_prior = registry.define(
+_prior = registry.Kernel(
     "prior",
     "Tensor source, SymInt k, float s, float? tau, bool precomputed) -> (Tensor, Tensor, Tensor)",
     lambda source, k, *_: outputs.prior(source, k),
 )
-_prior_backward = registry.define(
+_prior_backward = registry.Kernel(
     "prior_backward",
     "Tensor upstream, Tensor kept, Tensor indices, Tensor? embeddings, float s, float? tau)"
     " -> Tensor",
@@ -69,4 +69,4 @@ _prior_backward = registry.define(
         kept, kept.shape if embeddings is None else embeddings.shape
     ),
 )
-registry.differentiate(_prior, _save, _backward)
+_prior.differentiate(_save, _backward)

@@ -106,8 +106,8 @@ def _backward(ctx: Any, upstream: Tensor, _: None) -> tuple[Tensor | None, ...]:
     return None, None, values_gradient, h_gradient, residual_gradient, None, None, None, None
 
 
-_transpose = registry.define("transpose", "Tensor indices) -> (Tensor, Tensor)", outputs.transpose)
-_propagate = registry.define(
+_transpose = registry.Kernel("transpose", "Tensor indices) -> (Tensor, Tensor)", outputs.transpose)
+_propagate = registry.Kernel(
     "propagate",
     "Tensor indices, Tensor values, Tensor h, Tensor? residual, float? slope, bool labels_last, "
     "Tensor? offsets, Tensor? edges) -> (Tensor, Tensor)",
@@ -117,15 +117,15 @@ _propagate = registry.define(
     ),
     saved_only=2,
 )
-_propagate_backward = registry.define(
+_propagate_backward = registry.Kernel(
     "propagate_backward",
     "Tensor offsets, Tensor edges, Tensor values, Tensor upstream, float? slope, Tensor signs, "
     "bool labels_last) -> Tensor",
     lambda offsets, edges, values, upstream, *_: upstream.new_empty(upstream.shape),
 )
-_edge_gradient = registry.define(
+_edge_gradient = registry.Kernel(
     "edge_gradient",
     "Tensor indices, Tensor h, Tensor upstream, float? slope, Tensor signs) -> Tensor",
     lambda indices, h, *_: outputs.floats(h, indices.shape),
 )
-registry.differentiate(_propagate, _save, _backward)
+_propagate.differentiate(_save, _backward)

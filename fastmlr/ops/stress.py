@@ -52,9 +52,9 @@ def _backward(ctx: Any, upstream: Tensor, _: None) -> tuple[Tensor | None, ...]:
     return None, registry.scale(ctx.saved_tensors[0], upstream), None, None, None
 
 
-_stress = registry.define(
+_stress = registry.Kernel(
     "stress",
     "Tensor z, Tensor dissimilarity, Tensor? weights, bool with_gradient) -> (Tensor, Tensor)",
     lambda z, dissimilarity, weights, with_gradient: outputs.stress(z, with_gradient),
 )
-registry.differentiate(_stress, _save, _backward)
+_stress.differentiate(_save, _backward)

@@ -1,4 +1,4 @@
-"""Private. Each op's cases, described once for `check`, `bench`, the benchmark suite and the tests."""
+"""Private. Each op's cases, described once for `check`, `bench`, bench/ and the tests."""
 
 from fastmlr.validation.dcca import DccaProblem
 from fastmlr.validation.nearest import NearestProblem

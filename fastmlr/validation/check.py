@@ -55,7 +55,7 @@ def routes(op: type[Problem], device: torch.device, backend: str | None) -> list
     """The named back end, or all that serve the op on this device."""
     if backend is None:
         kernel = "cpu" if device.type == "cpu" else op.gpu_backend
-        available = kernel == "cpu" or routing.INSTALLED[kernel] and routing.has_kernels(device)
+        available = kernel == "cpu" or (routing.INSTALLED[kernel] and routing.has_kernels(device))
         return [*(routes(op, device, kernel) if available else []), Route("reference")]
     if backend == "cpu":
         forced = os.environ.get("FASTMLR_CPU_ISA")

@@ -72,7 +72,9 @@ class PropagateProblem(_GraphProblem):
         if self.slope is not None:  # at the kink, rounding decides which slope applies
             h = inputs["h"].detach().float()
             values, indices = self.graph.values.detach().float(), self.graph.indices
-            sums = sum(values[:, s, None] * h[..., indices[:, s], :] for s in range(sizes["k"]))
+            sums = torch.zeros_like(h)
+            for slot in range(sizes["k"]):
+                sums += values[:, slot, None] * h[..., indices[:, slot], :]
             self.upstream *= abs(sums) > 1e-5 * h.abs().mean()
         return inputs
 
@@ -86,7 +88,7 @@ class PropagateProblem(_GraphProblem):
         return form
 
     def truth(self) -> dict[str, Tensor]:
-        """Columns are independent, so the reference takes a few at a time: it holds n·k·d numbers."""
+        """The reference holds n·k·d numbers, so it takes a few of the columns at a time."""
         assert self.upstream is not None
         inputs, form = self.in_float64(), self.ours("reference")
         leaves = {name: x for name, x in inputs.items() if x.requires_grad}

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -19,7 +19,7 @@ class Timing:
 
 
 def time_interleaved(
-    variants: dict[str, Sequence[Step]], device: torch.device, seconds: float
+    variants: Mapping[str, Sequence[Step]], device: torch.device, seconds: float
 ) -> dict[str, Timing]:
     """Times all variants for about `seconds`. Each cycles through its own list of steps."""
     repeats, samples = {}, dict[str, list[float]]()

@@ -16,7 +16,8 @@ def prior(
     source: Tensor, k: int, s: float, tau: float | None, precomputed: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     n, d = source.shape
-    results = outputs.prior(source, k)
+    values, indices, kept = outputs.prior(source, k)
+    results = indices, values, kept
     weighting = float(s), float(tau or 0)
     if precomputed or (n <= _MOST_IN_ONE_LAUNCH and card(source.device).fast_float64):
         if not precomputed:
@@ -28,7 +29,7 @@ def prior(
             whole_prior, row_grid(n), source, buffers, *results, n, d, *source.stride(), k,
             capacity, *weighting, precomputed, width, stages=3,
         )  # fmt: skip
-        return results
+        return values, indices, kept
 
     # The high plane holds a half type exactly, and a float32 to as many bits as TF32 does.
     both_planes = (
@@ -43,7 +44,7 @@ def prior(
         finish_prior, row_grid(n), packed.rows, packed.scales, scan.buffers, *results,
         n, d, k, scan.buffers.shape[1], *weighting,
     )  # fmt: skip
-    return results
+    return values, indices, kept
 
 
 def prior_backward(
