@@ -1,4 +1,4 @@
-"""Fast, validated PyTorch ops and trainers for multi-label learning with many or incomplete labels."""
+"""Fast, validated PyTorch ops and trainers for learning with many or incomplete labels."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

@@ -1,1 +1,110 @@
-def train(): ...
+"""`train dcspe`, and DCSPE's side of `evaluate` and `predict`."""
+
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+
+import fastmlr
+from fastmlr import metrics
+from fastmlr._storage import write_json
+from fastmlr._terminal import say
+from fastmlr.cli import options, saved
+
+
+def train(
+    data: Annotated[
+        Path, typer.Argument(metavar="TRAIN", help="ARFF, XMC, LIBSVM, CSV, .npz or .mat.")
+    ],
+    out: options.Out,
+    test: Annotated[Path | None, typer.Option(help="Labelled rows to measure on.")] = None,
+    labels: Annotated[
+        str | None, typer.Option(help="The label columns: names, a glob, a count or an XML file.")
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    assignments: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a multi-label classifier on rows of features."""
+    model = fastmlr.DCSPE(random_state=0, device=options.parse_device(device), verbose=True)
+    named = {"preset": preset, "random_state": seed, "epochs": epochs, "batch_size": batch_size}
+    model.set_params(**options.parse_settings(assignments, model.get_params().keys() - {"device"}))
+    model.set_params(**{name: value for name, value in named.items() if value is not None})
+
+    training = fastmlr.data.load_tabular(data, labels=labels)
+    testing = _labelled(test, training) if test else None
+    options.claim_folder(out, overwrite)
+    say(f"training on {training}", stderr=True)
+    model.fit(
+        training.X, training.Y, known=training.known, feature_names=training.feature_names,
+        label_names=training.label_names,
+    )  # fmt: skip
+    _write_results(model, testing, out)
+
+
+def _write_results(model: "fastmlr.DCSPE", testing: "fastmlr.data.Table | None", out: Path) -> None:
+    from fastmlr.dcspe._curves import draw_curves
+
+    model.save(out)
+    draw_curves(model.history_, out / "curves.png")
+    if model.lam_scores_:
+        say(f"Held-out rows chose λ = {model.lam_:g}.")
+    figures = {}
+    if testing:
+        figures = metrics.summary(testing.Y, *_score(model, testing), known=testing.known)
+        saved.print_metrics(figures)
+    write_json(out / "metrics.json", figures)
+    say(f"Saved in {out}." + ("" if testing else " Pass --test to measure a model."))
+
+
+def score_labelled(model: Path, data: Path, device: torch.device) -> saved.Scored:
+    estimator, names = _load(model, device)
+    table = _labelled(data, names)
+    return saved.Scored([], names.label_names, *_score(estimator, table), table.Y, table.known)
+
+
+def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
+    estimator, names = _load(model, device)
+    tables = [fastmlr.data.load_tabular(path, like=names) for path in inputs]
+    rows = [
+        f"{path}:{number}" if len(inputs) > 1 else str(number)
+        for path, table in zip(inputs, tables, strict=True)
+        for number in range(1, table.X.shape[0] + 1)
+    ]
+    answers = zip(*(_score(estimator, table) for table in tables), strict=True)
+    return saved.Scored(rows, names.label_names, *map(np.concatenate, answers))
+
+
+def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]:
+    return "distance", fastmlr.DCSPE.load(model).neighbours(name, top)
+
+
+def _load(folder: Path, device: torch.device) -> tuple["fastmlr.DCSPE", SimpleNamespace]:
+    model = fastmlr.DCSPE.load(folder, device=device)
+    model.__dict__.pop("feature_names_in_", None)  # the reader matches the columns by name
+    return model, SimpleNamespace(
+        feature_names=model.feature_names_, label_names=model.label_names_
+    )
+
+
+def _labelled(path: Path, like: "fastmlr.data.Table | SimpleNamespace") -> "fastmlr.data.Table":
+    table = fastmlr.data.load_tabular(path, like=like)
+    if not table.known.any():
+        raise ValueError(f"{path} has no known label to measure on")
+    return table
+
+
+def _score(model: "fastmlr.DCSPE", table: "fastmlr.data.Table") -> tuple[np.ndarray, np.ndarray]:
+    """Scores and decisions, both [rows, labels]."""
+    scores = model.predict_proba(table.X)
+    if model.threshold_ is not None and not model._one_class_per_row:
+        return scores, scores >= model.threshold_
+    predicted = model.predict(table.X)
+    return scores, predicted > 0 if predicted.ndim == 2 else predicted[:, None] == model.classes_

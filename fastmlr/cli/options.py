@@ -17,6 +17,10 @@ Preset = Annotated[str | None, typer.Option(help="A named set of settings.")]
 Seed = Annotated[int | None, typer.Option(help="[default: 0]")]
 Epochs = Annotated[int | None, typer.Option()]
 BatchSize = Annotated[int | None, typer.Option()]
+Images = Annotated[Path | None, typer.Option(help="The folder that the images' paths start from.")]
+Convention = Annotated[
+    str | None, typer.Option(help="Of an .npz of image labels: dualcoop, cole, sarb or positives.")
+]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
 ]

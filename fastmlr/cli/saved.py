@@ -1,4 +1,4 @@
-"""`evaluate` and `predict`. Each kind of model has a module here that does the work."""
+"""`evaluate`, `predict` and `neighbours`. Each kind of model has a module here that serves them."""
 
 import csv
 import importlib
@@ -25,7 +25,7 @@ class Scored:
 
     row_names: list[str]
     label_names: list[str]
-    scores: np.ndarray  # in [0, 1]
+    scores: np.ndarray  # in [0, 1]; evaluate only ranks them, so logits serve there too
     predicted: np.ndarray  # at the model's own threshold
     truth: np.ndarray | None = None
     known: np.ndarray | None = None
@@ -39,9 +39,15 @@ def evaluate(
     json_path: Annotated[
         Path | None, typer.Option("--json", help="Write the figures here.")
     ] = None,
+    images: options.Images = None,
+    convention: options.Convention = None,
 ) -> None:
     """Measure a saved model on labelled data."""
-    scored: Scored = _commands(model).score_labelled(model, data, options.parse_device(device))
+    layout = {name: x for name, x in (("images", images), ("convention", convention)) if x}
+    if layout and _storage.describe(model)["kind"] != "scpnet":
+        raise ValueError("--images and --convention are for image models only")
+    place = options.parse_device(device)
+    scored: Scored = _commands(model).score_labelled(model, data, place, **layout)
     truth, known = scored.truth, scored.known
     figures = metrics.summary(truth, scored.scores, scored.predicted, known=known)
     for average in ("micro", "macro"):
@@ -102,8 +108,8 @@ def predict(
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerow(["input", "label", "score"])
         for name, labels in answers:
-            pairs = list(labels.items()) or [("", None)]  # an input with no label keeps its row
-            writer.writerows([_cell(name), _cell(label), score] for label, score in pairs)
+            lines = [[_cell(name), _cell(label), score] for label, score in labels.items()]
+            writer.writerows(lines or [[_cell(name), "", ""]])  # no label, but still a row
     else:
         rows = (
             [name, ", ".join(f"{x} {labels[x]:.2f}" for x in labels)] for name, labels in answers
@@ -111,12 +117,22 @@ def predict(
         print_table(["input", "labels"], rows, text_columns=2)
 
 
+def neighbours(
+    model: Model,
+    name: Annotated[str, typer.Argument(metavar="LABEL")],
+    top: Annotated[int, typer.Option(min=1, help="How many to show.")] = 10,
+) -> None:
+    """Show a label's neighbours: in SCPNet's prior, or in DCSPE's latent space."""
+    measure, values = _commands(model).neighbours(model, name, top)
+    print_table(["neighbour", measure], ([label, f"{x:.5f}"] for label, x in values.items()))
+
+
 def print_metrics(figures: dict[str, float]) -> None:
     print_table(["metric", "value"], ([name, f"{value:.4f}"] for name, value in figures.items()))
 
 
 def _commands(model: Path) -> ModuleType:
-    """The module with `score_labelled` and `score_inputs` for this kind of model."""
+    """The module with `score_labelled`, `score_inputs` and `neighbours` for this kind of model."""
     kind = _storage.describe(model)["kind"]
     _checks.choice(f"the kind of model in {model}", kind, ("dcspe", "scpnet"))
     return importlib.import_module(f"fastmlr.cli.{kind}")

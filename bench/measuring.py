@@ -1,0 +1,35 @@
+"""What the benchmarks share: the results folder, the public data, and peak memory."""
+
+import ctypes
+import json
+import os
+import re
+from pathlib import Path
+
+import torch
+
+from fastmlr.validation import hardware
+
+RESULTS = Path(__file__).parent / "results"
+DATA = Path(os.environ.get("FASTMLR_DATA", Path(__file__).parents[2] / "shared" / "data"))
+CPU = torch.device("cpu")
+
+
+def save(table, rows):
+    content = {"hardware": hardware.describe(CPU), "rows": rows}
+    text = json.dumps(content, indent=1, ensure_ascii=False)
+    (RESULTS / f"{table}.json").write_text(text + "\n", "utf-8")
+
+
+def extra_megabytes(work):
+    """How far the resident size rises while `work` runs, results included. Needs Linux."""
+
+    def megabytes(field):
+        status = Path("/proc/self/status").read_text()
+        return int(re.search(rf"{field}:\s+(\d+)", status)[1]) * 1024 / 1e6
+
+    ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
+    Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
+    before = megabytes("VmRSS")
+    work()
+    return megabytes("VmHWM") - before

@@ -1,0 +1,114 @@
+"""From latent points back to label scores."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+from torch.nn import functional
+
+from fastmlr.dcspe._arrays import Matrix, split_known
+from fastmlr.dcspe._batches import chunks
+from fastmlr.dcspe._geometry import distinct_sets
+from fastmlr.dcspe._network import DCSPENetwork
+from fastmlr.dcspe._sparse import Rows
+from fastmlr.ops.nearest import nearest
+
+_SHARPNESS = 20.0  # a voter's weight is softmax(sharpness · cosine)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """A trained network with its codebook: latent points, and the labels of each."""
+
+    network: DCSPENetwork
+    points: Tensor  # [codes, M]
+    labels: sparse.csr_array  # [codes, labels], as in Targets
+    n_voters: int
+    vote_share: float = 0.5
+    threshold: float = 0.5
+
+    @staticmethod
+    def build(
+        network: DCSPENetwork, x: Matrix, labels: sparse.csr_array, n_voters: int
+    ) -> "Decoder":
+        """The paper decodes by Fe of the label sets, and the default by Fp of the training rows."""
+        if network.paper:
+            labels = distinct_sets(labels)[0]
+        points = embed(network, labels if network.paper else x, labels=network.paper)
+        return Decoder(network, points, labels, min(n_voters, len(points)))
+
+    def to(self, device: torch.device) -> "Decoder":
+        return replace(self, network=self.network.to(device), points=self.points.to(device))
+
+    def scores(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+        """Chunks of rows, with their float32 scores in (0, 1)."""
+        if self.network.paper:
+            parts = self._closeness(x)
+        else:
+            parts = (
+                (rows, head.lerp_(vote, self.vote_share)) for rows, head, vote in self.opinions(x)
+            )
+        for rows, scores in parts:
+            yield rows, scores.clamp_(1e-30, 1 - 2**-24).numpy()
+
+    def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+        """Chunks of rows, with their predicted labels."""
+        if not self.network.paper:
+            yield from ((rows, scores >= self.threshold) for rows, scores in self.scores(x))
+            return
+        for rows, part in self._chunks(x):
+            sets = nearest(self._forward(part)[0], self.points, 1)[1][:, 0]
+            yield rows, self.labels[sets.cpu().numpy()].toarray() > 0
+
+    def opinions(self, x: Matrix) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """The head's probabilities, and the vote of the nearest training rows."""
+        positive, unknown = split_known(self.labels)
+        for rows, part in self._chunks(x):
+            p, logits = self._forward(part)
+            assert logits is not None
+            head = logits.sigmoid_().cpu()
+            distances, voters = nearest(p, self.points, self.n_voters, metric="cosine")
+            weights = (-_SHARPNESS * distances).softmax(dim=1).flatten().cpu().numpy()
+            offsets = np.arange(0, len(weights) + 1, self.n_voters)
+            entries = weights, voters.flatten().cpu().numpy(), offsets
+            ballots = sparse.csr_array(entries, (len(p), len(self.points)))
+            vote = torch.from_numpy((ballots @ positive).toarray())
+            if unknown.nnz:  # a voter who does not know a label leaves its weight to the head
+                vote.addcmul_(torch.from_numpy((ballots @ unknown).toarray()), head)
+            yield rows, head, vote
+
+    def _closeness(self, x: Matrix) -> Iterator[tuple[slice, Tensor]]:
+        """1 / (1 + the distance to the nearest set that has the label)."""
+        holders = self.labels.T.tocsr()
+        sets, offsets = (torch.tensor(part) for part in (holders.indices, holders.indptr[:-1]))
+        points = self.points.double()  # cdist's product would lose the near pairs in float32
+        for rows, part in self._chunks(x, len(points)):
+            distances = torch.cdist(points, self._forward(part)[0].double()).float().cpu()
+            closeness = distances.add_(1).reciprocal_()
+            yield rows, functional.embedding_bag(sets, closeness, offsets, mode="max").T
+
+    def _chunks(self, x: Matrix, width: int = 0) -> Iterator[tuple[slice, Rows]]:
+        widths = width, self.labels.shape[1], self.n_voters, *self.network.latent.weight.shape
+        return chunks(x, self.points.device, max(widths))
+
+    def _forward(self, x: Rows) -> tuple[Tensor, Tensor | None]:
+        with torch.no_grad(), full_precision(self.points.device):
+            return self.network.forward(x)
+
+
+def full_precision(device: torch.device) -> torch.autocast:
+    """Switches off a caller's autocast."""
+    return torch.autocast(device.type, enabled=False)
+
+
+def embed(network: DCSPENetwork, matrix: Matrix, labels: bool = False) -> Tensor:
+    """Fp, or with `labels` Fe, of every row."""
+    weight = network.latent.weight
+    points = weight.new_empty(matrix.shape[0], weight.shape[1])
+    with torch.no_grad(), full_precision(weight.device):
+        for rows, part in chunks(matrix, weight.device, max(weight.shape)):
+            points[rows] = network.embed_labels(part) if labels else network.embed_features(part)
+    return points

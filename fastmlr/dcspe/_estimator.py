@@ -1,0 +1,296 @@
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, TransformerMixin
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastmlr import _checks, _storage, metrics
+from fastmlr._terminal import progress_bar
+from fastmlr.dcspe import _saving, _settings, _training
+from fastmlr.dcspe._arrays import Matrix, from_torch, read_targets, split_known
+from fastmlr.dcspe._decoding import Decoder, embed
+from fastmlr.dcspe._network import DCSPENetwork
+from fastmlr.dcspe._scaling import Scaler
+from fastmlr.ops.nearest import nearest
+
+
+class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
+    """Multi-label classification through a latent space that keeps the label sets' geometry.
+
+    An argument left at None takes its value from `preset`, "default" or "paper". docs/dcspe.md
+    lists them all. The paper's symbols are `n_components` (M, or as a float M/K), `lam` (λ, or a
+    list to search), `alpha` (α), `n_neighbors` (k), `margin` (m), `hidden_size` (q),
+    `hidden_layers` (h_p) and `batch_size` (r).
+    """
+
+    __module__ = "fastmlr.dcspe"
+
+    def __init__(
+        self,
+        n_components: int | float = 128,
+        *,
+        preset: str = "default",
+        lam: float | Sequence[float] | None = None,
+        alpha: float | None = None,
+        stress_weight: float | None = None,
+        n_neighbors: int = 10,
+        margin: float | None = None,
+        hidden_size: int = 512,
+        hidden_layers: int = 1,
+        dropout: float | None = None,
+        input_dropout: float | None = None,
+        epochs: int | None = None,
+        batch_size: int = 200,
+        learning_rate: float | None = None,
+        weight_decay: float | None = None,
+        validation_fraction: float | None = None,
+        patience: int | None = 5,
+        n_voters: int = 100,
+        vote_share: float | None = None,
+        threshold: float | None = None,
+        n_jobs: int | None = None,
+        device: str | torch.device = "cpu",
+        backend: str = "auto",
+        verbose: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.n_components, self.preset = n_components, preset
+        self.lam, self.alpha, self.stress_weight = lam, alpha, stress_weight
+        self.n_neighbors, self.margin = n_neighbors, margin
+        self.hidden_size, self.hidden_layers = hidden_size, hidden_layers
+        self.dropout, self.input_dropout = dropout, input_dropout
+        self.epochs, self.batch_size = epochs, batch_size
+        self.learning_rate, self.weight_decay = learning_rate, weight_decay
+        self.validation_fraction, self.patience = validation_fraction, patience
+        self.n_voters, self.vote_share, self.threshold = n_voters, vote_share, threshold
+        self.n_jobs, self.device, self.backend = n_jobs, device, backend
+        self.verbose, self.random_state = verbose, random_state
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        known: Any = None,
+        feature_names: Sequence[str] | None = None,
+        label_names: Sequence[str] | None = None,
+    ) -> Self:
+        """`y` is 0/1 [rows, labels], or one class per row. A label is unknown where `y` is NaN or
+        `known` is false. The names, by default a DataFrame's, are saved with the model.
+        """
+        if y is None:
+            raise ValueError("DCSPE requires y to be passed, but the target y is None")
+        fresh = type(self)(**self.get_params())  # a failure must leave a fitted model as it was
+        fresh._fit(X, y, known, feature_names, label_names)
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(fresh.__dict__)
+        return self
+
+    def _fit(self, X: Any, y: Any, known: Any, feature_names: Any, label_names: Any) -> None:
+        x, targets = self._validate(X, reset=True), read_targets(y, known)
+        labels = targets.labels
+        if labels.shape[0] != x.shape[0]:
+            raise ValueError(f"Y must have X's {x.shape[0]} rows, got {labels.shape[0]}")
+        settings = _settings.resolve(self.get_params(), labels.shape[1])
+        if settings.paper and (unknown := int((labels.data != 1).sum())):
+            raise ValueError(
+                f"preset='paper' needs every label known, got {unknown} unknown; the default "
+                "preset masks them"
+            )
+        self._one_class_per_row = targets.classes is not None
+        self.classes_ = np.arange(labels.shape[1]) if targets.classes is None else targets.classes
+        self._dtype = targets.dtype
+        if label_names is None:
+            label_names = self.classes_ if self._one_class_per_row else getattr(y, "columns", None)
+        if feature_names is None:
+            feature_names = getattr(X, "columns", None)
+        self.feature_names_ = _names("feature_names", feature_names, x.shape[1])
+        self.label_names_ = _names("label_names", label_names, labels.shape[1])
+
+        self._scaler = Scaler.fit(x)
+        seed = int(check_random_state(self.random_state).randint(2**31 - 1))
+        task = _training.Task(self._scaler(x), labels, settings, seed, torch.device(self.device))
+        self.lam_, self.lam_scores_ = settings.lams[0], {}
+        if len(settings.lams) > 1:
+            with self._progress("values of λ") as report:
+                self.lam_scores_ = _training.search(task, self.n_jobs, report)
+            self.lam_ = settings.lams[
+                np.nan_to_num([self.lam_scores_[x] for x in settings.lams], nan=-1).argmax()
+            ]
+        with self._progress("epochs") as report:
+            self._decoder, self.history_ = _training.train(task, task.geometry(), self.lam_, report)
+        self.network_.generator = None
+
+    @property
+    def network_(self) -> DCSPENetwork:
+        """Takes scaled features, so use `transform` for new rows."""
+        return self._fitted().network
+
+    @property
+    def threshold_(self) -> float | None:
+        """None for the paper's preset, which predicts a whole label set."""
+        return None if self.network_.paper else self._fitted().threshold
+
+    @property
+    def vote_share_(self) -> float | None:
+        return None if self.network_.paper else self._fitted().vote_share
+
+    def predict(self, X: Any) -> np.ndarray:
+        """0/1 [rows, labels], or one class per row if `fit` was given that."""
+        x = self._scaled(X)
+        if self._one_class_per_row:
+            best = [scores.argmax(axis=1) for _, scores in self._scores(x)]
+            return self.classes_[np.concatenate(best)]
+        return self._gather(self._decoder.decisions(x), x.shape[0], self._dtype)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """float32 [rows, labels]. With the paper's preset they rank, but are not probabilities."""
+        x = self._scaled(X)
+        return self._gather(self._scores(x), x.shape[0], np.dtype(np.float32))
+
+    def predict_topk(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and the indices of each row's k best labels, best first, both [rows, k].
+
+        It never holds all the scores at once.
+        """
+        x = self._scaled(X)
+        k = _checks.integer("k", k, 1, len(self.classes_))
+        best = [torch.from_numpy(scores).topk(k) for _, scores in self._scores(x)]
+        scores, indices = (torch.cat(parts).numpy() for parts in zip(*best, strict=True))
+        return scores, indices
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Fp(X), float32 [rows, n_components]."""
+        return embed(self.network_, self._scaled(X)).cpu().numpy()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array([f"dcspe{i}" for i in range(self._fitted().points.shape[1])], object)
+
+    def score(self, X: Any, y: Any, *, known: Any = None) -> float:
+        """Micro-F1 over the known labels, which for one class per row is the accuracy."""
+        predicted = self.predict(X)
+        if self._one_class_per_row:
+            return float(np.mean(predicted == np.ravel(from_torch(y))))
+        if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.label_names_):
+            order = pd.Index(map(str, y.columns)).get_indexer(self.label_names_)
+            y, known = y.iloc[:, order], None if known is None else np.asarray(known)[:, order]
+        positive, unknown = split_known(read_targets(y, known, training=False).labels)
+        return metrics.micro_f1(
+            positive, predicted, known=unknown.toarray() == 0 if unknown.nnz else None
+        )
+
+    def neighbours(self, label: str | int, k: int = 10) -> dict[str, float]:
+        """The k labels nearest to `label` (a name or an index) in the latent space, with their
+        distances. Each label stands for the set that holds it alone.
+        """
+        network, names = self.network_, self.label_names_
+        if isinstance(label, str):
+            if label not in names:
+                raise ValueError(f"label must be one of the model's label names, got {label!r}")
+            label = names.index(label)
+        label = _checks.integer("label", label, 0, len(names) - 1)
+        k = min(_checks.integer("k", k, 1), len(names) - 1)
+        points = embed(network, sparse.eye_array(len(names), dtype=np.float32, format="csr"), True)
+        distances, indices = (x[0].tolist() for x in nearest(points[label, None], points, k + 1))
+        return dict(
+            [(names[i], x) for i, x in zip(indices, distances, strict=True) if i != label][:k]
+        )
+
+    def save(self, path: _storage.PathLike) -> None:
+        """Writes model.json and a safetensors file into the folder `path`."""
+        decoder = self._fitted()
+        description, tensors = _saving.flatten(self._scaler, decoder)
+        description |= {
+            "arguments": {name: _saving.plain(x) for name, x in self.get_params().items()},
+            "feature_names": self.feature_names_,
+            "label_names": self.label_names_,
+            "named_columns": hasattr(self, "feature_names_in_"),
+            "classes": _saving.plain(self.classes_) if self._one_class_per_row else None,
+            "dtype": self._dtype.str,
+            "lam": self.lam_,
+            "lam_scores": _saving.plain(list(self.lam_scores_.items())),
+            "history": self.history_,
+        }
+        _storage.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
+
+    @classmethod
+    def load(cls, path: _storage.PathLike, *, device: str | torch.device = "cpu") -> Self:
+        saved, tensors = _storage.load(path, _saving.KIND, _saving.FORMAT_VERSION)
+        try:
+            model = cls(**saved["arguments"] | {"device": device})
+            model._scaler, decoder = _saving.rebuild(saved, tensors)
+            n_labels, model.n_features_in_ = decoder.labels.shape[1], len(model._scaler.means)
+            model.feature_names_ = _names("features", saved["feature_names"], model.n_features_in_)
+            model.label_names_ = _names("labels", saved["label_names"], n_labels)
+            if saved["named_columns"]:
+                model.feature_names_in_ = np.array(model.feature_names_, object)
+            model._dtype, classes = np.dtype(saved["dtype"]), saved["classes"]
+            model._one_class_per_row = classes is not None
+            model.classes_ = np.array(classes, model._dtype) if classes else np.arange(n_labels)
+            model.lam_, model.history_ = saved["lam"], saved["history"]
+            model.lam_scores_ = {
+                lam: math.nan if x is None else x for lam, x in saved["lam_scores"]
+            }
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise ValueError(f"the model in {path} is damaged: {error!r}") from error
+        model._decoder = decoder.to(torch.device(device))
+        return model
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+    def _fitted(self) -> Decoder:
+        check_is_fitted(self)
+        return self._decoder
+
+    def _validate(self, X: Any, reset: bool) -> Matrix:
+        return validate_data(
+            self, from_torch(X), reset=reset, accept_sparse="csr", dtype=[np.float32, np.float64],
+            ensure_all_finite="allow-nan",
+        )  # fmt: skip
+
+    def _scaled(self, X: Any) -> Matrix:
+        self._fitted()
+        if isinstance(X, pd.DataFrame):
+            columns = pd.Index(map(str, X.columns))
+            if columns.is_unique and sorted(columns) == sorted(self.feature_names_):
+                X = X.iloc[:, columns.get_indexer(self.feature_names_)]
+        return self._scaler(self._validate(X, reset=False))
+
+    def _scores(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
+        for rows, scores in self._decoder.scores(x):
+            yield rows, scores / scores.sum(1, keepdims=True) if self._one_class_per_row else scores
+
+    def _gather(
+        self, parts: Iterator[tuple[slice, np.ndarray]], n: int, dtype: np.dtype
+    ) -> np.ndarray:
+        result = np.empty((n, len(self.classes_)), dtype)
+        for rows, part in parts:
+            result[rows] = part
+        return result
+
+    @contextmanager
+    def _progress(self, what: str) -> Iterator[_training.Report]:
+        if not self.verbose:
+            yield lambda done, planned: None
+            return
+        with progress_bar() as bar:
+            line = bar.add_task(what)
+            yield lambda done, planned: bar.update(line, completed=done, total=planned)
+
+
+def _names(argument: str, names: Any, count: int) -> list[str]:
+    listed = list(map(str, range(count) if names is None else names))
+    if len(listed) != count:
+        raise ValueError(f"{argument} must hold {count} names, got {len(listed)}")
+    return listed

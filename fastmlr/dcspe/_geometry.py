@@ -1,0 +1,75 @@
+"""The dissimilarities and weights that the stress term fits."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from fastmlr import _checks
+from fastmlr.dcspe._arrays import binary_rows
+from fastmlr.dcspe._sparse import Rows, SparseRows
+from fastmlr.ops.radii import hamming_radii
+
+
+class LabelGeometry(nn.Module):
+    """Δ and W for batches of label rows.
+
+    Without arguments, δ is the distance between label vectors scaled to unit length, and there are
+    no weights. Given the training labels `Y` it is the paper's: w is the product of two label
+    sets' frequencies, and δ their distance where one is among the other's `n_neighbors` nearest
+    sets, or else `margin` (by default the largest such distance). It keeps two numbers a row.
+    """
+
+    squared_radii: Tensor | None
+    frequencies: Tensor
+
+    def __init__(
+        self, Y: Any = None, *, n_neighbors: int = 10, margin: float | None = None
+    ) -> None:
+        super().__init__()
+        self.register_buffer("squared_radii", None)
+        if Y is None:
+            return
+        sets, set_of_row = distinct_sets(binary_rows("Y", Y))
+        k = min(_checks.integer("n_neighbors", n_neighbors, 1), sets.shape[0] - 1)
+        squared = hamming_radii(sets, k).float() if k else torch.zeros(1, dtype=torch.float32)
+        self.squared_radii = squared[set_of_row]
+        self.register_buffer(
+            "frequencies", torch.tensor(np.bincount(set_of_row)[set_of_row]).float()
+        )
+        largest = float(squared.max().sqrt())
+        self.margin = largest if margin is None else _checks.positive("margin", margin)
+
+    def forward(self, y: Rows, rows: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
+        """`y` is [n, labels]. The paper's geometry also needs `rows`, their places in `Y`."""
+        if isinstance(y, SparseRows):
+            overlap = y @ y.transposed().to_dense()
+        else:
+            with torch.autocast(y.device.type if y.is_cuda else "cpu", enabled=False):
+                y = y.to_dense().float()
+                overlap = y @ y.T  # whole numbers, so equal sets are at exactly 0
+        sizes = overlap.diagonal()
+        if self.squared_radii is None:
+            cosines = overlap / sizes.outer(sizes).sqrt_().clamp_(min=1e-12)
+            lengths = sizes.sign()  # an empty set stays the zero vector
+            return (lengths[:, None] + lengths).sub_(cosines, alpha=2).clamp_(min=0).sqrt_(), None
+        if rows is None:
+            raise ValueError("rows must give the batch's places in Y for this geometry, got None")
+        squared = (sizes[:, None] + sizes).sub_(overlap, alpha=2)
+        radii, frequencies = self.squared_radii[rows], self.frequencies[rows]
+        far = squared > torch.maximum(radii[:, None], radii)
+        return squared.sqrt_().masked_fill_(far, self.margin), frequencies.outer(frequencies)
+
+
+def distinct_sets(labels: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarray]:
+    """The distinct rows in order of first appearance, and each row's number among them."""
+    numbers: dict[bytes, int] = {}
+    set_of_row = np.array(
+        [
+            numbers.setdefault(members.tobytes(), len(numbers))
+            for members in np.split(labels.indices, labels.indptr[1:-1])
+        ]
+    )
+    return labels[np.unique(set_of_row, return_index=True)[1]], set_of_row

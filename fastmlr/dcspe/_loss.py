@@ -1,0 +1,48 @@
+from torch import Tensor, nn
+
+from fastmlr import _checks
+from fastmlr.backends.routing import Backend
+from fastmlr.ops.dcca import dcca_penalty
+from fastmlr.ops.stress import smacof_stress
+
+
+class DCSPELoss(nn.Module):
+    """stress_weight · Φ(E) + lam · Ψ(P, E), for latent points [n, M].
+
+    `reduction="sum"` is the paper's. "mean" divides Φ by n², and takes Ψ(√c·P, √c·E) / M with
+    c = M / n, which suits unit vectors. `stress_weight=0` leaves DCCA alone. `lam=0` leaves DMDS,
+    and as nothing would then train P, it is fitted to a detached E by least squares.
+    """
+
+    def __init__(
+        self,
+        *,
+        lam: float = 5.0,
+        alpha: float = 0.05,
+        stress_weight: float = 50.0,
+        reduction: str = "mean",
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        self.lam = _checks.number("lam", lam, low=0)
+        self.alpha = _checks.number("alpha", alpha, low=0)
+        self.stress_weight = _checks.number("stress_weight", stress_weight, low=0)
+        _checks.choice("reduction", reduction, ("mean", "sum"))
+        self.reduction, self.backend = reduction, backend
+
+    def forward(
+        self, p: Tensor, e: Tensor, dissimilarity: Tensor, weights: Tensor | None = None
+    ) -> Tensor:
+        _checks.tensor("p", p, (2,), "[n, M]")
+        _checks.tensor("e", e, (2,), "[n, M]")
+        _checks.shape("e", e, p.shape, "like p")
+        n, m = p.shape if self.reduction == "mean" else (1, 1)
+        if self.lam:
+            pair = (p, e) if m == n else (p * (m / n) ** 0.5, e * (m / n) ** 0.5)
+            loss = dcca_penalty(*pair, alpha=self.alpha, backend=self.backend) * (self.lam / m)
+        else:
+            loss = (p - e.detach()).square().sum() / n
+        if not self.stress_weight:
+            return loss
+        stress = smacof_stress(e, dissimilarity, weights, backend=self.backend)
+        return loss.add(stress, alpha=self.stress_weight / n**2)

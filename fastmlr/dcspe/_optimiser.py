@@ -1,0 +1,59 @@
+"""AdamW as one fused call. torch.optim would add its compiler's import to every first fit."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+_MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.99, 1e-8
+
+
+class AdamW:
+    """The rate is a tensor and no step waits for the device, so a CUDA graph can hold a step.
+
+    A weight with sparse gradients is updated only in the rows that they name.
+    """
+
+    def __init__(self, parameters: Sequence[Tensor], weight_decay: float) -> None:
+        self._parameters, self._weight_decay = parameters, weight_decay
+        self.rate, self._steps = parameters[0].new_zeros(()), parameters[0].new_zeros(())
+        self._squares = [torch.zeros_like(x) for x in parameters]
+        self._means: dict[int, Tensor] = {}
+        self._last_touched: dict[int, Tensor] = {}
+
+    @torch.no_grad()
+    def step(self, gradients: Sequence[Tensor]) -> None:
+        self._steps += 1
+        dense = []
+        for place, gradient in enumerate(gradients):
+            if gradient.is_sparse:
+                self._step_rows(place, gradient.indices()[0], gradient.values())
+                continue
+            parameter = self._parameters[place]
+            if place not in self._means:
+                self._means[place] = torch.zeros_like(parameter)
+            dense.append(
+                (parameter, gradient.contiguous(), self._means[place], self._squares[place])
+            )
+        torch._fused_adamw_(
+            *map(list, zip(*dense, strict=True)), [], [self._steps] * len(dense), lr=self.rate,
+            beta1=_MOMENTUM, beta2=_MEMORY, weight_decay=self._weight_decay, eps=_EPSILON,
+            amsgrad=False, maximize=False,
+        )  # type: ignore[call-overload]  # fmt: skip
+
+    def _step_rows(self, place: int, rows: Tensor, gradient: Tensor) -> None:
+        """Moves a row at once as far as momentum would over the next steps, and catches up on
+        the decay that it missed.
+        """
+        weight, squares = self._parameters[place], self._squares[place]
+        if place not in self._last_touched:
+            self._last_touched[place] = weight.new_zeros(len(weight))
+        waited = (self._steps - self._last_touched[place][rows])[:, None]
+        self._last_touched[place][rows] = self._steps
+        square = squares.index_select(0, rows).mul_(_MEMORY**waited)
+        squares.index_copy_(0, rows, square.addcmul_(gradient, gradient, value=1 - _MEMORY))
+        rate, debiasing = float(self.rate), (1 - _MEMORY ** float(self._steps)) ** 0.5
+        moved = weight.index_select(0, rows).mul_((1 - rate * self._weight_decay) ** waited)
+        # Squares below 10⁻¹⁶ would not count beside epsilon, and denormal ones are slow.
+        spread = square.clamp_(min=_EPSILON**2).sqrt_()
+        weight.index_copy_(0, rows, moved.addcdiv_(gradient, spread, value=-rate * debiasing))

@@ -1,0 +1,81 @@
+"""Feature scaling, decided by what the columns hold and not by how they are stored."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from fastmlr.dcspe._arrays import Matrix, compressed
+
+_SPARSE_BELOW = 0.2  # the share of non-zeros below which gathering beats a dense product
+_LARGEST = 10.0  # in a column's own units; an outlier is clipped to this
+_ROW_LENGTH = 5.0  # one learning rate then suits any number of features
+_SAMPLE = 2**24  # non-zero entries, which are enough for the statistics
+_CHUNK = 2**22  # entries of a dense array that are scaled at a time
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """A column that is mostly non-zero is standardised. Any other keeps its zeros, and the rest of
+    it gets a mean square of 1. A missing value takes its column's mean.
+    """
+
+    means: np.ndarray  # float64 [features], like the next two
+    offsets: np.ndarray
+    scales: np.ndarray
+    gain: float
+    sparse: bool
+
+    @staticmethod
+    def fit(x: Matrix) -> "Scaler":
+        entries = x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)
+        stride = entries // _SAMPLE + 1
+        sample = sparse.csr_array(x[::stride], dtype=np.float64, copy=True)
+        sample.sum_duplicates()
+        sample.eliminate_zeros()
+        n, d = sample.shape
+        present = ~np.isnan(sample.data)
+        values, columns = sample.data[present], sample.indices[present]
+        counts = np.bincount(columns, minlength=d)
+        rows = np.maximum(n - np.bincount(sample.indices[~present], minlength=d), 1)
+        means = np.bincount(columns, values, d) / rows
+        centred = 2 * counts > rows
+        offsets = means * centred
+        squares = np.bincount(columns, (values - offsets[columns]) ** 2, d)
+        squares = squares + (rows - counts) * offsets**2
+        spreads = np.sqrt(squares / np.where(centred, rows, np.maximum(counts, 1)))
+        varies = spreads > 1e-12 * abs(means)
+        # What never varied has untrained weights, unless the sample merely missed it.
+        scales = np.divide(1, spreads, out=np.full(d, float(stride > 1)), where=varies)
+        filled = (np.where(centred, n, counts) * varies).sum() / n  # a scaled row's mean square sum
+        gain = _ROW_LENGTH / np.sqrt(max(filled, 1))
+        return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d))
+
+    def __call__(self, x: Matrix) -> Matrix:
+        """float32, and CSR if the training data was mostly zeros."""
+        if not self.sparse:
+            scaled = np.empty(x.shape, np.float32)
+            step = max(1, _CHUNK // x.shape[1])
+            for top in range(0, x.shape[0], step):
+                part = x[top : top + step]
+                part = part.toarray() if sparse.issparse(part) else part
+                scaled[top : top + step] = self._scale(part, slice(None))
+            return scaled
+        x = sparse.csr_array(x, copy=True)
+        x.sum_duplicates()
+        centred = np.flatnonzero(self.offsets)
+        block = self._scale(x[:, centred].toarray(), centred)
+        for start in range(0, x.nnz, _CHUNK):
+            values, columns = x.data[start : start + _CHUNK], x.indices[start : start + _CHUNK]
+            values[:] = self._scale(values, columns) * (self.offsets[columns] == 0)
+        if centred.size:
+            offsets = len(centred) * np.arange(len(block) + 1)
+            x = x + sparse.csr_array(
+                (block.ravel(), np.tile(centred, len(block)), offsets), x.shape
+            )
+        return compressed(x)
+
+    def _scale(self, values: np.ndarray, columns: np.ndarray | slice) -> np.ndarray:
+        values = np.where(np.isnan(values), self.means[columns], values)
+        scaled = (values - self.offsets[columns]) * self.scales[columns]
+        return self.gain * scaled.clip(-_LARGEST, _LARGEST)

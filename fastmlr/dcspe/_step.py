@@ -1,0 +1,77 @@
+"""One training step, which on a GPU is captured as a CUDA graph."""
+
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from fastmlr.dcspe._arrays import Matrix
+from fastmlr.dcspe._batches import source
+from fastmlr.dcspe._geometry import LabelGeometry
+from fastmlr.dcspe._loss import DCSPELoss
+from fastmlr.dcspe._network import DCSPENetwork
+from fastmlr.dcspe._optimiser import AdamW
+
+_STEPS_BEFORE_CAPTURE = 3  # they create the optimiser's state and the libraries' workspaces
+
+
+class Step:
+    """Called with `batch_size` row numbers and a learning rate. `total` adds up the DCSPE loss."""
+
+    def __init__(
+        self,
+        network: DCSPENetwork,
+        geometry: LabelGeometry,
+        loss: DCSPELoss,
+        x: Matrix,
+        labels: sparse.csr_array,
+        batch_size: int,
+        weight_decay: float,
+    ) -> None:
+        self._network, self._geometry, self._loss = network, geometry, loss
+        self._parameters = list(network.parameters())
+        self._optimiser = AdamW(self._parameters, weight_decay)
+        self.total = torch.zeros_like(self._optimiser.rate)
+        self._device = device = self.total.device
+        self._x, self._labels = (source(matrix, device, batch_size) for matrix in (x, labels))
+        self._has_unknown = bool((labels.data != 1).any())
+        self._rows = torch.zeros(batch_size, dtype=torch.int64, device=device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._done = 0
+
+    def __call__(self, rows: Tensor, rate: float) -> None:
+        self._rows.copy_(rows)
+        self._optimiser.rate.fill_(rate)
+        self._done += 1
+        if self._stream is None:
+            return self._run()
+        with torch.cuda.device(self._device):
+            if self._done <= _STEPS_BEFORE_CAPTURE:
+                self._stream.wait_stream(torch.cuda.current_stream())
+                with torch.cuda.stream(self._stream):
+                    self._run()
+                return torch.cuda.current_stream().wait_stream(self._stream)
+            if self._graph is None:
+                self._graph = torch.cuda.CUDAGraph()
+                if self._network.generator is not None:
+                    self._graph.register_generator_state(self._network.generator)
+                with torch.cuda.graph(self._graph, stream=self._stream):
+                    self._run()
+            self._graph.replay()
+
+    def _run(self) -> None:
+        y = self._labels(self._rows)
+        p, logits = self._network(self._x(self._rows))
+        loss = self._loss(p, self._network.embed_labels(y), *self._geometry(y, self._rows))
+        outputs, upstream = [loss], [torch.ones_like(loss)]
+        if logits is not None:
+            # The gradient of each row's BCE. Its value would cost four more passes.
+            target = y.to_dense()
+            errors = logits.detach().sigmoid().sub_(target).div_(len(target))
+            if self._has_unknown:
+                errors *= target == target.floor()
+            outputs.append(logits)
+            upstream.append(errors)
+        gradients = torch.autograd.grad(outputs, self._parameters, upstream, materialize_grads=True)
+        self._optimiser.step(gradients)
+        self.total += loss.detach()
