@@ -138,7 +138,8 @@ def _split(text: str) -> list[str]:
     """Splits at commas and cuts off a comment, both outside quotes."""
     if "'" not in text and '"' not in text:
         return text.partition("%")[0].split(",")
-    parts, start = [], 0
+    parts: list[str] = []
+    start = 0
     for piece in _PIECE.finditer(text):
         if piece[0] == "%":
             return [*parts, text[start : piece.start()]]
@@ -209,7 +210,7 @@ def _sparse_rows(header: _Header, texts: list[str]) -> Matrix:
     # Entries such as `7 1` recur, and each distinct one is parsed once.
     codes, distinct = pd.factorize(np.array(tokens, object))
     columns, values = np.array(list(map(header.entry, distinct))).reshape(-1, 2).T
-    arrays = values.astype(np.float32)[codes], columns.astype(np.int32)[codes], np.int32(ends)
+    arrays = values.astype(np.float32)[codes], columns.astype(np.int32)[codes], ends
     matrix = sparse.csr_array(arrays, (len(texts), len(header.names)))
     matrix.sum_duplicates()
     if matrix.nnz < len(tokens):

@@ -50,7 +50,7 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
     if like is not None:
         x, found = _aligned(path, "features", x, features, like.feature_names)
         if not found.all():
-            missing = [like.feature_names[column] for column in np.flatnonzero(~found)]
+            missing = [like.feature_names[column] for column in np.flatnonzero(~found).tolist()]
             raise ValueError(f"{path} lacks features of the training data: {some(missing)}")
         y, present = _aligned(path, "labels", y, names, like.label_names)
         features, names = list(like.feature_names), list(like.label_names)

@@ -14,7 +14,7 @@ import pandas as pd
 
 from fastmlr.data._columns import Columns, as_number, feature_sources, to_table, to_table_like
 from fastmlr.data._csv_layout import Row, header_and_rows
-from fastmlr.data._label_choice import Finder, Labels, check_unique, choose
+from fastmlr.data._label_choice import Finder, Labels, check_unique, choose, loose
 from fastmlr.data._source import opened, quoted, some
 from fastmlr.data._table import Names, Table
 
@@ -135,11 +135,25 @@ def _typed(cells: _Cells, wanted: set[int], required: set[int], nominal: set[int
         elif column not in required and np.count_nonzero(counts) > max(20, len(codes) / 2):
             unusable.add(column)
         else:
-            levels[column] = sorted(tokens[~missing]) or [""]
+            meant = list(tokens) if column in required else _merged(cells, column, tokens, counts)
+            levels[column] = sorted({meant[token] for token in np.flatnonzero(counts)}) or [""]
             places = {level: place for place, level in enumerate(levels[column])}
-            by_token = np.array([places.get(token, np.nan) for token in tokens])
+            by_token = np.array([places.get(level, np.nan) for level in meant])
             values[:, column] = np.where(missing, np.nan, by_token)[codes]
     return Columns(cells.path, cells.titles, levels, unusable, values, cells.lines)
+
+
+def _merged(cells: _Cells, column: int, tokens: np.ndarray, counts: np.ndarray) -> list[str]:
+    """Each token in the most common of its spellings."""
+    usual = {loose(tokens[token]): tokens[token] for token in np.argsort(counts, kind="stable")}
+    meant = [usual[loose(token)] for token in tokens]
+    if rare := [x for x, y, count in zip(tokens, meant, counts, strict=True) if x != y and count]:
+        warnings.warn(
+            f"{cells.path}: read {some(rare)} in {cells.titles[column]!r} as other spellings of "
+            "its more common values; rename any that is a value of its own",
+            stacklevel=5,
+        )
+    return meant
 
 
 def _matching(pattern: re.Pattern[str], tokens: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Which of a file's named columns are its labels."""
 
 import os
+import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,7 +13,7 @@ Labels = int | str | os.PathLike[str] | Sequence[str]
 
 
 class Finder:
-    """Finds a name as it is spelled or else, if only one fits, in another letter case."""
+    """Finds a name as it is spelled or else, if only one fits, in a loose spelling."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._exact = {name: place for place, name in enumerate(names)}
@@ -25,7 +26,7 @@ class Finder:
         return self._exact[name] if name in self._exact else self._loose.get(loose(name))
 
     def each(self, names: Sequence[str]) -> list[int | None]:
-        """No column serves a name in another case if it is itself one of `names`."""
+        """No column serves a name in a loose spelling if it is itself one of `names`."""
         taken = {self._exact.get(name) for name in names}
         return [
             place if (place := self(name)) not in taken or name in self._exact else None
@@ -34,7 +35,8 @@ class Finder:
 
 
 def loose(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    """Equal for spellings that differ in letter case, Unicode form, or spaces and underscores."""
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
 
 
 def choose(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
@@ -57,8 +59,9 @@ def choose(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
     wanted = []
     for pattern in filter(None, labels):
         if find(pattern) is None:
-            matches = [name for name in names if fnmatchcase(loose(name), loose(pattern))]
-            wanted += matches or [pattern]
+            exact = [name for name in names if fnmatchcase(name, pattern)]
+            loosely = [name for name in names if fnmatchcase(loose(name), loose(pattern))]
+            wanted += exact or loosely or [pattern]
         else:
             wanted.append(pattern)
     return _named(path, names, wanted, "labels names")

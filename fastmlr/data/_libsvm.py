@@ -116,7 +116,8 @@ def _kept_rows(path: Path, line: int, declared: int | None, blank: np.ndarray) -
 
 def _rows(texts: list[str]) -> tuple[Matrix, Matrix]:
     """Features and labels, each MAX_COLUMNS wide."""
-    features, labels, ends = [], [], [0]
+    labels: list[int] = []
+    features, ends = [], [0]
     for text in texts:
         if not (match := ROW.fullmatch(text)):
             raise ValueError(f"a row must be like '0,4 3:0.5 9:1', got {quoted(text)}")
@@ -131,7 +132,9 @@ def _rows(texts: list[str]) -> tuple[Matrix, Matrix]:
     shape = len(texts), MAX_COLUMNS
     return (
         sparse.csr_array((x.data, x.indices.astype(np.int32), x.indptr.astype(np.int32)), shape),
-        sparse.csr_array((np.ones(len(labels), np.float32), np.int32(labels), ends), shape),
+        sparse.csr_array(
+            (np.ones(len(labels), np.float32), np.array(labels, np.int32), ends), shape
+        ),
     )
 
 

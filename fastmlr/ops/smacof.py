@@ -67,7 +67,7 @@ def smacof(
 
 def _matrix(name: str, value: Any, numpy_dtype: type, layout: str) -> Tensor:
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-        value = torch.from_numpy(np.require(value, numpy_dtype, "CWE"))
+        value = torch.from_numpy(np.require(value, numpy_dtype, ["C", "W", "E"]))
     elif not isinstance(value, Tensor):
         kind = value.dtype if isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"{name} must be a tensor or a NumPy array of numbers, got {kind}")

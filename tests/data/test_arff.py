@@ -2,7 +2,7 @@ import re
 
 import pytest
 from numpy import nan
-from tables import assert_holds, names
+from table_support import assert_holds, names
 
 MEKA = """@relation 'toy: -C 2'
 @attribute a {0,1}
@@ -71,6 +71,13 @@ def test_text_and_dates_are_left_out_with_a_warning(load):
     )
     with pytest.warns(UserWarning, match="left out .*'id', 'day'"):
         assert_holds(load("toy.arff", text), [[3]], [[1]])
+
+
+def test_nominal_attribute_past_the_limit_is_left_out(load):
+    levels = ",".join(f"v{place}" for place in range(1001))
+    with pytest.warns(UserWarning, match="over 1000 values: 'id'"):
+        table = load("toy.arff", arff("l real", f"id {{{levels}}}", "x real", rows="1,v7,3"))
+    assert_holds(table, [[3]], [[1]])
 
 
 def test_xml_is_found_beside_the_file(load, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.io import savemat
-from tables import assert_holds, names
+from table_support import assert_holds, names
 
 X = np.array([[1, 0], [0, 2.5], [np.nan, 3]])
 Y = np.array([[1, 0, 0, 1], [0, 0, 0, 0], [0, 1, 1, 0]])

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy import nan
-from tables import assert_holds, assert_same, names
+from table_support import assert_holds, assert_same, names
 
 CLEAN = "size,colour,tag_a,tag_b\n1.5,red,1,0\n-2,blue,0,1\n,red,,1\n"
 VARIANTS = {
@@ -64,6 +64,18 @@ def test_numbers_need_no_header(load, header):
     table = load("toy.csv", header + "1,,\n0,1,2\n0,1.5,3\n", labels=1)
     assert_holds(table, [[nan, nan], [1, 2], [1.5, 3]], [[1], [0], [0]])
     assert table.feature_names == ["1", "2"]
+
+
+def test_spellings_of_a_value_are_merged_with_a_warning(load):
+    text = "c,l\nCAFÉ,1\ncafé,0\ncafe\u0301,1\ntea,0\ncafé,1\n"
+    with pytest.warns(UserWarning, match="read 'CAFÉ', .* as other spellings"):
+        table = load("toy.csv", text, labels="l")
+    assert (table.feature_names, table.X.sum(axis=0).tolist()) == (["c=café", "c=tea"], [4, 1])
+    assert_same(load("toy.csv", text, like=table), table)
+
+
+def test_glob_ignores_letter_case_only_if_it_must(load):
+    assert load("toy.csv", "tag_x,TAG_a\n1,0", labels="TAG_*").label_names == ["TAG_a"]
 
 
 def test_table_of_ticks_warns_that_blank_is_unknown(load):

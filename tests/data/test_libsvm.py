@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file
-from tables import assert_holds, names
+from table_support import assert_holds, names
 
 from fastmlr.data import load_tabular
 

@@ -1,14 +1,16 @@
 import bz2
 import gzip
+import importlib
 import lzma
 import random
 import re
+import sys
 
 import numpy as np
 import pytest
-from support import run_python
-from tables import assert_holds, assert_same, dense, names
+from table_support import assert_holds, assert_same, dense, names
 
+import fastmlr
 from fastmlr.data import load_tabular
 
 HEADER = "@relation 'a -C 1'\n@attribute l {0,1}\n@attribute x real\n@attribute 'c d' {u,'v w'}\n"
@@ -103,6 +105,12 @@ def test_missing_file(tmp_path):
         load_tabular(tmp_path / "absent.arff")
 
 
-def test_imports_without_the_vision_extra():
+def test_imports_without_the_vision_extra(monkeypatch):
+    monkeypatch.delattr(fastmlr, "data")
+    for name in list(sys.modules):
+        if name.startswith("fastmlr.data"):
+            monkeypatch.delitem(sys.modules, name)
     extra = "open_clip", "timm", "torchvision", "transformers", "accelerate"
-    run_python(f"import sys; sys.modules.update(dict.fromkeys({extra})); import fastmlr.data")
+    for name in [*extra, *(name for name in sys.modules if name.partition(".")[0] in extra)]:
+        monkeypatch.setitem(sys.modules, name, None)
+    assert importlib.import_module("fastmlr.data").load_tabular is not load_tabular

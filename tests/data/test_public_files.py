@@ -1,6 +1,6 @@
 import pytest
 from scipy import sparse
-from tables import assert_same
+from table_support import assert_same
 
 from fastmlr.data import load_tabular
 
