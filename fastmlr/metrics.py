@@ -28,6 +28,8 @@ __all__ = [
 ]
 
 _CHUNK = 1 << 20  # entries that are copied or made dense at a time
+# In units of one vectorised comparison: a call into NumPy, and sorting per entry.
+_CALL, _SORT = 10_000, 40
 
 
 class PrecisionRecallF1(NamedTuple):
@@ -204,7 +206,6 @@ def _rivals(
     for chunk, costs in _costs(truth, scores):
         rows, columns = truth.positives[chunk].tocoo().coords
         rows, values = rows.astype(np.int64), costs[rows, columns]
-        costs.sort(axis=1)
         rivals = _count_up_to(costs, rows, values)
         # Within a row, the counts are in the order of the values.
         offsets = rows * (costs.shape[1] + 1)
@@ -213,12 +214,16 @@ def _rivals(
         yield chunk, rows, rivals, true_rivals
 
 
-def _count_up_to(ascending: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A binary search for each value in its own row, all at once."""
-    width, counts = ascending.shape[1], np.zeros(len(rows), np.int64)
-    for bit in reversed(range(width.bit_length())):
+def _count_up_to(costs: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the entries of its row that are no greater. May sort `costs`."""
+    width, counts = costs.shape[1], np.zeros(len(rows), np.int64)
+    if len(rows) * (width + _CALL) < _SORT * costs.size:
+        counts[:] = [np.count_nonzero(costs[row] <= x) for row, x in zip(rows, values, strict=True)]
+        return counts
+    costs.sort(axis=1)
+    for bit in reversed(range(width.bit_length())):  # every binary search at once
         trial = np.minimum(counts + (1 << bit), width)
-        counts = np.where(ascending[rows, trial - 1] <= values, trial, counts)
+        counts = np.where(costs[rows, trial - 1] <= values, trial, counts)
     return counts
 
 
@@ -226,7 +231,12 @@ def _costs(truth: _Truth, scores: Any) -> Iterator[tuple[slice, np.ndarray]]:
     """Copies of chunks of rows, negated and NaN where unknown: ascending order is best first."""
     dtype = np.promote_types(scores.dtype, np.float32)
     for rows in _chunks(truth.shape):
-        costs = np.negative(_dense(scores[rows]), dtype=dtype, order="C")
+        part = _dense(scores[rows])
+        costs = np.empty(part.shape, dtype)
+        step = part.shape[1] if part.flags.c_contiguous else 256  # transposes in cache-sized tiles
+        for start in range(0, part.shape[1], step):
+            tile = np.s_[:, start : start + step]
+            np.negative(part[tile], out=costs[tile], dtype=dtype)
         known = True if truth.known is None else _dense(truth.known[rows]) != 0
         if np.isnan(costs.min()) and (np.isnan(costs) & known).any():
             raise ValueError("scores must hold numbers, got NaN")

@@ -29,7 +29,9 @@ def figures(truth, scores, predicted, known=None):
 
 @pytest.fixture(params=[1 << 20, 70], ids=["one chunk", "many chunks"])
 def chunked(request, monkeypatch):
+    """Small chunks also take the path for wide rows, which counts where the other sorts."""
     monkeypatch.setattr(metrics, "_CHUNK", request.param)
+    monkeypatch.setattr(metrics, "_SORT", 0 if request.param > 70 else 10**9)
 
 
 @pytest.mark.usefixtures("chunked")
