@@ -2,6 +2,7 @@ import math
 from dataclasses import asdict
 from itertools import groupby
 
+import torch
 import typer
 
 from fastmlr._storage import write_json
@@ -27,12 +28,15 @@ def check(
         cases = {op: [case] for op, case in selection.shaped_cases(shape, chosen, bool(ops))}
     else:
         cases = {op: op.checks for op in chosen}
+    brief = backend == "triton" and place.type == "cpu" and not (dtype or shape)
+    if brief:
+        say("That is slow, so each half type gets one case of each op; --dtype runs them all.")
     jobs = [
         (op, case, route, place, precision)
         for op in cases
         for route in validation.routes(op, place, backend)
         for precision in dtypes
-        for case in cases[op]
+        for case in (cases[op][1:2] if brief and precision != torch.float32 else cases[op])
     ]
     with progress_bar(transient=True) as bar:
         verdicts = [validation.check(*job) for job in bar.track(jobs, description="checking")]

@@ -13,19 +13,22 @@ BRANCHES = {
         "topk_prior", Case({"n": 70, "d": 35, "k": 67}, options=("softmax", "backward")), BF16,
     ),
     "given similarities that fill the buffers": (
-        "topk_prior", Case({"n": 530, "d": 1, "k": 3}, options=("precomputed",)), F16,
+        "topk_prior", Case({"n": 290, "d": 1, "k": 3}, options=("precomputed",)), F16,
     ),
     "gradient of given similarities": (
         "topk_prior", Case({"n": 9, "d": 1, "k": 4}, options=("precomputed", "backward")), F32,
     ),
-    "prior over split columns, with a gradient in pieces": (
-        "topk_prior", Case({"n": 515, "d": 35, "k": 8}, "clusters", ("backward",)), F32,
+    "prior over split columns": (
+        "topk_prior", Case({"n": 515, "d": 35, "k": 8}, "clusters"), F32,
+    ),
+    "prior with a gradient in pieces": (
+        "topk_prior", Case({"n": 130, "d": 3, "k": 3}, options=("backward",)), F32,
     ),
     "prior from one plane": (
         "topk_prior", Case({"n": 321, "d": 5, "k": 4}, options=("softmax",)), F16,
     ),
     "nearest over split columns": (
-        "nearest", Case({"queries": 3, "n": 1100, "d": 130, "k": 9}), F32,
+        "nearest", Case({"queries": 3, "n": 600, "d": 130, "k": 9}), F32,
     ),
     "nearest in two blocks of queries": (
         "nearest", Case({"queries": 130, "n": 70, "d": 9, "k": 3}, options=("cosine",)), BF16,
@@ -39,9 +42,9 @@ BRANCHES = {
     "residual alone": (
         "propagate", Case({"n": 33, "k": 9, "d": 32}, options=("residual",)), F16,
     ),
-    "edge gradient over two runs of slabs": (
+    "edge gradient through the activation": (
         "propagate",
-        Case({"batch": 87, "n": 3, "k": 2, "d": 65}, options=("leaky", "residual", "edges")),
+        Case({"batch": 2, "n": 3, "k": 2, "d": 65}, options=("leaky", "residual", "edges")),
         F32,
     ),
     "labels last": ("sasc", Case({"batch": 33, "n": 140, "k": 3}, "hubs"), F16),

@@ -7,7 +7,7 @@ from support import assert_near, assert_same_bits
 from triton_kernels.branches import BRANCHES
 
 from fastmlr import LabelGraph, nearest, propagate, topk_prior
-from fastmlr.backends.triton import _nearest
+from fastmlr.backends.triton import _graph, _nearest
 from fastmlr.validation import OPS
 from fastmlr.validation.problem import Case
 
@@ -33,6 +33,22 @@ def test_each_branch_against_float64(name, device):
 )
 def test_sizes_that_need_a_gpu(op, case, device):
     assert_accurate(OPS[op](case, device), "triton")
+
+
+def test_a_label_that_is_everyones_neighbour_gets_its_gradient_from_pieces(device):
+    problem = OPS["topk_prior"](Case({"n": 140, "d": 20, "k": 3}, options=("backward",)), device)
+    embeddings = problem.inputs["source"].detach().add_(2)
+    embeddings[5] = 7
+    indices = problem.ours("reference")(embeddings)[1]
+    assert (indices == 5).sum() >= 2 * _graph._SHORTEST_PIECE
+    assert_accurate(problem, "triton")
+
+
+def test_an_edge_gradient_over_two_runs_of_slabs(device):
+    h, upstream = torch.randn(2, 87, 3, 65, device=device)  # 87 × 3 slabs
+    indices = torch.randint(3, (3, 2), device=device)
+    gradient = _graph.edge_gradient(indices, h, upstream, None, indices.new_empty(0))
+    assert_near(gradient, (upstream.double() @ h.double().mT).sum(dim=0).gather(1, indices))
 
 
 def test_queries_taken_in_parts(device, monkeypatch):

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from fastmlr.validation import OPS
+
 HERE = Path(__file__).parent
 
 
@@ -25,7 +27,8 @@ def test_the_kernels_pass_in_the_interpreter():
 
 
 def test_check_uses_the_interpreter_and_says_so():
-    options = "--backend", "triton", "--device", "cpu", "--shape", "n=9,d=5"
-    report = run("fastmlr", "check", "propagate", *options)
+    options = "--backend", "triton", "--device", "cpu", "sasc"
+    report = run("fastmlr", "check", *options)
     assert "in Triton's interpreter" in report
-    assert "3 of 3 checks passed" in report
+    count = len(OPS["sasc"].checks) + 2  # one case for each half type
+    assert f"{count} of {count} checks passed" in report
