@@ -1,6 +1,21 @@
 """Thin modules over the ops."""
 
+from fastmlr.nn._association import SemanticAssociation
 from fastmlr.nn._embedding_losses import DCCALoss, StressLoss
 from fastmlr.nn._graph_conv import GraphConv
+from fastmlr.nn._label_losses import AsymmetricLoss, HillLoss, LSANLoss, PartialBCELoss, SPLCLoss
+from fastmlr.nn._teacher_losses import ConsistencyLoss, DistillationLoss
 
-__all__ = ["DCCALoss", "GraphConv", "StressLoss"]
+__all__ = [
+    "AsymmetricLoss",
+    "ConsistencyLoss",
+    "DCCALoss",
+    "DistillationLoss",
+    "GraphConv",
+    "HillLoss",
+    "LSANLoss",
+    "PartialBCELoss",
+    "SPLCLoss",
+    "SemanticAssociation",
+    "StressLoss",
+]

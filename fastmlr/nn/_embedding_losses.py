@@ -8,7 +8,7 @@ from fastmlr.ops.stress import smacof_stress
 
 
 class StressLoss(Loss):
-    """`smacof_stress`. `reduction` runs over the batch of problems; each is a sum over its pairs."""
+    """`smacof_stress`. `reduction` runs over the batch; each problem is a sum over its pairs."""
 
     def __init__(self, *, reduction: str = "mean", backend: Backend = "auto") -> None:
         super().__init__(reduction)

@@ -1,0 +1,148 @@
+"""`train scpnet`, `neighbours`, and SCPNet's side of `evaluate` and `predict`."""
+
+import os
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+import torch
+import typer
+
+import fastmlr
+from fastmlr._storage import write_json
+from fastmlr._terminal import say
+from fastmlr.cli import options, saved
+
+
+def train(
+    data: Annotated[
+        Path,
+        typer.Argument(metavar="TRAIN", help="A list, CSV, JSON, .npz, or VOC folder or split."),
+    ],
+    out: options.Out,
+    val: Annotated[Path | None, typer.Option(help="Labelled images to measure on.")] = None,
+    classes: Annotated[Path | None, typer.Option(help="Class names, one on each line.")] = None,
+    backbone: Annotated[
+        str | None,
+        typer.Option(
+            help="open_clip's MODEL:WEIGHTS or MODEL:FILE, a folder, resnet18+minilm or "
+            "resnet50+minilm.  [default: RN50:openai]"
+        ),
+    ] = None,
+    unlisted: Annotated[
+        str, typer.Option(help="What a label is that TRAIN leaves out: unknown or negative.")
+    ] = "unknown",
+    images: options.Images = None,
+    val_images: Annotated[Path | None, typer.Option(help="[default: --images]")] = None,
+    convention: options.Convention = None,
+    single_positive: Annotated[
+        bool, typer.Option("--single-positive", help="Hide all but one positive of each image.")
+    ] = False,
+    keep_fraction: Annotated[
+        float | None, typer.Option(help="Hide all but this share of the known labels.")
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="coco, voc, nuswide or cub.")] = None,
+    seed: options.Seed = None,
+    device: options.Device = None,
+    epochs: options.Epochs = None,
+    batch_size: options.BatchSize = None,
+    assignments: options.Settings = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue from the checkpoint in --out.")
+    ] = False,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train an image tagger from photos with incomplete labels."""
+    from fastmlr.data import load_images
+    from fastmlr.scpnet._settings import NAMES
+
+    named = {"backbone": backbone, "seed": seed, "epochs": epochs, "batch_size": batch_size}
+    settings = options.parse_settings(assignments, NAMES)
+    settings |= {name: value for name, value in named.items() if value is not None}
+    if single_positive and keep_fraction is not None:
+        raise ValueError("choose one of --single-positive and --keep-fraction")
+
+    photos = load_images(data, classes, unlisted, images=images, convention=convention)
+    names, place = photos.class_names, options.parse_device(device)
+    model = fastmlr.SCPNet(names, preset=preset, device=place, **settings)
+    if single_positive:
+        photos = photos.single_positive(seed=model.settings["seed"])
+    if keep_fraction is not None:
+        photos = photos.keep_fraction(keep_fraction, seed=model.settings["seed"])
+    validation = val and load_images(
+        val, names, "negative", images=val_images or images, convention=convention
+    )
+    _claim(out, resume, overwrite)
+
+    leads = int(os.environ.get("RANK", 0)) == 0  # under torchrun, one process speaks and writes
+    if leads:
+        say(f"training on {photos}", stderr=True)
+    model.fit(photos, validation, checkpoint_dir=out, resume=resume, progress=True)
+    if leads:
+        _write_results(model, out)
+    if "RANK" in os.environ and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+def _claim(out: Path, resume: bool, overwrite: bool) -> None:
+    started = (out / "checkpoint.json").exists()
+    options.claim_folder(out, overwrite or (resume and started))
+    if started and not (resume or overwrite):
+        raise FileExistsError(f"{out} holds an unfinished run; pass --resume or --overwrite")
+
+
+def _write_results(model: "fastmlr.SCPNet", out: Path) -> None:
+    from fastmlr.scpnet._curves import draw_curves
+
+    model.save(out)
+    write_json(out / "metrics.json", model.metrics_)
+    if model.history_:
+        draw_curves(model.history_, model.metrics_.get("zero_shot_map"), out / "curves.png")
+    else:
+        (out / "curves.png").unlink(missing_ok=True)  # a replaced model's
+    if model.metrics_:
+        saved.print_metrics(model.metrics_)
+    say(f"Saved in {out}." + ("" if model.metrics_ else " Pass --val to measure a model."))
+
+
+def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]:
+    weights = fastmlr.SCPNet.load(model, device="cpu").neighbours(name)
+    return "weight", dict(list(weights.items())[:top])
+
+
+def score_labelled(
+    model: Path,
+    data: Path,
+    device: torch.device,
+    images: Path | None = None,
+    convention: str | None = None,
+) -> saved.Scored:
+    from fastmlr.data import load_images
+    from fastmlr.scpnet._evaluation import judged
+
+    tagger = fastmlr.SCPNet.load(model, device=device)
+    photos = load_images(data, tagger.class_names, "negative", images=images, convention=convention)
+    logits, _, predicted = _score(tagger, photos.paths)
+    names = [str(path) for path in photos.paths]
+    return saved.Scored(names, tagger.class_names, logits, predicted, photos.Y, judged(photos))
+
+
+def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
+    from fastmlr.data._image_files import images_under
+
+    paths = []
+    for path in inputs:
+        if not (found := images_under(path) if path.is_dir() else [path]):
+            raise FileNotFoundError(f"{path} holds no images")
+        paths += found
+    tagger = fastmlr.SCPNet.load(model, device=device)
+    _, scores, predicted = _score(tagger, paths)
+    return saved.Scored([str(path) for path in paths], tagger.class_names, scores, predicted)
+
+
+def _score(tagger: "fastmlr.SCPNet", paths: list[Path]) -> tuple[np.ndarray, ...]:
+    """Logits, probabilities and decisions."""
+    from scipy.special import expit
+
+    logits = tagger.decision_function(paths, progress=True)
+    return logits, expit(logits), expit(logits) >= tagger.settings["threshold"]

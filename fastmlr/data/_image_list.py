@@ -1,0 +1,25 @@
+"""List files: on each line an image and then its class numbers, as in `a.jpg,0 5`."""
+
+import re
+from pathlib import Path
+
+from fastmlr.data._image_files import SUFFIXES
+from fastmlr.data._image_listing import Label, Listing, split_clearly
+
+_NAME = rf".+?(?:{'|'.join(map(re.escape, SUFFIXES))})"
+_LINE = re.compile(rf'"?({_NAME})"?(?:\s*[,;|:]|\s|$)(.*)', re.IGNORECASE)
+_OTHER_NAME = re.compile(r"([^,\s]+),([\d\s]*)")  # a file with another suffix, or none
+
+
+def read(path: Path, text: str, classes: list[str] | None) -> Listing:
+    rows: list[tuple[str, list[Label]]] = []
+    for number, line in enumerate(text.splitlines(), start=1):
+        line = line.strip().strip(",;\t")
+        if not line or line.startswith("#"):
+            continue
+        if match := _LINE.fullmatch(line) or _OTHER_NAME.fullmatch(line):
+            labels = split_clearly(match[2].replace('"', ""), classes, f"{path}, line {number}")
+            rows.append((match[1], labels))
+        elif rows:  # anything above the first image is a title
+            raise ValueError(f"{path}, line {number}: expected IMAGE,0 5, got {line[:80]!r}")
+    return Listing.of_positives(path, rows)

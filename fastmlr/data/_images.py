@@ -1,0 +1,200 @@
+"""`load_images`: chooses a reader, and matches what it read with the classes and the files."""
+
+import json
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fastmlr import _checks
+from fastmlr._storage import PathLike
+from fastmlr.data import (
+    _image_arrays,
+    _image_coco,
+    _image_csv,
+    _image_json,
+    _image_list,
+    _image_voc,
+)
+from fastmlr.data._image_listing import (
+    NEGATIVE,
+    POSITIVE,
+    UNKNOWN,
+    UNLISTED,
+    Label,
+    Listing,
+    blank_states,
+    check_class_names,
+    name_key,
+    read_text,
+)
+from fastmlr.data._image_set import ImageSet
+
+_MOST_UNNAMED_CLASSES = 100_000
+_FILES_TRIED = 20  # in each folder that may hold the images
+
+
+def load_images(
+    path: PathLike,
+    classes: PathLike | Iterable[str] | None = None,
+    unlisted: str = "unknown",
+    *,
+    images: PathLike | None = None,
+    convention: str | None = None,
+) -> ImageSet:
+    """Reads a list file, CSV, COCO or `{file: [labels]}` JSON, a VOC folder or split, or `.npz`.
+
+    `classes` is a list of names or a file with one on each line. `unlisted` says what a label is
+    that the file does not mention: "unknown" or "negative". `images` is the folder that the file's
+    paths start from, and `convention` explains an array's values (see `ImageSet.from_array`).
+    """
+    _checks.choice("unlisted", unlisted, ("unknown", "negative"))
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(f"{path} does not exist")
+    names = None if classes is None else _read_classes(classes)
+    listing = _read(path, names, convention)
+    if not listing.files:
+        raise ValueError(
+            f"{path} names no image; expected lines like a.jpg,0 5 or a table with a column 'path'"
+        )
+    if names and not listing.declares_classes:
+        listing = _split_runs_of_names(listing, names)
+    names = names or _own_classes(path, listing)
+    files, states = _merge_repeats(path, listing.files, _by_class(path, listing, names))
+    folder = _image_folder(path, listing, files) if images is None else Path(images)
+    known = [POSITIVE, NEGATIVE, UNLISTED] if unlisted == "negative" else [POSITIVE, NEGATIVE]
+    paths = [folder / file for file in files]
+    return ImageSet(paths, names, states == POSITIVE, np.isin(states, known))
+
+
+def _read(path: Path, classes: list[str] | None, convention: str | None) -> Listing:
+    suffix = path.suffix.lower()
+    if path.is_dir():
+        return _image_voc.read_folder(path)
+    if suffix in (".npz", ".npy"):
+        return _image_arrays.read(path, convention)
+    if _image_voc.is_split(path):
+        return _image_voc.read_split(path)
+    if suffix == ".json":
+        content = _read_json(path)
+        is_coco = isinstance(content, dict) and "images" in content
+        return (_image_coco if is_coco else _image_json).read(path, content)
+    text = read_text(path)
+    if header := _image_csv.find_header(path, text):
+        return _image_csv.read(path, text, header, classes)
+    return _image_list.read(path, text, classes)
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def _read_classes(classes: PathLike | Iterable[str]) -> list[str]:
+    if isinstance(classes, Iterable) and not isinstance(classes, str):
+        return check_class_names(classes)
+    path = Path(classes)
+    if path.suffix.lower() != ".json":
+        return check_class_names(filter(None, map(str.strip, read_text(path).splitlines())))
+    if not isinstance(names := _read_json(path), list):
+        raise ValueError(f"{path} must hold a list of class names, got a {type(names).__name__}")
+    return check_class_names(names)
+
+
+def _own_classes(path: Path, listing: Listing) -> list[str]:
+    """The classes when none are given: the file's names, or for numbers a classes.txt beside it."""
+    names = [label for label in listing.labels if isinstance(label, str)]
+    if names and listing.declares_classes:
+        return check_class_names(names)
+    if not names and (beside := path.with_name("classes.txt")).is_file():
+        return _read_classes(beside)
+    if names:  # a number among names is a name too
+        spellings = {name_key(str(label)): str(label) for label in reversed(listing.labels)}
+        return [spellings[key] for key in sorted(spellings)]
+    count = max(map(int, listing.labels), default=-1) + 1
+    if not 0 < count <= _MOST_UNNAMED_CLASSES:
+        raise ValueError(
+            f"{path} must have from 1 to {_MOST_UNNAMED_CLASSES} classes when no list of classes "
+            f"is given, got {count}"
+        )
+    return [str(number) for number in range(count)]
+
+
+def _split_runs_of_names(listing: Listing, names: list[str]) -> Listing:
+    """A label such as "cat, dog" or "cat dog" that is no class, but whose parts all are."""
+    keys = set(map(name_key, names))
+
+    def parts(label: Label) -> list[Label]:
+        if isinstance(label, str) and name_key(label) not in keys:
+            for separators in (r"[,|]", r"[,|\s]"):
+                pieces = [x.strip("'\" ") for x in re.split(separators, label.strip("[]"))]
+                if all(name_key(piece) in keys for piece in pieces if piece):
+                    return [*filter(None, pieces)]
+        return [label]
+
+    split = [parts(label) for label in listing.labels]
+    sources = [column for column, labels in enumerate(split) for _ in labels]
+    labels = [label for labels in split for label in labels]
+    return replace(listing, labels=labels, states=listing.states[:, sources])
+
+
+def _by_class(path: Path, listing: Listing, names: list[str]) -> np.ndarray:
+    """The listing's states with a column for each of `names`."""
+    places = {name_key(name): place for place, name in enumerate(names)}
+    numbered = all(isinstance(label, int) for label in listing.labels)
+    if numbered and listing.declares_classes and 0 < len(listing.labels) != len(names):
+        raise ValueError(f"{path} has {len(listing.labels)} columns for {len(names)} classes")
+    if numbered and not all(str(label) in places for label in listing.labels):
+        places = {str(place): place for place in range(len(names))}
+    columns = [places.get(name_key(str(label))) for label in listing.labels]
+    strangers = [x for x, column in zip(listing.labels, columns, strict=True) if column is None]
+    if listing.declares_classes:
+        if len(strangers) == len(columns):
+            raise ValueError(f"{path} has none of the classes, which start with {names[:3]}")
+        if repeated := [x for x, n in Counter(columns).items() if n > 1 and x is not None]:
+            raise ValueError(f"{path} has the class {names[repeated[0]]!r} twice")
+        if strangers:
+            warnings.warn(f"{path}: left out {len(strangers)} other classes", stacklevel=3)
+    elif strangers:
+        file = listing.files[listing.states[:, columns.index(None)].argmax()]
+        raise ValueError(
+            f"{path} gives {file} the label {strangers[0]!r}, which is not among the "
+            f"{len(names)} classes" + (", numbered from 0" if numbered else "")
+        )
+    states = blank_states(len(listing.files), len(names))
+    if listing.declares_classes:  # such a file says nothing about any other class
+        states[:] = UNKNOWN
+    for column, values in zip(columns, listing.states.T, strict=True):
+        if column is not None:  # two spellings of a name share a column
+            states[:, column] = np.where(states[:, column] == POSITIVE, POSITIVE, values)
+    return states
+
+
+def _merge_repeats(
+    path: Path, files: list[str], states: np.ndarray
+) -> tuple[list[str], np.ndarray]:
+    """One row for each image, with the labels of all the rows that name it."""
+    rows: dict[str, int] = {}
+    for row, file in enumerate(files):
+        first = rows.setdefault(file.strip().replace("\\", "/"), row)
+        if first != row:
+            positive, negative = ((states[[first, row]] == x).any(0) for x in (POSITIVE, NEGATIVE))
+            if (positive & negative).any():
+                raise ValueError(f"{path} has rows for {file} that contradict each other")
+            states[first, positive], states[first, negative] = POSITIVE, NEGATIVE
+    return list(rows), states[list(rows.values())]
+
+
+def _image_folder(path: Path, listing: Listing, files: list[str]) -> Path:
+    """The likely folder that holds most of the first files."""
+    home = path if path.is_dir() else path.parent
+    folders = [home, home / "images", *listing.folders, Path()]
+    return max(folders, key=lambda x: sum((x / file).is_file() for file in files[:_FILES_TRIED]))

@@ -1,0 +1,45 @@
+from itertools import pairwise
+
+from torch import Tensor, nn
+
+from fastmlr import _checks
+from fastmlr._graph import LabelGraph
+from fastmlr.backends.routing import Backend
+from fastmlr.nn._graph_conv import GraphConv
+
+
+class SemanticAssociation(nn.Module):
+    """SCPNet's residual GCN over label features `z` of [n, features] or [batch, n, features].
+
+    At depth 3 it is z + A·ρ(A·ρ(A·z·W₁)·W₂)·W₃, twice as wide inside. With `zero_init` the last
+    weights start at zero, so the module starts as the identity.
+    """
+
+    def __init__(
+        self,
+        graph: LabelGraph,
+        features: int,
+        *,
+        depth: int = 3,
+        negative_slope: float = 0.2,
+        zero_init: bool = False,
+        backend: Backend = "auto",
+    ) -> None:
+        super().__init__()
+        hidden = [2 * _checks.integer("features", features, 1)]
+        widths = [features, *hidden * (_checks.integer("depth", depth, 1) - 1), features]
+        slopes = [*[negative_slope] * (depth - 1), None]
+        layers = [
+            GraphConv(graph, *pair, negative_slope=slope, backend=backend)
+            for pair, slope in zip(pairwise(widths), slopes, strict=True)
+        ]
+        if zero_init:
+            nn.init.zeros_(layers[-1].linear.weight)
+        self.layers = nn.ModuleList(layers)
+
+    def forward(self, z: Tensor) -> Tensor:
+        *inner, last = self.layers
+        h = z
+        for layer in inner:
+            h = layer(h)
+        return last(h, residual=z)

@@ -1,0 +1,139 @@
+"""A whole run: the zero-shot score, the epochs with their checkpoints, and the final tagger."""
+
+import hashlib
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastmlr import _storage, metrics
+from fastmlr._graph import LabelGraph
+from fastmlr._terminal import say
+from fastmlr.data import ImageSet
+from fastmlr.scpnet._backbones import load_backbone
+from fastmlr.scpnet._evaluation import judged, summarise
+from fastmlr.scpnet._network import Network
+from fastmlr.scpnet._prior import given_similarity
+from fastmlr.scpnet._settings import LOGISTICS, Settings, as_json
+from fastmlr.scpnet._tagger import Tagger
+from fastmlr.scpnet._training import Trainer, start_accelerator
+
+_CHECKPOINT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    tagger: Tagger
+    prior: LabelGraph
+    history: list[dict[str, float]]
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    folder: Path
+    run: dict[str, Any]  # what must be equal for a run to continue another
+
+    def save(self, trainer: Trainer, history: list[dict[str, float]]) -> None:
+        if trainer.accelerator.is_main_process:
+            values, tensors = trainer.state()
+            description = {"run": self.run, "history": history} | values
+            _storage.save(
+                self.folder, "scpnet", _CHECKPOINT_VERSION, description, tensors, "checkpoint"
+            )
+
+    def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
+        if not (self.folder / "checkpoint.json").exists():
+            return None
+        description, tensors = _storage.load(
+            self.folder, "scpnet", _CHECKPOINT_VERSION, "checkpoint"
+        )
+        for name, before in description["run"].items():
+            if before != self.run.get(name):
+                raise ValueError(
+                    f"cannot resume: the checkpoint in {self.folder} was made with {name} "
+                    f"{before!r}, got {self.run.get(name)!r}"
+                )
+        return description, tensors
+
+
+def fit(
+    settings: Settings,
+    photos: ImageSet,
+    validation: ImageSet | None,
+    device: torch.device,
+    checkpoint_dir: Path | None,
+    resume: bool,
+    progress: bool,
+) -> Result:
+    similarity = given_similarity(settings.prior, len(photos.class_names))
+    checkpoints = checkpoint_dir and Checkpoints(
+        checkpoint_dir, _identity(settings, photos, similarity)
+    )
+    saved = checkpoints.load() if checkpoints and resume else None
+    accelerator, device = start_accelerator(settings, device)
+    backbone = load_backbone(settings.backbone, settings.image_size, settings.method == "dualcoop")
+    torch.manual_seed(settings.seed)
+    network = Network(backbone, photos.class_names, settings, similarity)
+    trainer = Trainer(network, photos, validation, accelerator, device, progress)
+
+    def report(line: str) -> None:
+        if trainer.runner.progress:
+            say(line, stderr=True)
+
+    def validation_map(logits: np.ndarray) -> float:
+        assert validation is not None
+        return metrics.mean_average_precision(validation.Y, logits, known=judged(validation))
+
+    tagger, history, figures = network.tagger(zero_shot=True), [], {}
+    if validation:
+        logits = trainer.validation_logits(tagger)
+        figures["zero_shot_map"] = validation_map(logits)
+        report(f"zero-shot: mAP {figures['zero_shot_map']:.4f}")
+    if saved:
+        trainer.restore(*saved)
+        history = saved[0]["history"]
+        report(f"resuming after epoch {len(history)}")
+
+    first_epoch = len(history)
+    for epoch in range(first_epoch, settings.epochs):
+        record = trainer.run_epoch(epoch)
+        if validation:
+            with trainer.averaged():
+                logits = trainer.validation_logits(network.tagger())
+            record["map"] = validation_map(logits)
+        history.append({"epoch": epoch + 1} | record)
+        if checkpoints:
+            checkpoints.save(trainer, history)
+        values = ", ".join(f"{name} {x:.4f}" for name, x in record.items() if x or name == "map")
+        report(f"epoch {epoch + 1}/{settings.epochs}: {values.replace('map', 'mAP')}")
+
+    if settings.epochs:
+        trainer.use_average()
+        tagger = network.tagger()
+    if validation:
+        if saved and first_epoch == settings.epochs:
+            logits = trainer.validation_logits(tagger)
+        figures = summarise(validation, logits, settings.threshold) | figures
+        if figures["map"] < figures["zero_shot_map"] and accelerator.is_main_process:
+            warnings.warn(
+                f"training ended below zero-shot, at mAP {figures['map']:.4f} against "
+                f"{figures['zero_shot_map']:.4f}. Try lower learning rates or more labels; "
+                "epochs=0 gives the zero-shot model",
+                stacklevel=3,
+            )
+    tagger.zero_grad()
+    return Result(tagger.eval(), network.prior.to("cpu"), history, figures)
+
+
+def _identity(settings: Settings, photos: ImageSet, similarity: Tensor | None) -> dict[str, Any]:
+    # File names without their folders, so that the data may move between the two runs.
+    digest = hashlib.sha256(ascii([photos.class_names, [x.name for x in photos.paths]]).encode())
+    for array in (photos.Y, photos.known, *([] if similarity is None else [similarity.numpy()])):
+        digest.update(array.tobytes())
+    kept = {name: x for name, x in as_json(settings).items() if name not in LOGISTICS}
+    return kept | {"the data's fingerprint": digest.hexdigest()[:16]}

@@ -1,0 +1,83 @@
+"""What each training step sees: its rows, and their views as images or as cached features."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastmlr.data import ImageSet
+from fastmlr.scpnet._features import FeatureCache, Runner
+from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._towers import ImageTower
+from fastmlr.scpnet._views import STRONG, WEAK, Views, mixed_seed
+
+_DEFAULT_CACHED_VIEWS = 3
+_CACHE_BYTES = 2**31  # a larger cache is made only when asked for
+
+
+class Inputs:
+    """The order and the augmentation depend on the seed and the epoch, not on the processes."""
+
+    def __init__(
+        self,
+        photos: ImageSet,
+        tower: ImageTower,
+        settings: Settings,
+        runner: Runner,
+        has_teacher: bool,
+    ) -> None:
+        self.paths, self.preprocessing = photos.paths, tower.preprocessing
+        self.settings, self.runner = settings, runner
+        self.kinds = (WEAK, STRONG, WEAK) if has_teacher else (WEAK,)
+        self.steps_per_epoch = -(-len(photos) // settings.batch_size)
+        self.cached_views = self._views_to_cache(tower)
+        self.cache = FeatureCache(tower, runner, settings.cache_dir) if self.cached_views else None
+        self._features: Tensor | None = None  # [images, the weak views and then the strong, ...]
+
+    def _views_to_cache(self, tower: ImageTower) -> int:
+        if self.settings.cached_views is not None or self.settings.train_image_tower:
+            return self.settings.cached_views or 0
+        size = self.preprocessing.size
+        with torch.no_grad():
+            floats = tower.encode(torch.zeros(1, 3, size, size, device=self.runner.device)).numel()
+        needed = 4 * floats * len(self.paths) * len(set(self.kinds)) * _DEFAULT_CACHED_VIEWS
+        return _DEFAULT_CACHED_VIEWS if needed <= _CACHE_BYTES else 0
+
+    def epoch(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """This process's rows and views, for `accumulation` parts of each step.
+
+        Parts are filled to one size with the row number `len(paths)`.
+        """
+        count, runner, settings = len(self.paths), self.runner, self.settings
+        random = np.random.default_rng([settings.seed, epoch])
+        parts: list[Tensor] = []
+        for batch in torch.from_numpy(random.permutation(count)).split(settings.batch_size):
+            filling = batch.new_full(
+                (-len(batch) % (runner.processes * settings.accumulation),), count
+            )
+            grid = torch.cat([batch, filling]).view(runner.processes, settings.accumulation, -1)
+            parts += grid[runner.process]
+        on_device = torch.cat(parts).to(runner.device).split([len(part) for part in parts])
+
+        if self.cache is None:
+            seed = mixed_seed(settings.seed, epoch)
+            views = Views(self.paths, self.preprocessing, self.kinds, settings.smallest_crop, seed)
+            batches = views.load((x % count for x in parts), runner.device, runner.workers)
+            return zip(on_device, batches, strict=True)
+
+        weak, strong = random.integers(self.cached_views, size=(2, count))
+        choices = np.stack([weak, self.cached_views + strong, (weak + 1) % self.cached_views], 1)
+        chosen = torch.from_numpy(choices[:, : len(self.kinds)]).to(runner.device)
+        features = self._cached_features(self.cache)
+        return ((x, features[x[:, None] % count, chosen[x % count]]) for x in on_device)
+
+    def _cached_features(self, cache: FeatureCache) -> Tensor:
+        if self._features is None:
+            views = [
+                cache.get(self.paths, kind, number, self.settings.smallest_crop)
+                for kind in sorted(set(self.kinds))
+                for number in range(self.cached_views)
+            ]
+            self._features = torch.stack(views, dim=1)
+        return self._features

@@ -1,0 +1,43 @@
+"""The label prior Ā: from the class names, uniform, or from a matrix that the user gives."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastmlr._graph import LabelGraph
+from fastmlr.ops.prior import topk_prior
+from fastmlr.scpnet._settings import Settings
+
+
+def given_similarity(prior: Any, classes: int) -> Tensor | None:
+    """The setting `prior` as [classes, classes], or None where the names are to supply it."""
+    if isinstance(prior, str):
+        if prior in ("names", "uniform"):
+            return None if prior == "names" else torch.ones(classes, classes)
+        if Path(prior).suffix.lower() != ".npy":
+            raise ValueError(
+                f"prior must be names, uniform, a matrix or a .npy file, got {prior!r}"
+            )
+        prior = np.lib.format.open_memmap(prior, mode="r")
+    matrix = prior.detach().cpu() if isinstance(prior, Tensor) else torch.tensor(np.array(prior))
+    if matrix.shape != (classes, classes):
+        raise ValueError(
+            f"prior must have shape [{classes}, {classes}] to match the classes, "
+            f"got {list(matrix.shape)}"
+        )
+    if not matrix.isfinite().all():
+        raise ValueError("prior must hold finite numbers, got NaN or infinity")
+    return matrix.float()
+
+
+def build_prior(settings: Settings, similarity: Tensor | None, name_features: Tensor) -> LabelGraph:
+    assert settings.k is not None
+    if similarity is None:
+        centre = name_features.mean(0) if settings.center_prior else 0
+        return topk_prior(name_features - centre, settings.k, s=settings.s)
+    # Among equals, any k − 1 neighbours would be an arbitrary choice.
+    k = len(similarity) if (similarity == 1).all() else settings.k
+    return topk_prior(similarity.to(name_features.device), k, s=settings.s, metric="precomputed")

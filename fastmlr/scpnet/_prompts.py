@@ -1,0 +1,188 @@
+"""Label features from a frozen text tower and a learned context."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from fastmlr.scpnet._prompt_tokens import PromptTokens, Tokenizer, tokenize_prompts
+
+_PACKED_TOKENS = 512  # per chunk, within which attention costs the square of the length
+_PLAIN_TOKENS = 2048
+_KEPT_TOKENS = 4096  # past this many in all, the backward pass recomputes each chunk
+_SHARED = -1  # the owner of the prefix
+
+
+class PromptEncoder(nn.Module):
+    """`encoder()` is [classes, d]: the model's `encode_text` of "{context} {class name}.".
+
+    `context` is the text that the learned tokens start from, or a count of random ones. They are
+    `encoder.context`, the only parameter: [tokens, width], or with `per_class` [classes, tokens,
+    width]. The text tower is shared with `clip_model`, which gets no gradient and is not changed.
+
+    A causal tower that pools at the end token runs the prefix once for many classes, and no
+    padding. Any other tower runs each prompt in full.
+    """
+
+    __module__ = "fastmlr.scpnet"
+
+    def __init__(
+        self,
+        clip_model: nn.Module,
+        tokenizer: Tokenizer,
+        class_names: Sequence[str],
+        *,
+        context: str | int = "a photo of a",
+        per_class: bool = False,
+    ) -> None:
+        super().__init__()
+        if not isinstance(clip_model, nn.Module) or not hasattr(clip_model, "encode_text"):
+            raise TypeError(
+                f"clip_model must be an open_clip model, got {type(clip_model).__name__}"
+            )
+        prompts = tokenize_prompts(tokenizer, class_names, context)
+        self._model: Any = _frozen_text_side(clip_model)
+        table = self._embedding.weight
+        start = table[prompts.ids[slice(None) if per_class else 0, prompts.context]]
+        start = start.to(torch.promote_types(start.dtype, torch.float32))
+        self.context = nn.Parameter(start if isinstance(context, str) else start.normal_(std=0.02))
+
+        self._packed = self._can_pack(prompts)
+        if self._packed:
+            chunks = _packed_chunks(prompts, per_class)
+        else:
+            chunks = _plain_chunks(prompts, per_class, hasattr(clip_model, "ignores_padding"))
+        self._chunks: Any = nn.ModuleList(chunks).to(table.device)
+        self._recompute = sum(chunk.ids.numel() for chunk in self._chunks) > _KEPT_TOKENS
+        order = torch.cat([chunk.classes for chunk in self._chunks]).argsort()
+        self.register_buffer("_order", order, persistent=False)
+
+    def forward(self) -> Tensor:
+        encode = self._encode_packed if self._packed else self._encode_plain
+        if self._recompute and torch.is_grad_enabled():
+            parts = [checkpoint(encode, x, self.context, use_reentrant=False) for x in self._chunks]
+        else:
+            parts = [encode(chunk, self.context) for chunk in self._chunks]
+        return torch.cat(parts).index_select(0, self.get_buffer("_order"))
+
+    def train(self, mode: bool = True) -> Self:
+        self.training = mode  # the tower's dropout stays off
+        return self
+
+    @property
+    def _tower(self) -> Any:
+        return getattr(self._model, "text", self._model)
+
+    @property
+    def _embedding(self) -> Any:
+        if hasattr(self._tower, "token_embedding"):
+            return self._tower.token_embedding
+        return self._tower.transformer.get_input_embeddings()  # one of Hugging Face's
+
+    def _can_pack(self, prompts: PromptTokens) -> bool:
+        tower = self._tower
+        pooling = getattr(tower, "text_pool_type", getattr(tower, "pool_type", None))
+        return (
+            type(self._model).__module__.startswith("open_clip.model")  # CLIP or CustomTextCLIP
+            and getattr(tower, "attn_mask", None) is not None  # the causal mask
+            and getattr(tower, "cls_emb", None) is None
+            and not getattr(tower, "use_pad_mask", False)
+            and pooling == "argmax"
+            and prompts.ids.argmax(1).equal(prompts.lengths - 1)
+        )
+
+    def _encode_packed(self, chunk: Any, context: Tensor) -> Tensor:
+        tower, dtype = self._tower, self._tower.transformer.get_cast_dtype()
+        x = _insert_context(self._embedding(chunk.ids), chunk.slots, context).to(dtype)
+        x = x + tower.positional_embedding[chunk.positions].to(dtype)
+        # A token attends to the earlier ones of the prefix and of its own class.
+        related = (chunk.owners == chunk.owners[:, None]) | (chunk.owners == _SHARED)
+        mask = torch.zeros_like(related, dtype=dtype).masked_fill_(~related.tril(), -torch.inf)
+        x = tower.ln_final(
+            tower.transformer(x[None], attn_mask=mask)[0].index_select(0, chunk.ends)
+        )
+        projection = tower.text_projection
+        if projection is None:
+            return x
+        return projection(x) if isinstance(projection, nn.Module) else x @ projection
+
+    def _encode_plain(self, chunk: Any, context: Tensor) -> Tensor:
+        with self._embedding.register_forward_hook(
+            lambda _, __, embedded: _insert_context(embedded, chunk.slots, context)
+        ):
+            return self._model.encode_text(chunk.ids)
+
+
+class _Chunk(nn.Module):
+    """The integer tensors of one call of the tower, as buffers, so that they move with it."""
+
+    def __init__(self, **tensors: Tensor) -> None:
+        super().__init__()
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor.contiguous(), persistent=False)
+
+
+def _insert_context(embedded: Tensor, slots: Tensor, context: Tensor) -> Tensor:
+    learned = nn.functional.embedding(slots.clamp(min=0), context.flatten(0, -2))
+    return torch.where(slots[..., None] >= 0, learned.to(embedded.dtype), embedded)
+
+
+def _context_slots(prompts: PromptTokens, per_class: bool) -> Tensor:
+    """For each token, its row in the flattened context, or −1."""
+    slots, count = torch.full_like(prompts.ids, -1), prompts.context.stop - prompts.context.start
+    rows = torch.arange(count * (len(slots) if per_class else 1))
+    slots[:, prompts.context] = rows.view(-1, count)
+    return slots
+
+
+def _packed_chunks(prompts: PromptTokens, per_class: bool) -> list[_Chunk]:
+    """Each chunk is one sequence: the prefix, then the remaining tokens of each of its classes."""
+    slots = _context_slots(prompts, per_class)
+    prefix = prompts.context.start if per_class else prompts.context.stop
+    own_lengths, places = prompts.lengths - prefix, torch.arange(prompts.ids.shape[1])
+    own = (places >= prefix) & (places < prompts.lengths[:, None])
+    sizes = ((own_lengths.cumsum(0) - 1) // _PACKED_TOKENS).unique(return_counts=True)[1]
+    chunks = []
+    for classes in torch.arange(len(own)).split(sizes.tolist()):
+        rows, positions = own[classes].nonzero(as_tuple=True)
+        owners = torch.cat([torch.full((prefix,), _SHARED), classes[rows]])
+        positions = torch.cat([places[:prefix], positions])
+        chunks.append(
+            _Chunk(
+                classes=classes,
+                ids=prompts.ids[owners, positions],  # any row serves for the prefix
+                slots=slots[owners, positions],
+                positions=positions,
+                owners=owners,
+                ends=prefix + own_lengths[classes].cumsum(0) - 1,
+            )
+        )
+    return chunks
+
+
+def _plain_chunks(prompts: PromptTokens, per_class: bool, trim: bool) -> list[_Chunk]:
+    """Each chunk is a batch of whole prompts; with `trim`, of one length and with no padding."""
+    slots = _context_slots(prompts, per_class)
+    lengths = prompts.lengths if trim else torch.full_like(prompts.lengths, slots.shape[1])
+    return [
+        _Chunk(classes=classes, ids=prompts.ids[classes, :length], slots=slots[classes, :length])
+        for length in lengths.unique().tolist()
+        for classes in (lengths == length).nonzero()[:, 0].split(max(_PLAIN_TOKENS // length, 1))
+    ]
+
+
+def _frozen_text_side(model: nn.Module) -> nn.Module:
+    """A copy without the image tower, whose weights are unsaved buffers on the same memory."""
+    substitutes: dict[int, Any] = {id(x): x for x in (*model.parameters(), *model.buffers())}
+    if hasattr(model, "visual"):
+        substitutes[id(model.visual)] = nn.Identity()
+    frozen = copy.deepcopy(model, substitutes).eval()
+    for module in frozen.modules():
+        tensors = [*module.named_parameters(recurse=False), *module.named_buffers(recurse=False)]
+        for name, tensor in tensors:
+            delattr(module, name)
+            module.register_buffer(name, tensor.detach(), persistent=False)
+    return frozen

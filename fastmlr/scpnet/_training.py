@@ -1,0 +1,188 @@
+"""The training loop, on one process or several."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate import Accelerator, DistributedDataParallelKwargs
+from accelerate.state import AcceleratorState
+from accelerate.utils import broadcast
+from torch import Tensor
+
+from fastmlr._terminal import progress_bar
+from fastmlr.data import ImageSet
+from fastmlr.scpnet._features import Runner, default_workers
+from fastmlr.scpnet._inputs import Inputs
+from fastmlr.scpnet._network import Network
+from fastmlr.scpnet._objective import TERMS, Objective
+from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._tagger import Tagger
+from fastmlr.scpnet._views import PLAIN, Views, mixed_seed
+
+_WARM_UP = 0.2
+
+
+def start_accelerator(settings: Settings, device: torch.device) -> tuple[Accelerator, torch.device]:
+    """Under torchrun, each process gets its own device of this kind."""
+    if settings.mixed_precision == "fp16" and device.type == "cpu":
+        raise ValueError("mixed_precision=fp16 needs a GPU; on a CPU use bf16")
+    # Accelerate keeps its first precision and device for the whole process, unless reset.
+    AcceleratorState._reset_state(reset_partial_state=int(os.environ.get("WORLD_SIZE", 1)) == 1)
+    accelerator = Accelerator(
+        cpu=device.type == "cpu",
+        mixed_precision=settings.mixed_precision,
+        device_placement=False,
+        # Most buffers are the frozen text tower.
+        kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
+    )
+    if accelerator.num_processes > 1 and device.type != "cpu":
+        device = accelerator.device
+    return accelerator, device
+
+
+def one_cycle(step: int, steps: int) -> tuple[float, float]:
+    """The share of the peak rate and Adam's β₁, as in torch's OneCycleLR, for any `steps`."""
+    peak = max(_WARM_UP * steps - 1, 0)
+    if step < peak:
+        distance, floor = 1 - step / peak, 1 / 25
+    else:
+        distance, floor = (step - peak) / max(steps - 1 - peak, 1), 1 / 25e4
+    height = (1 + math.cos(math.pi * distance)) / 2
+    return floor + (1 - floor) * height, 0.95 - 0.1 * height
+
+
+class Trainer:
+    def __init__(
+        self,
+        network: Network,
+        photos: ImageSet,
+        validation: ImageSet | None,
+        accelerator: Accelerator,
+        device: torch.device,
+        progress: bool,
+    ) -> None:
+        self.settings = settings = network.settings
+        self.network, self.validation = network.to(device).eval(), validation
+        self.accelerator = accelerator
+        self.runner = Runner(
+            device,
+            default_workers(device) if settings.workers is None else settings.workers,
+            progress and accelerator.is_main_process,
+            accelerator.process_index,
+            accelerator.num_processes,
+            accelerator.gather,
+        )
+        self.objective = Objective(photos, network.prior, settings).to(device)
+        self.inputs = Inputs(
+            photos, network.tower, settings, self.runner, self.objective.has_teacher
+        )
+        if not (groups := network.parameter_groups()):
+            raise ValueError("every learning rate is 0, so there is nothing to train")
+        # The fused form takes the loss scaler's verdict without a wait for the device.
+        adam = torch.optim.Adam(groups, fused=device.type in ("cpu", "cuda"))
+        with warnings.catch_warnings():  # its successor is missing from older torch and Accelerate
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            self.model, self.optimizer = accelerator.prepare(network, adam)
+        self.weights = network.changing_state()
+        self.average = {name: x.clone() for name, x in self.weights.items()}
+        self._update_average = torch.optim.swa_utils.get_ema_multi_avg_fn(
+            settings.average_decay ** (1 / self.inputs.steps_per_epoch)
+        )
+        self._validation_features: Tensor | None = None
+
+    def run_epoch(self, epoch: int) -> dict[str, float]:
+        """Returns each term of the loss per image."""
+        steps, parts = self.inputs.steps_per_epoch, self.inputs.epoch(epoch)
+        torch.manual_seed(mixed_seed(self.settings.seed, epoch, self.runner.process))  # dropout
+        self.network.train()
+        totals = torch.zeros(len(TERMS), device=self.runner.device)
+        title = f"epoch {epoch + 1}/{self.settings.epochs}"
+        with progress_bar(self.runner.progress, transient=True) as bar:
+            for step in bar.track(range(epoch * steps, (epoch + 1) * steps), description=title):
+                totals += self.step(list(islice(parts, self.settings.accumulation)), step)
+        self.network.eval()
+        means = self.accelerator.reduce(totals, "sum") / len(self.inputs.paths)
+        if not means.isfinite().all():
+            raise ValueError(f"the loss is not finite in {title}; lower the learning rates")
+        return dict(zip(TERMS, means.tolist(), strict=True))
+
+    def step(self, parts: list[tuple[Tensor, Tensor]], step: int) -> Tensor:
+        """One update, with no wait for the device. Returns this process's sums of the terms."""
+        accelerator, settings, steps = self.accelerator, self.settings, self.inputs.steps_per_epoch
+        share, beta = one_cycle(step, steps * (settings.schedule_epochs or settings.epochs))
+        for group in self.optimizer.param_groups:
+            group["lr"], group["betas"] = share * group["peak_lr"], (beta, group["betas"][1])
+        self.optimizer.zero_grad()
+        sums, entries = [], []
+        for number, (rows, views) in enumerate(parts, start=1):
+            with accelerator.no_sync(self.model) if number < len(parts) else nullcontext():
+                terms, pseudo_labels = self.objective(self.model(views), rows, step // steps)
+                # The loss is a sum over the whole batch, while DDP averages over the processes.
+                accelerator.backward(terms.sum() * accelerator.num_processes)
+            sums.append(terms.detach())
+            entries.append(torch.cat([rows[:, None], pseudo_labels], dim=1))
+        self.optimizer.step()
+        self._update_average([*self.average.values()], [*self.weights.values()], None)
+        everyones = accelerator.gather(torch.cat(entries))
+        self.objective.bank.update(everyones[:, 0], everyones[:, 1:])
+        return torch.stack(sums).sum(0)
+
+    def use_average(self) -> None:
+        if self.accelerator.num_processes > 1:
+            broadcast(self.average)  # each process has its own BatchNorm statistics
+        _copy(self.average, self.weights)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        current = {name: x.clone() for name, x in self.weights.items()}
+        self.use_average()
+        yield
+        _copy(current, self.weights)
+
+    def validation_logits(self, tagger: Tagger) -> np.ndarray:
+        assert self.validation is not None
+        paths, cache = self.validation.paths, self.inputs.cache
+        if cache is None:
+            views = Views(paths, tagger.tower.preprocessing)
+            return self.runner.map(tagger, views, "validation").cpu().numpy()
+        if self._validation_features is None:
+            self._validation_features = cache.get(paths, PLAIN)
+        with torch.no_grad():
+            scores = [tagger.score_encoded(x) for x in self._validation_features.split(256)]
+        return torch.cat(scores).cpu().numpy()
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """All that the next epoch depends on: plain values, and tensors."""
+        moments = {
+            f"adam/{place}/{name}": x
+            for place, state in self.optimizer.state_dict()["state"].items()
+            for name, x in state.items()
+        }
+        scaler = self.accelerator.scaler
+        return {"scaler": scaler and scaler.state_dict()}, self._live_tensors() | moments
+
+    def restore(self, values: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        _copy(tensors, self._live_tensors())
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key in filter(lambda key: key.startswith("adam/"), tensors):
+            _, place, name = key.split("/")
+            moments.setdefault(int(place), {})[name] = tensors[key]
+        self.optimizer.load_state_dict(self.optimizer.state_dict() | {"state": moments})
+        if self.accelerator.scaler and values["scaler"]:
+            self.accelerator.scaler.load_state_dict(values["scaler"])
+
+    def _live_tensors(self) -> dict[str, Tensor]:
+        bank = self.objective.bank.state_dict()
+        groups = {"weights": self.weights, "average": self.average, "bank": bank}
+        return {f"{group}/{name}": x for group in groups for name, x in groups[group].items()}
+
+
+def _copy(source: dict[str, Tensor], target: dict[str, Tensor]) -> None:
+    for name, x in target.items():
+        x.copy_(source[name])

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from PIL import ExifTags, Image
+
+from fastmlr.data._image_files import check_readable, images_under, open_upright
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix", "colour", "expected"),
+    [
+        ("L", "jpg", 90, (90, 90, 90)),
+        ("1", "png", 1, (255, 255, 255)),
+        ("I;16", "png", 90 * 256, (90, 90, 90)),
+        ("CMYK", "jpg", (0, 255, 155, 0), (255, 0, 100)),
+        ("P", "gif", (200, 10, 60), (200, 10, 60)),
+        ("RGBA", "png", (0, 0, 0, 0), (255, 255, 255)),
+    ],
+)
+def test_every_mode_is_read_as_rgb(tmp_path, mode, suffix, colour, expected):
+    Image.new(mode, (16, 8), colour).save(path := tmp_path / f"photo.{suffix}")
+    check_readable([path])
+    pixels = np.asarray(open_upright(path), float)
+    np.testing.assert_allclose(pixels, np.full((8, 16, 3), expected), atol=2)
+
+
+def test_exif_rotation_is_applied_once(tmp_path):
+    upright = Image.fromarray(np.arange(18, dtype=np.uint8).reshape(2, 3, 3))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6  # a viewer turns it clockwise
+    upright.transpose(Image.Transpose.ROTATE_90).save(path := tmp_path / "photo.png", exif=exif)
+    for picture in (path, Image.open(path), open_upright(path)):
+        np.testing.assert_array_equal(open_upright(picture), upright)
+
+
+def test_missing_and_truncated_images_are_named_and_counted(tmp_path):
+    noise = Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype="u1"))
+    paths = [tmp_path / name for name in ("good.jpg", "cut.jpg", "cut.png", "text.jpg")]
+    for path in paths:
+        noise.save(path)
+    for path in paths[1:3]:
+        path.write_bytes(path.read_bytes()[:-500])
+    paths[3].write_text("<html>")
+    with pytest.raises(ValueError, match=r"3 of 4 images are unreadable.*cut\.jpg.*cut\.png.*text"):
+        check_readable(paths)
+    absent = [tmp_path / f"{number}.jpg" for number in range(12)]
+    with pytest.raises(FileNotFoundError, match=r"12 of 16 images are missing.*9\.jpg and 2 more"):
+        check_readable(paths + absent)
+
+
+def test_a_folder_gives_its_visible_images_in_order(tmp_path):
+    for name in ("b.JPG", "a/c.png", "._b.JPG", ".trash/d.jpg", "notes.txt"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    assert images_under(tmp_path) == [tmp_path / "a/c.png", tmp_path / "b.JPG"]

@@ -1,0 +1,106 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.metrics import average_precision_score, precision_recall_fscore_support
+
+import fastmlr
+from fastmlr.data import ImageSet
+
+
+@pytest.fixture(scope="module")
+def fitted(tiny, photos):
+    return tiny(prior=np.array([[1, 3, 1, -1]] * 4), bias=-2, threshold=0.1).fit(photos)
+
+
+@pytest.fixture
+def saved(fitted, tmp_path):
+    fitted.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def test_a_damaged_save_is_refused(saved):
+    description = json.loads((saved / "model.json").read_text())
+    del description["class_names"][0]
+    (saved / "model.json").write_text(json.dumps(description))
+    with pytest.raises(ValueError, match="is damaged"):
+        fastmlr.SCPNet.load(saved)
+
+
+def test_dualcoop_reloads(tiny, photos, tmp_path):
+    model = tiny("resnet", method="dualcoop", image_size=64, epochs=1).fit(photos)
+    model.save(tmp_path)
+    loaded = fastmlr.SCPNet.load(tmp_path, device="cpu")
+    np.testing.assert_array_equal(loaded.predict_proba(photos), model.predict_proba(photos))
+    assert (loaded.settings, loaded.history_) == (model.settings, model.history_)
+
+
+def test_paths_and_pil_images_give_the_same_answers(fitted, photos):
+    scores = fitted.predict_proba(photos)
+    image = Image.open(photos.paths[5])
+    for images in (image, str(photos.paths[5]), [image.convert("RGBA")], iter(photos.paths[5:6])):
+        np.testing.assert_allclose(fitted.predict_proba(images), scores[5:6], rtol=1e-5)
+    np.testing.assert_array_equal(fitted.predict(photos), scores >= 0.1)
+    order = [photos.class_names[x] for x in np.argsort(-scores[5])]
+    assert list(fitted.tag(image, top=3)) == order[:3]
+    assert list(fitted.tag(image)) == order[: (scores[5] >= 0.1).sum()]
+    assert fitted.predict_proba([]).shape == (0, 4)
+    with pytest.raises(TypeError, match="paths or PIL images, got ndarray"):
+        fitted.predict_proba(np.zeros((8, 8, 3)))
+
+
+def test_evaluate_agrees_with_scikit_learn(fitted, photos):
+    figures, scores = fitted.evaluate(photos, per_class=True), fitted.predict_proba(photos)
+    expected = average_precision_score(photos.Y[:, :3], scores[:, :3], average=None)
+    assert [x["ap"] for x in figures["per_class"].values()] == pytest.approx([*expected, None])
+    assert 0 < figures["micro_recall"] != figures["micro_precision"]
+    assert figures["map"] == pytest.approx(expected.mean())
+    micro = precision_recall_fscore_support(photos.Y, scores >= 0.1, average="micro")[:3]
+    assert [figures[f"micro_{x}"] for x in ("precision", "recall", "f1")] == pytest.approx(micro)
+
+
+def test_neighbours(saved):
+    neighbours = fastmlr.SCPNet.load(saved).neighbours("Red")
+    assert neighbours == pytest.approx({"green": 0.15, "blue": 0.05})
+
+
+def test_presets_hold_the_published_values():
+    names = [f"class {i}" for i in range(312)]
+    columns = ("k", "tau", "kappa", "lambda_dstl", "scale", "prompt_lr", "gcn_lr", "batch_size")
+    for preset, row in {
+        "coco": (62, 0.2, 2, 1 / 8, 10, 3e-5, 1e-5, 128),
+        "voc": (20, 0.3, 5, 2 / 8, 10, 4e-5, 2e-4, 128),
+        "nuswide": (50, 0.2, 6, 1 / 8, None, 3e-5, 1e-4, 128),
+        "cub": (312, 0.3, 31, 3 / 8, 10, 3e-4, 2e-4, 96),
+    }.items():
+        settings = fastmlr.SCPNet(names, preset=preset).settings
+        assert tuple(settings[name] for name in columns) == row
+        assert (settings["bias"], settings["image_lr"]) == (None, settings["prompt_lr"])
+    assert fastmlr.SCPNet(names[:5], preset="cub").settings["k"] == 5
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"epoch": 3}, "no setting 'epoch'"),
+        ({"k": 5}, "k must be between 1 and 4"),
+        ({"s": 1}, "s must be a finite number"),
+        ({"loss": "focal"}, "loss must be one of"),
+        ({"train_image_tower": "yes"}, "must be true or false"),
+        ({"cached_views": 2, "train_image_tower": True}, "needs a frozen image tower"),
+        ({"schedule_epochs": 1}, "at most schedule_epochs"),
+        ({"prior": np.eye(3)}, r"prior must have shape \[4, 4\]"),
+        ({"mixed_precision": "fp16"}, "needs a GPU"),
+        ({"scale": 1e38}, "the loss is not finite"),
+    ],
+)
+def test_refuses_settings(tiny, photos, settings, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        tiny(**settings).fit(photos)
+
+
+def test_missing_images_are_found_before_the_backbone_loads(photos):
+    broken = ImageSet([*photos.paths[2:], "x.jpg", "y.jpg"], photos.class_names, photos.Y, photos.Y)
+    with pytest.raises(FileNotFoundError, match=r"2 of 13 images are missing: x\.jpg, y\.jpg"):
+        fastmlr.SCPNet(photos.class_names, backbone="unknown").fit(broken)
