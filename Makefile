@@ -14,7 +14,7 @@ demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
 
 test: install
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile
 
 install: $(VENV)/.everything
 

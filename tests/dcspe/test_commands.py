@@ -1,0 +1,72 @@
+import csv
+import io
+import json
+
+import pandas as pd
+import pytest
+from support import cli
+
+LABELS = [*(f"tag_{i}" for i in range(6)), "=tag_[red]"]
+QUICK = "--epochs", 10, "--set", "hidden_size=32", "--device", "cpu"
+
+
+@pytest.fixture(scope="module")
+def folder(rows, tmp_path_factory):
+    """With train.csv, test.csv in another column order, new.csv without labels, and a model."""
+    folder = tmp_path_factory.mktemp("dcspe")
+    train, test = (
+        pd.DataFrame(x).add_prefix("x").join(pd.DataFrame(y, columns=LABELS))
+        for x, y in (rows[:2], rows[2:])
+    )
+    train.to_csv(folder / "train.csv", index=False)
+    test.iloc[:, ::-1].to_csv(folder / "test.csv", index=False)
+    test.drop(columns=LABELS).head(5).to_csv(folder / "new.csv", index=False)
+    files = folder / "train.csv", "--test", folder / "test.csv", "--out", folder / "model"
+    assert cli("train", "dcspe", *files, "--labels", "*tag_*", *QUICK) == 0
+    return folder
+
+
+def test_evaluate_repeats_the_figures_of_training(folder):
+    trained = json.loads((folder / "model" / "metrics.json").read_text())
+    assert cli("evaluate", folder / "model", folder / "test.csv", "--json", folder / "e.json") == 0
+    assert trained.items() <= json.loads((folder / "e.json").read_text()).items()
+    assert trained["micro_f1"] > 0.7
+    assert (folder / "model" / "curves.png").exists()
+
+
+def test_predict_keeps_names_as_text(folder, capsys):
+    assert cli("predict", folder / "model", folder / "new.csv", "--top", 7, "--format", "csv") == 0
+    lines = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
+    assert len(lines) == 35
+    assert {line["label"] for line in lines} == {*LABELS[:6], "'=tag_[red]"}
+
+
+def test_neighbours(folder, capsys):
+    assert cli("neighbours", folder / "model", "tag_0") == 0
+    assert "=tag_[red]" in capsys.readouterr().out
+
+
+def test_a_file_without_labels_cannot_be_evaluated(folder, capsys):
+    assert cli("evaluate", folder / "model", folder / "new.csv") == 2
+    assert "no known label" in capsys.readouterr().err
+
+
+def test_a_model_is_replaced_only_when_asked(folder, tmp_path, capsys):
+    command = (
+        "train",
+        "dcspe",
+        folder / "train.csv",
+        "--labels",
+        "*tag_*",
+        "--out",
+        tmp_path,
+        *QUICK,
+    )
+    assert [cli(*command), cli(*command), cli(*command, "--overwrite")] == [0, 2, 0]
+    assert "--overwrite" in capsys.readouterr().err
+
+
+def test_the_defaults_on_real_data(data_folder, tmp_path):
+    train, test = (data_folder / "mulan" / f"bibtex-{part}.arff" for part in ("train", "test"))
+    assert cli("train", "dcspe", train, "--test", test, "--out", tmp_path) == 0
+    assert json.loads((tmp_path / "metrics.json").read_text())["micro_f1"] >= 0.48

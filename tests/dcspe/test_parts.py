@@ -1,0 +1,140 @@
+"""The geometry, the loss, the optimiser and the step, each against a plain form."""
+
+import numpy as np
+import pytest
+import torch
+from scipy import sparse
+from support import assert_near
+from torch.nn import functional
+
+from fastmlr.dcspe import DCSPELoss, DCSPENetwork, LabelGeometry
+from fastmlr.dcspe._batches import DenseBatches
+from fastmlr.dcspe._calibration import best_threshold
+from fastmlr.dcspe._optimiser import AdamW
+from fastmlr.dcspe._scaling import Scaler
+from fastmlr.dcspe._sparse import SparseRows
+from fastmlr.dcspe._step import Step
+
+Y = (torch.rand(90, 9, generator=torch.Generator().manual_seed(0)) < 0.2).float()
+FORMS = [lambda y: y, torch.Tensor.to_sparse, lambda y: SparseRows.of(sparse.csr_array(y.numpy()))]
+
+
+def distances(x):
+    return (x[:, None] - x).norm(dim=2)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_default_geometry(form):
+    dissimilarity, weights = LabelGeometry()(form(Y))
+    assert weights is None
+    assert_near(dissimilarity, distances(functional.normalize(Y.double())))
+    assert (dissimilarity[distances(Y) == 0] == 0).all()
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("margin", [None, 7.0])
+def test_paper_geometry(form, margin):
+    sets, set_of_row, counts = Y.unique(dim=0, return_inverse=True, return_counts=True)
+    radii = distances(sets).sort().values[:, 3][set_of_row]
+    near = distances(Y) <= torch.maximum(radii[:, None], radii)
+    expected = distances(Y).where(near, margin or radii.max())
+    rows = torch.randperm(90)[:40]
+    dissimilarity, weights = LabelGeometry(Y, n_neighbors=3, margin=margin)(form(Y[rows]), rows)
+    assert_near(dissimilarity, expected[rows][:, rows])
+    assert_near(weights, counts[set_of_row[rows]].outer(counts[set_of_row[rows]]))
+
+
+def test_the_loss_and_its_ablations():
+    p, e = (torch.randn(10, 4, requires_grad=True) for _ in range(2))
+    delta, w = torch.rand(10, 10), torch.rand(10, 10).fill_diagonal_(0)
+    stress, gap = (w * (distances(e) - delta) ** 2).sum(), (p - e).square().sum()
+
+    def grams(c):
+        return sum((c * x.T @ x - torch.eye(4)).square().sum() for x in (p, e))
+
+    def loss(**arguments):
+        return DCSPELoss(**{"alpha": 0.5, "reduction": "sum"} | arguments)(p, e, delta, w)
+
+    assert_near(loss(lam=3, stress_weight=1), stress + 3 * (gap + 0.5 * grams(1)))
+    assert_near(loss(lam=1, stress_weight=0), gap + 0.5 * grams(1))
+    mean = 10 * stress / 100 + gap / 10 + 0.5 * grams(0.4) / 4
+    assert_near(loss(lam=1, stress_weight=10, reduction="mean"), mean)
+    p_gradient, e_gradient = torch.autograd.grad(loss(lam=0, stress_weight=1), (p, e))
+    assert_near(p_gradient, 2 * (p - e))
+    assert_near(e_gradient, torch.autograd.grad(stress, e)[0])
+
+
+@pytest.mark.parametrize("sparse_gradient", [False, True])
+def test_the_sparse_product(sparse_gradient):
+    x = sparse.random_array((7, 30), density=0.1, dtype=np.float32, format="csr", rng=0)
+    weight, upstream = torch.randn(30, 5, requires_grad=True), torch.randn(7, 5)
+    product = SparseRows.of(x, sparse_gradient) @ weight
+    assert_near(product, x @ weight.detach().numpy())
+    assert_near(
+        torch.autograd.grad(product, weight, upstream)[0].to_dense(), x.T @ upstream.numpy()
+    )
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_the_network_takes_every_form_of_rows(form):
+    network = DCSPENetwork(9, 9, 4, hidden_size=6, hidden_layers=2, dropout=0.5).eval()
+    torch.testing.assert_close(network(form(Y)), network(Y))
+    torch.testing.assert_close(network.embed_labels(form(Y)), network.embed_labels(Y))
+
+
+def test_dropout_keeps_the_mean():
+    dropped = DCSPENetwork(1, 1)._drop(torch.ones(301, 333), 0.2)
+    assert (dropped == 0).float().mean() == pytest.approx(0.2, abs=0.01)
+    assert dropped.mean() == pytest.approx(1, abs=0.01)
+
+
+def test_the_optimiser_is_torchs_adamw():
+    ours, theirs = torch.ones(5, 3), torch.ones(5, 3)
+    optimiser, rival = (
+        AdamW([ours], 0.1),
+        torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), weight_decay=0.1),
+    )
+    optimiser.rate.fill_(0.01)
+    for _ in range(5):
+        theirs.grad = torch.randn(5, 3)
+        optimiser.step([theirs.grad])
+        rival.step()
+    assert_near(ours, theirs, 1e-6)
+
+
+def test_dense_batches_equal_the_sparse_rows():
+    rows = torch.tensor([89, 0, 3, 3, int(Y.sum(dim=1).argmin()), int(Y.sum(dim=1).argmax())])
+    assert torch.equal(DenseBatches(sparse.csr_array(Y.numpy()), Y.device)(rows), Y[rows])
+
+
+@pytest.mark.parametrize("paper", [False, True])
+def test_a_step_off_the_cpu_never_reads_a_value(paper, monkeypatch):
+    """Meta tensors have no values, so whatever would stop a CUDA graph's capture raises here."""
+    updates = []
+    monkeypatch.setattr(torch, "_fused_adamw_", lambda *lists, **_: updates.append(lists[1]))
+    labels = sparse.csr_array(Y.numpy())
+    network = DCSPENetwork(9, 9, 4, dropout=0.5, input_dropout=0.2, paper=paper).to("meta")
+    geometry = LabelGeometry(Y if paper else None).to("meta")
+    Step(network, geometry, DCSPELoss(), labels, labels * 0.5, 8, 0.1)(torch.arange(8), 0.1)
+    assert [x.shape for x in updates[0]] == [x.shape for x in network.parameters()]
+
+
+def test_scaling_keeps_sparse_features_sparse():
+    random = np.random.default_rng(0)
+    x = 1e6 * (random.random((500, 40)) < 0.05)
+    x[:, 0], x[:, 1], x[:, 2], x[3, 0] = random.normal(2000, 3, 500), 5, 0, np.nan
+    scaler = Scaler.fit(sparse.csr_array(x))
+    scaled = scaler(sparse.csr_array(x)) / scaler.gain
+    assert scaled.nnz <= np.count_nonzero(x)
+    standard = np.nan_to_num((x[:, 0] - np.nanmean(x[:, 0])) / np.nanstd(x[:, 0]))
+    expected = np.column_stack([standard, np.zeros((500, 2)), x[:, 3:] > 0])
+    np.testing.assert_allclose(scaled.toarray(), expected, atol=1e-5)
+
+
+def test_the_threshold_of_true_probabilities_is_half_their_f1():
+    random = np.random.default_rng(0)
+    scores = random.beta(0.3, 2, (5000, 20)).astype(np.float32)
+    labels = (random.random(scores.shape) < scores).astype(np.float32)
+    labels[random.random(scores.shape) < 0.5] = 0.5  # unknown
+    threshold, f1 = best_threshold([(slice(None), scores)], sparse.csr_array(labels))
+    assert threshold == pytest.approx(f1 / 2, abs=0.03)
