@@ -1,8 +1,8 @@
-"""SCPNet's accuracy tables: `python bench/scpnet_accuracy.py path/to/coco-mini`.
+"""SCPNet's accuracy tables: `python bench/scpnet_accuracy.py [TABLE...]`.
 
-The folder holds classes.txt and the lists train_single.txt, train_full.txt and val.txt. Image
-features and each run's figures are kept in runs/scpnet-accuracy, so an interrupted job continues.
-Delete that folder after a change to the training code.
+The data folder's coco-mini holds classes.txt and the lists train_single.txt, train_full.txt and
+val.txt. Image features and each run's figures are kept in runs/scpnet-accuracy, so an interrupted
+job continues. Delete that folder after a change to the training code.
 """
 
 import hashlib
@@ -11,23 +11,23 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from measuring import DATA, save
 
 import fastmlr
 from fastmlr._storage import write_json
 
-WORK = Path("runs/scpnet-accuracy")
+PHOTOS, WORK = DATA / "coco-mini", Path("runs/scpnet-accuracy")
 SEEDS = (0, 1, 2)
 ONE, HALF, FULL = "one positive per photo", "half of all labels", "all labels"
 NO_TEACHER = {"lambda_cst": 0, "lambda_dstl": 0}
 ABLATIONS = {
-    "baseline": {"method": "linear"},
+    "linear classifier": {"method": "linear"},
     "prompts": {"gcn_depth": 0} | NO_TEACHER,
     "prompts, GCN": NO_TEACHER,
     "prompts, GCN, consistency": {"lambda_dstl": 0},
     "prompts, GCN, distillation": {"lambda_cst": 0},
     "all (the defaults)": {},
 }
-# These keep the prompts fixed, which leaves the text tower out of the loop.
 VARIANTS = {
     "none": {},
     "GCN of 2 layers": {"gcn_depth": 2},
@@ -41,52 +41,59 @@ VARIANTS = {
     "LSAN": {"loss": "lsan"},
     "BCE": {"loss": "bce"},
 }
+FIXED_PROMPTS = {"prompt_lr": 0}  # which leaves the text tower out of the loop
 
 
-def run(folder, labels, settings, seed):
+def run(labels, settings, seed):
     """The last epoch's figures on the validation photos."""
     if labels == ONE:
-        photos = fastmlr.data.load_images(folder / "train_single.txt")
+        photos = fastmlr.data.load_images(PHOTOS / "train_single.txt")
     else:
-        photos = fastmlr.data.load_images(folder / "train_full.txt", unlisted="negative")
+        photos = fastmlr.data.load_images(PHOTOS / "train_full.txt", unlisted="negative")
         photos = photos.keep_fraction(0.5, seed=seed) if labels == HALF else photos
     shared = {"backbone": "resnet18+minilm", "cache_dir": WORK / "features", "seed": seed}
     model = fastmlr.SCPNet(photos.class_names, **shared, **settings)
-    identity = json.dumps([str(folder.resolve()), labels, model.settings])
+    identity = json.dumps([str(PHOTOS.resolve()), labels, model.settings])
     result = WORK / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.json"
     if not result.exists():
-        validation = fastmlr.data.load_images(folder / "val.txt", unlisted="negative")
+        validation = fastmlr.data.load_images(PHOTOS / "val.txt", unlisted="negative")
         write_json(result, model.fit(photos, validation).metrics_)
     figures = json.loads(result.read_text())
     print(labels, settings, f"seed {seed}: mAP {figures['map']:.4f}", flush=True)
     return figures
 
 
-def row(folder, labels, settings):
-    runs = [run(folder, labels, settings, seed) for seed in SEEDS]
+def summary(labels, settings):
+    runs = [run(labels, settings, seed) for seed in SEEDS]
     maps, f1 = (np.array([x[name] for x in runs]) for name in ("map", "micro_f1"))
     return {
         "mAP": f"{maps.mean():.3f} ± {maps.std(ddof=1):.3f}",
-        "zero-shot": f"{runs[0]['zero_shot_map']:.3f}",
-        "gain": f"{maps.mean() - runs[0]['zero_shot_map']:+.3f}",
+        "over zero-shot": f"{maps.mean() - runs[0]['zero_shot_map']:+.3f}",
         "Micro-F1": f"{f1.mean():.3f} ± {f1.std(ddof=1):.3f}",
+        "_runs": runs,
     }
 
 
-def changed(folder, name, settings, common):
-    figures = row(folder, ONE, common | settings)
-    del figures["zero-shot"]
-    words = " ".join(f"`{key}={value}`" for key, value in settings.items())
-    return name | {"settings": words} | figures
+def accuracy():
+    zero_shot = run(ONE, {}, SEEDS[0])["zero_shot_map"]
+    rows = [{"labels": labels} | summary(labels, {}) for labels in (ONE, HALF, FULL)]
+    return [{"labels": "none (zero-shot)", "mAP": f"{zero_shot:.3f}"}, *rows]
 
 
-def tables(folder):
-    yield "scpnet-accuracy", [{"labels": x} | row(folder, x, {}) for x in (ONE, FULL, HALF)]
-    fixed = {"prompt_lr": 0}
-    yield "scpnet-variants", [changed(folder, {"change": x}, s, fixed) for x, s in VARIANTS.items()]
-    yield "scpnet-ablations", [changed(folder, {"model": x}, s, {}) for x, s in ABLATIONS.items()]
+def changes(heading, rows, common):
+    return [
+        {heading: name, "settings": " ".join(f"`{key}={x}`" for key, x in settings.items())}
+        | summary(ONE, common | settings)
+        for name, settings in rows.items()
+    ]
 
+
+TABLES = {
+    "scpnet-accuracy": accuracy,
+    "scpnet-ablations": lambda: changes("model", ABLATIONS, {}),
+    "scpnet-variants": lambda: changes("change", VARIANTS, FIXED_PROMPTS),
+}
 
 if __name__ == "__main__":
-    for table, rows in tables(Path(sys.argv[1])):
-        print(table, rows)
+    for table in sys.argv[1:] or TABLES:
+        save(table, TABLES[table]())

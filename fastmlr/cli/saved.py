@@ -12,7 +12,7 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from fastmlr import _checks, _storage, metrics
+from fastmlr import _checks, _evaluation, _storage
 from fastmlr._terminal import plain, print_table
 from fastmlr.cli import options
 
@@ -48,27 +48,14 @@ def evaluate(
         raise ValueError("--images and --convention are for image models only")
     place = options.parse_device(device)
     scored: Scored = _commands(model).score_labelled(model, data, place, **layout)
-    truth, known = scored.truth, scored.known
-    figures = metrics.summary(truth, scored.scores, scored.predicted, known=known)
-    for average in ("micro", "macro"):
-        precision, recall, _ = metrics.precision_recall_f1(
-            truth, scored.predicted, average=average, known=known
-        )
-        figures |= {f"{average}_precision": precision, f"{average}_recall": recall}
+    arrays = scored.truth, scored.scores, scored.predicted, scored.known
+    figures = _evaluation.overall(*arrays)
     print_metrics(figures)
 
-    by_label = {}
+    by_label = _evaluation.per_label(scored.label_names, *arrays) if per_class else {}
     if per_class:
-        columns = metrics.precision_recall_f1(truth, scored.predicted, average=None, known=known)
-        table = {
-            "ap": metrics.average_precision(truth, scored.scores, known=known)
-        } | columns._asdict()
-        by_label = {
-            name: {key: None if np.isnan(x[label]) else float(x[label]) for key, x in table.items()}
-            for label, name in enumerate(scored.label_names)
-        }
         print_table(
-            ["label", *table],
+            ["label", *by_label[scored.label_names[0]]],
             (
                 [name, *("" if x is None else f"{x:.4f}" for x in row.values())]
                 for name, row in by_label.items()

@@ -127,11 +127,14 @@ class Trainer:
                 accelerator.backward(terms.sum() * accelerator.num_processes)
             sums.append(terms.detach())
             entries.append(torch.cat([rows[:, None], pseudo_labels], dim=1))
-        self.optimizer.step()
-        self._update_average([*self.average.values()], [*self.weights.values()], None)
+        self.update()
         everyones = accelerator.gather(torch.cat(entries))
         self.objective.bank.update(everyones[:, 0], everyones[:, 1:])
         return torch.stack(sums).sum(0)
+
+    def update(self) -> None:
+        self.optimizer.step()
+        self._update_average([*self.average.values()], [*self.weights.values()], None)
 
     def use_average(self) -> None:
         if self.accelerator.num_processes > 1:

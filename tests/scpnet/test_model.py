@@ -11,7 +11,7 @@ from fastmlr.data import ImageSet
 
 @pytest.fixture(scope="module")
 def fitted(tiny, photos):
-    return tiny(prior=np.array([[1, 3, 1, -1]] * 4), bias=-2, threshold=0.1).fit(photos)
+    return tiny(prior=np.array([[1, 3, 1, -1]] * 4), bias=0, threshold=0.1).fit(photos)
 
 
 @pytest.fixture

@@ -56,8 +56,10 @@ def each_step(monkeypatch):
 
 @pytest.mark.parametrize("method", ["scpnet", "linear", "dualcoop"])
 def test_learns_the_colours(tiny, complete, photos, method):
-    settings = {"epochs": 40, "batch_size": 13, "cached_views": 1, "smallest_crop": 1}
-    model = tiny("resnet", method=method, prompt_lr=0.03, average_decay=0.3, **settings)
+    # A random text tower hardly tells the names apart, so each class needs its own context.
+    settings = {"epochs": 80, "batch_size": 13, "cached_views": 1, "per_class_context": True}
+    settings |= {"scale": 10, "prompt_lr": 0.01, "smallest_crop": 1, "average_decay": 0.3}
+    model = tiny(method=method, **settings)
     figures = model.fit(complete, photos).metrics_
     assert figures["zero_shot_map"] < 0.8 < 0.95 < figures["map"]
     assert figures["map"] == model.history_[-1]["map"] == model.evaluate(photos)["map"]
