@@ -9,7 +9,7 @@ from fastmlr.data._image_listing import POSITIVE, Listing, blank_states
 def read(path: Path, content: dict[str, Any]) -> Listing:
     try:
         categories = sorted(content["categories"], key=lambda category: int(category["id"]))
-        names = [str(category["name"]) for category in categories]
+        names = [str(x["name"] if x["name"] is not None else "") for x in categories]
         files = [str(image["file_name"]) for image in content["images"]]
         rows = {str(image["id"]): row for row, image in enumerate(content["images"])}
         columns = {str(category["id"]): column for column, category in enumerate(categories)}
@@ -18,6 +18,8 @@ def read(path: Path, content: dict[str, Any]) -> Listing:
         raise ValueError(f"{path} lacks COCO's field {error}") from error
     except (TypeError, ValueError) as error:
         raise ValueError(f"{path} is not in COCO's format: {error}") from error
+    if not all(map(str.strip, names)):
+        raise ValueError(f"{path} has a category with no name")
     if len(rows) < len(files) or len(columns) < len(names):
         raise ValueError(f"{path} gives two images or two categories the same id")
     states = blank_states(len(files), len(names))

@@ -19,12 +19,13 @@ from fastmlr.data._image_listing import (
     name_key,
     split_clearly,
 )
+from fastmlr.data._source import plain_name
 
 _PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "photo")
 _LABEL_TITLES = ("labels", "label", "tags", "classes")
 _CELLS = {
-    **dict.fromkeys(("1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "x"), POSITIVE),
-    **dict.fromkeys(("0", "0.0", "0.00", "0,0", "0,00", "false", "no"), NEGATIVE),
+    **dict.fromkeys(("1", "true", "yes", "x"), POSITIVE),
+    **dict.fromkeys(("0", "false", "no"), NEGATIVE),
     **dict.fromkeys(("", "?", "na", "n/a", "nan", "null"), UNKNOWN),
 }
 _HEADER_WITHIN = 30  # rows
@@ -53,7 +54,7 @@ def find_header(path: Path, text: str) -> Header | None:
             columns = [keys.index(title) for title in _PATH_TITLES if title in keys]
             if columns and sum(map(bool, cells)) > 1:
                 return Header(line, cells, separator, columns[0])
-    if path.suffix.lower() in (".csv", ".tsv"):
+    if plain_name(path).suffix.lower() in (".csv", ".tsv"):
         for separator, rows in starts.items():
             for (line, cells), below in pairwise(rows):
                 if is_image_name(cells[0]):
@@ -117,7 +118,7 @@ def _read_columns(
     ]
     states = np.zeros((len(rows), len(columns)), np.int8)
     for row, (line, cells) in enumerate(rows):
-        states[row] = [_CELLS.get(cells[column].lower(), -1) for column in columns]
+        states[row] = [_state(cells[column]) for column in columns]
         if (states[row] < 0).any():
             column = columns[states[row].argmin()]
             raise ValueError(
@@ -129,6 +130,16 @@ def _read_columns(
         states[states == UNKNOWN] = UNLISTED
     files = [cells[header.path_column] for _, cells in rows]
     return Listing(files, [header.titles[column] for column in columns], states, True)
+
+
+def _state(cell: str) -> int:
+    """−1 for a cell that is no label."""
+    if (state := _CELLS.get(cell.lower())) is not None:
+        return state
+    try:
+        return {1.0: POSITIVE, 0.0: NEGATIVE}.get(float(cell.replace(",", ".")), -1)
+    except ValueError:
+        return -1
 
 
 def _refuse_extra_cells(path: Path, header: Header, rows: list[Row]) -> None:

@@ -8,6 +8,7 @@ from fastmlr.data._image_listing import Label, Listing, split_clearly
 
 _NAME = rf".+?(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _LINE = re.compile(rf'"?({_NAME})"?(?:\s*[,;|:]|\s|$)(.*)', re.IGNORECASE)
+_LABELS_FIRST = re.compile(r"[\d ]*[,;\t]")
 _OTHER_NAME = re.compile(r"([^,\s]+),([\d\s]*)")  # a file with another suffix, or none
 
 
@@ -18,6 +19,11 @@ def read(path: Path, text: str, classes: list[str] | None) -> Listing:
         if not line or line.startswith("#"):
             continue
         if match := _LINE.fullmatch(line) or _OTHER_NAME.fullmatch(line):
+            if _LABELS_FIRST.match(line) and not match[2]:
+                raise ValueError(
+                    f"{path}, line {number}: the image must come before its labels, "
+                    f"got {line[:80]!r}"
+                )
             labels = split_clearly(match[2].replace('"', ""), classes, f"{path}, line {number}")
             rows.append((match[1], labels))
         elif rows:  # anything above the first image is a title

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from fastmlr.data._source import opened
+
 # A label that a file leaves out is unlisted. The user says whether that means negative or unknown.
 UNLISTED, POSITIVE, NEGATIVE, UNKNOWN = range(4)
 
@@ -48,10 +50,8 @@ def blank_states(images: int, classes: int) -> np.ndarray:
 
 
 def read_text(path: Path) -> str:
-    try:
-        return path.read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} must be saved as UTF-8 text: {error}") from error
+    with opened(path) as file:
+        return str(file.read())
 
 
 def split_labels(text: str) -> list[Label]:

@@ -54,7 +54,7 @@ def _read_annotations(files: list[Path], root: Path) -> Listing:
     for row, file in enumerate(files):
         try:
             annotation = ElementTree.parse(file).getroot()
-        except ElementTree.ParseError as error:
+        except (ElementTree.ParseError, ValueError, LookupError) as error:  # or its encoding
             raise ValueError(f"{file} is not valid XML: {error}") from error
         if annotation.tag != "annotation":
             raise ValueError(f"{file} must hold VOC's <annotation>, got <{annotation.tag}>")

@@ -6,6 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +35,10 @@ from fastmlr.data._image_listing import (
     read_text,
 )
 from fastmlr.data._image_set import ImageSet
+from fastmlr.data._source import opened, plain_name
 
 _MOST_UNNAMED_CLASSES = 100_000
+_HEADINGS = ("name", "names", "class", "classes", "classname", "label", "labels", "category")
 _FILES_TRIED = 20  # in each folder that may hold the images
 
 
@@ -74,7 +77,7 @@ def load_images(
 
 
 def _read(path: Path, classes: list[str] | None, convention: str | None) -> Listing:
-    suffix = path.suffix.lower()
+    suffix = plain_name(path).suffix.lower()
     if path.is_dir():
         return _image_voc.read_folder(path)
     if suffix in (".npz", ".npy"):
@@ -92,8 +95,10 @@ def _read(path: Path, classes: list[str] | None, convention: str | None) -> List
 
 
 def _read_json(path: Path) -> Any:
+    with opened(path, "rb") as file:
+        content = file.read()
     try:
-        return json.loads(path.read_bytes())
+        return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
 
@@ -102,24 +107,41 @@ def _read_classes(classes: PathLike | Iterable[str]) -> list[str]:
     if isinstance(classes, Iterable) and not isinstance(classes, str):
         return check_class_names(classes)
     path = Path(classes)
-    if path.suffix.lower() != ".json":
-        return check_class_names(filter(None, map(str.strip, read_text(path).splitlines())))
-    if not isinstance(names := _read_json(path), list):
+    if plain_name(path).suffix.lower() != ".json":
+        names = [*filter(None, map(str.strip, read_text(path).splitlines()))]
+        # Read as names, a heading would shift every class number, and numbers would enter prompts.
+        numbers = [re.match(r"(\d+)[\s,;:.]+\S", name) for name in names[-3:]]
+        steps = [int(b[1]) - int(a[1]) for a, b in pairwise(numbers) if a and b]
+        if names and (name_key(names[0]) in _HEADINGS or steps == [1, 1]):
+            raise ValueError(
+                f"{path} must hold one class name on each line, with no heading and no numbering; "
+                f"it starts with {names[:2]}. For names that look like those, use a JSON list"
+            )
+    elif not isinstance(names := _read_json(path), list):
         raise ValueError(f"{path} must hold a list of class names, got a {type(names).__name__}")
-    return check_class_names(names)
+    return _tidy_classes(path, names)
+
+
+def _tidy_classes(path: Path, names: list[str]) -> list[str]:
+    try:
+        return [" ".join(name.split()) for name in check_class_names(names)]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def _own_classes(path: Path, listing: Listing) -> list[str]:
     """The classes when none are given: the file's names, or for numbers a classes.txt beside it."""
     names = [label for label in listing.labels if isinstance(label, str)]
     if names and listing.declares_classes:
-        return check_class_names(names)
+        return _tidy_classes(path, names)
     if not names and (beside := path.with_name("classes.txt")).is_file():
         return _read_classes(beside)
     if names:  # a number among names is a name too
         spellings = {name_key(str(label)): str(label) for label in reversed(listing.labels)}
-        return [spellings[key] for key in sorted(spellings)]
-    count = max(map(int, listing.labels), default=-1) + 1
+        return _tidy_classes(path, [spellings[key] for key in sorted(spellings)])
+    if not listing.labels:
+        raise ValueError(f"{path} gives no image a label, and no list of classes is given")
+    count = max(map(int, listing.labels)) + 1
     if not 0 < count <= _MOST_UNNAMED_CLASSES:
         raise ValueError(
             f"{path} must have from 1 to {_MOST_UNNAMED_CLASSES} classes when no list of classes "

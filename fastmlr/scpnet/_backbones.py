@@ -74,7 +74,7 @@ def _load_open_clip(name: str, image_size: int | None, regions: bool) -> Backbon
     size = int(torch.tensor(pixels["size"]).max())
     architecture = {
         "embed_dim": config["embed_dim"],
-        "vision_cfg": config["vision_cfg"] | {"image_size": size},
+        "vision_cfg": config["vision_cfg"] | {"image_size": size, "timm_model_pretrained": False},
         "quick_gelu": quick_gelu,
     }
     preprocessing = Preprocessing(size, list(pixels["mean"]), list(pixels["std"]))

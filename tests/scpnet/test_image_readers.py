@@ -1,3 +1,4 @@
+import gzip
 import json
 
 import numpy as np
@@ -47,6 +48,8 @@ def test_list_with_a_space_an_empty_row_and_no_final_newline(write):
         ("names.csv", "path,labels\na.jpg,\"['cat', 'hot dog']\"\nb.jpg,['dog']\nc.jpg,[]\n"),
         ("names.tsv", "image\tlabel\na.jpg\tcat hot_dog\nb.jpg\tdog\nc.jpg\t\n"),
         ("ticks.csv", "picture,Hot Dog,cat,dog,note\na.jpg,x,1,,ok\nb.jpg,,,TRUE,\nc.jpg,,,,\n"),
+        ("ticks.csv", "path;cat;dog;hot dog\na.jpg;1.0e+00;;1,000\nb.jpg;;1;\nc.jpg;;;\n"),
+        pytest.param("list.txt.gz", gzip.compress(b"a.jpg,0 2\nb.jpg,1\nc.jpg,"), id="gzip"),
         ("vg.json", {"a.jpg": [0, 2], "b.jpg": [1.0], "c.jpg": []}),
         ("vg.JSON", {"a.jpg": ["cat", "hot dog"], "b.jpg": "dog", "c.jpg": None}),
     ],
@@ -161,6 +164,9 @@ def test_arrays_are_never_guessed_at(tmp_path):
     ("name", "content", "classes", "message"),
     [
         ("x.txt", "", None, "names no image"),
+        ("x.txt", "a.jpg,\n", None, "gives no image a label"),
+        ("x.txt", "0 2,a.jpg\n", CLASSES, "line 1: the image must come before"),
+        ("x.json", coco(categories=[{"id": 90, "name": None}]), None, "category with no name"),
         ("x.txt", "a.jpg,0\nwhat\n", None, "line 2: expected IMAGE"),
         ("x.txt", "a.jpg,0\nb.jpg,3\n", CLASSES, "b.jpg the label 3.*numbered from 0"),
         ("x.txt", "a.jpg,cat fox\n", CLASSES, "the label 'cat fox'"),
@@ -195,8 +201,22 @@ def test_bad_files_name_the_cause(write, name, content, classes, message):
         load_images(write(name, content), classes)
 
 
-def test_broken_xml_is_named(voc, write):
-    write("voc/Annotations/b.xml", "<annotation>")
+@pytest.mark.parametrize(
+    "content", ["", "Class name\ncat\ndog\n", "0,cat\n1,dog\n2,fox\n", "1 cat\n2 dog\n3 fox"]
+)
+def test_a_file_of_classes_holds_names_alone(write, content):
+    with pytest.raises(ValueError, match=r"names\.txt.* one (class )?name"):
+        load_images(write("list.txt", "a.jpg,0"), write("names.txt", content))
+
+
+def test_spaces_in_a_files_class_names_are_tidied(write):
+    path = write("x.json", coco(categories=[{"id": 90, "name": " hot\xa0 dog"}]))
+    assert load_images(path).class_names == ["hot dog"]
+
+
+@pytest.mark.parametrize("text", ["<annotation>", '<?xml version="1.0" encoding="gbk"?><a/>'])
+def test_broken_xml_is_named(voc, write, text):
+    write("voc/Annotations/b.xml", text)
     with pytest.raises(ValueError, match=r"b\.xml is not valid XML"):
         load_images(voc)
 
@@ -240,4 +260,6 @@ def test_public_data_gives_its_counts(data_folder):
     assert (single.Y.shape, single.Y.sum(), val.Y.shape) == ((340, 80), 337, (168, 80))
     sample = load_images(folder / "instances_sample.json")
     assert (len(sample), sample.Y.sum(), sample.class_names) == (79, 284, val.class_names)
+    full = load_images(data_folder / "label-matrices/coco_train_full.txt.gz")
+    assert full.Y.shape == (82081, 80)
     assert all(path.is_file() for path in single.paths + sample.paths)
