@@ -47,11 +47,11 @@ def read_key(key: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 def append(keys: tl.tensor, counts: tl.tensor, new_keys: tl.tensor, taken: tl.tensor) -> tl.tensor:
     """Stores the `taken` of a tile of keys after each row's first `counts`; returns the counts."""
     if taken.numel > _CUT_TILE and taken.shape[0] >= 32:
-        # Threads line up along the last axis. With the rows there, a thread holds the address and
-        # count of one row and not of dozens, and the running sum needs no shuffles.
+        # With threads lined up along the rows, each holds the address and count of one row and not
+        # of dozens. Triton's versions differ on that order for a matrix, but not for a vector.
         mask = tl.trans(taken)
-        places = tl.cumsum(mask.to(tl.int32), 0) - 1
-        tl.store((keys + counts)[None, :] + places, tl.trans(new_keys), mask=mask)
+        targets = (keys + counts)[None, :] + (tl.cumsum(mask.to(tl.int32), 0) - 1)
+        tl.store(tl.ravel(targets), tl.ravel(tl.trans(new_keys)), mask=tl.ravel(mask))
     else:
         places = tl.cumsum(taken.to(tl.int32), 1) - 1
         tl.store((keys + counts)[:, None] + places, new_keys, mask=taken)
