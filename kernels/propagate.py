@@ -204,19 +204,21 @@ def gather_transposed(
 
 @triton.jit(do_not_specialize=["batch", "n", "k"])
 def edge_products(
-    indices: tl.tensor, gradient: tl.tensor,  # [n, k]
+    indices: tl.tensor,  # [n, k]
+    gradient: tl.tensor,  # [parts, n, k]
     h: tl.tensor, upstream: tl.tensor,  # [batch, n, d]
     signs: tl.tensor | None,
     batch: tl.tensor, n: tl.tensor, k: tl.tensor, d: tl.tensor, slope: tl.tensor,
 ) -> None:  # fmt: skip
-    """The gradient of A's values. A program owns SLOTS edges of ROWS rows, over all the slabs."""
+    """The gradient of A's values, in parts. A program owns SLOTS edges of ROWS rows of one part."""
     program, groups = tl.program_id(0).to(tl.int64), (k - 1) // SLOTS + 1
     rows = program // groups * ROWS + tl.arange(0, ROWS)
     edges, sources, present, valid = _neighbours(indices, rows, program % groups * SLOTS, n, k)
     slabs = (d - 1) // COLUMNS + 1
-    end = batch.to(tl.int64) * slabs
+    count, part, parts = batch.to(tl.int64) * slabs, tl.program_id(1), tl.num_programs(1)
+    end = count * (part + 1) // parts
     total = tl.full((SLOTS, ROWS), 0, tl.float32)
-    for start in range(0, end, _RUN):
+    for start in range(count * part // parts, end, _RUN):
         run = tl.full((SLOTS, ROWS, COLUMNS), 0, tl.float32)
         for slab in range(start, tl.minimum(start + _RUN, end)):
             base, columns = slab // slabs * n * d, slab % slabs * COLUMNS + tl.arange(0, COLUMNS)
@@ -226,4 +228,4 @@ def edge_products(
                 slopes = _through_activation(slopes, words, slope)
             run += slopes[None] * _gather(h + base, sources, valid, columns, d).to(tl.float32)
         total += tl.sum(run, 2)
-    tl.store(gradient + edges, tl.where(valid, total, float("nan")), mask=present)
+    tl.store(gradient + part * n * k + edges, tl.where(valid, total, float("nan")), mask=present)

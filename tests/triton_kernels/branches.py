@@ -47,6 +47,9 @@ BRANCHES = {
         Case({"batch": 2, "n": 3, "k": 2, "d": 65}, options=("leaky", "residual", "edges")),
         F32,
     ),
+    "edge gradient in parts": (
+        "propagate", Case({"batch": 6, "n": 35, "k": 9, "d": 65}, options=("leaky", "edges")), BF16,
+    ),
     "labels last": ("sasc", Case({"batch": 33, "n": 140, "k": 3}, "hubs"), F16),
 }  # fmt: skip
 

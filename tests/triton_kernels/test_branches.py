@@ -7,7 +7,7 @@ from support import assert_near, assert_same_bits
 from triton_kernels.branches import BRANCHES
 
 from fastmlr import LabelGraph, nearest, propagate, topk_prior
-from fastmlr.backends.triton import _graph, _nearest
+from fastmlr.backends.triton import _graph, _launch, _nearest, _scan
 from fastmlr.validation import OPS
 from fastmlr.validation.problem import Case
 
@@ -36,7 +36,7 @@ def test_sizes_that_need_a_gpu(op, case, device):
 
 
 def test_a_label_that_is_everyones_neighbour_gets_its_gradient_from_pieces(device):
-    problem = OPS["topk_prior"](Case({"n": 140, "d": 20, "k": 3}, options=("backward",)), device)
+    problem = OPS["topk_prior"](Case({"n": 140, "d": 200, "k": 3}, options=("backward",)), device)
     embeddings = problem.inputs["source"].detach().add_(2)
     embeddings[5] = 7
     indices = problem.ours("reference")(embeddings)[1]
@@ -44,11 +44,29 @@ def test_a_label_that_is_everyones_neighbour_gets_its_gradient_from_pieces(devic
     assert_accurate(problem, "triton")
 
 
-def test_an_edge_gradient_over_two_runs_of_slabs(device):
+@pytest.mark.parametrize("multiprocessors", [1, 132], ids=["in two runs", "in parts"])
+def test_an_edge_gradient_over_many_slabs(multiprocessors, device, monkeypatch):
+    monkeypatch.setattr(_graph, "card", lambda _: _launch.Card(multiprocessors, True))
     h, upstream = torch.randn(2, 87, 3, 65, device=device)  # 87 × 3 slabs
     indices = torch.randint(3, (3, 2), device=device)
     gradient = _graph.edge_gradient(indices, h, upstream, None, indices.new_empty(0))
     assert_near(gradient, (upstream.double() @ h.double().mT).sum(dim=0).gather(1, indices))
+
+
+def test_the_edge_gradient_of_a_small_graph_fills_the_card(monkeypatch):
+    grids = []
+    monkeypatch.setattr(_graph, "launch", lambda _, grid, *__: grids.append(grid))
+    h, indices = torch.empty(16, 80, 2048), torch.empty(80, 62, dtype=torch.int64)
+    _graph.edge_gradient(indices, h, h, None, indices.new_empty(0))
+    assert 110 <= grids[0][0] * grids[0][1] <= 132
+
+
+@pytest.mark.parametrize(("rows", "n", "k"), [(3000, 13_000, 100), (17_000, 17_000, 32)])
+def test_a_scan_ends_with_a_wave_that_is_mostly_full(rows, n, k):
+    row_blocks, splits = _scan.plan_scan(torch.empty(rows, 1), n, k).grid
+    programs = row_blocks * splits
+    assert programs / (132 * -(-programs // 132)) > 2 / 3
+    assert programs <= 132 or row_blocks > 132  # more splits only add to the selection
 
 
 def test_queries_taken_in_parts(device, monkeypatch):

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from fastmlr.backends import outputs
 from fastmlr.backends.native import batched_shape
-from fastmlr.backends.triton._launch import blocks, launch
+from fastmlr.backends.triton._launch import blocks, card, launch
 from fastmlr.kernels import propagate as kernels
 
 _SHORTEST_PIECE = 64  # edges
+_SHORTEST_PART = 8  # slabs; fewer would not repay the launch that adds up the parts
 
 
 def transpose(indices: Tensor) -> tuple[Tensor, Tensor]:
@@ -103,13 +104,16 @@ def edge_gradient(
 ) -> Tensor:
     """The float32 gradient of the graph's values. h and `upstream` are [..., n, d]."""
     (batch, n, d), k = batched_shape(h), indices.shape[1]
-    gradient = outputs.floats(h, indices.shape)
+    # A small graph would leave the card idle, so its programs share out the slabs.
+    programs = blocks(n, kernels.ROWS) * blocks(k, kernels.SLOTS)
+    slabs = batch * blocks(d, kernels.COLUMNS)
+    parts = max(1, min(card(h.device).multiprocessors // programs, slabs // _SHORTEST_PART))
+    gradient = outputs.floats(h, (parts, n, k) if parts > 1 else (n, k))
     launch(
-        kernels.edge_products, (blocks(n, kernels.ROWS) * blocks(k, kernels.SLOTS),),
-        indices.contiguous(), gradient, h.contiguous(), upstream.contiguous(), _words(signs, slope),
-        batch, n, k, d, float(slope or 0),
+        kernels.edge_products, (programs, parts), indices.contiguous(), gradient, h.contiguous(),
+        upstream.contiguous(), _words(signs, slope), batch, n, k, d, float(slope or 0),
     )  # fmt: skip
-    return gradient
+    return gradient.sum(dim=0) if parts > 1 else gradient
 
 
 def _grid(batch: int, rows: int, d: int) -> tuple[int]:

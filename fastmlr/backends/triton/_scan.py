@@ -1,5 +1,6 @@
 """What the streaming selections of topk_prior and nearest share: packed rows and key buffers."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,7 @@ from fastmlr.kernels import products, selection
 STAGES = 4  # of the products' loads; they fit the 99 KB of the smallest cards
 _SPLIT_BYTES = 2**26
 _MOST_SPLITS = 64  # one program merges them
+_SLOTS_A_TILE = 8  # cutting back a buffer costs about one tile's product for this many slots
 
 
 class Packed(NamedTuple):
@@ -58,13 +60,22 @@ def plan_scan(rows: Tensor, n: int, k: int) -> Scan:
     count, width = len(rows), products.WIDTH.value
     row_blocks, tiles = blocks(count, products.HEIGHT), blocks(n, width)
     capacity = buffer_capacity(n, k, width)
-    wanted = min(
-        2 * card(rows.device).multiprocessors // row_blocks,
+    most = min(
         n // (2 * capacity),  # a shorter split would discard next to nothing
         _SPLIT_BYTES // (8 * count * capacity),
         _MOST_SPLITS,
     )
-    span = blocks(tiles, max(wanted, 1))
+    resident = card(rows.device).multiprocessors  # a program takes most of one's registers
+    span = _best_span(row_blocks, tiles, capacity // _SLOTS_A_TILE, resident, max(most, 1))
     splits = blocks(tiles, span)
     buffers = rows.new_empty((count, splits * capacity), dtype=torch.int64)
     return Scan((row_blocks, splits), buffers, span, capacity)
+
+
+@lru_cache(maxsize=256)
+def _best_span(row_blocks: int, tiles: int, overhead: int, resident: int, most: int) -> int:
+    """Programs run in waves of `resident`, and each costs `overhead` tiles more than its span."""
+    return min(
+        (blocks(tiles, splits) for splits in range(1, most + 1)),
+        key=lambda span: blocks(row_blocks * blocks(tiles, span), resident) * (span + overhead),
+    )
