@@ -90,13 +90,11 @@ def plan(scratch: Path, gpu: bool) -> list[Stage]:
 
     triton_tests = ("tests/triton_kernels", "--backends=triton") if gpu else ("--backends=cpu",)
     cuda_tests = "tests/cuda_kernels/test_branches.py", "--backends=cuda", "-k", "cuda"
-    model_tests = "tests/dcspe/test_gpu.py"
-    no_model_tests = None if (ROOT / model_tests).exists() else f"no {model_tests}"
     suites = [
         tests("Triton ops" if gpu else "CPU ops", 1 / 2, "tests/ops", *triton_tests),
         tests("CUDA ops", 1 / 8, "tests/ops", *cuda_tests, missing=no_kernels),
         tests("hardware", 1 / 4, "tests/gpu/test_hardware.py", missing=no_gpu),
-        tests("DCSPE", 0, model_tests, missing=no_gpu or no_model_tests),
+        tests("DCSPE", 0, "tests/dcspe/test_gpu.py", missing=no_gpu),
     ]
     # Triton's compiler places its own barriers around shared memory.
     sanitizers = [

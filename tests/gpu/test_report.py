@@ -99,7 +99,7 @@ def test_the_planned_commands_fit_the_checkout(gpu, tool, tmp_path):
                 name, *arguments = step.command[3:] + ["--json", "file"] * stage.writes_json
                 commands[name].make_context(name, arguments)  # raises for an unknown option
             paths = [ROOT / word for word in step.command if word.startswith("tests/")]
-            assert all(path.exists() for path in paths) or step.name == "DCSPE"
+            assert all(path.exists() for path in paths)
             if stage.name == "sanitizer":
                 for name in step.command[-1].split(" or "):
                     assert f"def {name}" in paths[0].read_text("utf-8")
