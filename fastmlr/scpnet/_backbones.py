@@ -1,5 +1,6 @@
 """From a backbone's name to its pretrained towers."""
 
+import textwrap
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ def load_backbone(name: str, image_size: int | None, regions: bool) -> Backbone:
         load = _load_small if name.lower() in _SMALL else _load_open_clip
         return load(name, image_size, regions)
     except Exception as error:  # the hub, torch and open_clip each raise kinds of their own
-        reason = str(error).strip().partition("\n")[0][:300]
+        reason = textwrap.shorten(str(error), 500)
         raise OSError(f"cannot load the backbone {name!r}: {reason}\n{_CHOICES}") from error
 
 

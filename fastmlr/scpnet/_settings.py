@@ -39,11 +39,11 @@ class Settings:
     batch_size: int = 64
     prompt_lr: float = 1e-3
     gcn_lr: float = 2e-3
-    projection_lr: float = 3e-3
+    projection_lr: float = 1e-2
     logit_lr: float = 0.1
     image_lr: float = 3e-5
     weight_decay: float = 1e-4
-    average_decay: float = 0.82
+    average_decay: float = 0.9
     train_image_tower: bool = False
     freeze_batch_norm: bool = True
 
@@ -63,6 +63,7 @@ _PAPER = {
     "gcn_zero_init": False,
     "bias": None,
     "smallest_crop": 0.08,
+    "average_decay": 0.82,
     "batch_size": 128,
     "train_image_tower": True,
     "freeze_batch_norm": False,

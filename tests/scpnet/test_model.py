@@ -77,6 +77,7 @@ def test_presets_hold_the_published_values():
         settings = fastmlr.SCPNet(names, preset=preset).settings
         assert tuple(settings[name] for name in columns) == row
         assert (settings["bias"], settings["image_lr"]) == (None, settings["prompt_lr"])
+        assert settings["average_decay"] == 0.82
     assert fastmlr.SCPNet(names[:5], preset="cub").settings["k"] == 5
 
 

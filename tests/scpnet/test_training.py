@@ -202,7 +202,7 @@ def test_the_model_is_the_weight_average(tiny, partial, each_step):
 
     def follow(trainer, take_step, step):
         terms = take_step()
-        average.append(average[-1].lerp(trainer.network.bias.detach(), 1 - 0.82 ** (1 / 3)))
+        average.append(average[-1].lerp(trainer.network.bias.detach(), 1 - 0.9 ** (1 / 3)))
         return terms
 
     each_step(follow)
