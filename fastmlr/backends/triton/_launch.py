@@ -1,16 +1,15 @@
 """One way to launch a kernel, and the facts about a card that launches depend on."""
 
-import threading
 from functools import cache
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from fastmlr.backends.triton._interpreter import interpreting
+
 # Without a register limit, ptxas aims for 128 and spills a few values to get there.
 _OPTIONS = {"num_warps": 8, "maxnreg": 255}
-_interpreter = threading.Lock()  # it keeps the running program's number in a global
 
 
 class Card(NamedTuple):
@@ -31,12 +30,8 @@ def card(device: torch.device) -> Card:
 
 def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, stages: int = 1) -> None:
     """Runs on the device of the first argument, on that device's current stream."""
-    if first.is_cuda:
-        with torch.cuda.device(first.device):
-            kernel[grid](first, *rest, num_stages=stages, **_OPTIONS)
-    else:
-        with _interpreter, np.errstate(all="ignore"):  # a GPU is silent about NaN too
-            kernel[grid](first, *rest, num_stages=stages, **_OPTIONS)
+    with torch.cuda.device(first.device) if first.is_cuda else interpreting():
+        kernel[grid](first, *rest, num_stages=stages, **_OPTIONS)
 
 
 def blocks(size: int, block: Any) -> int:
