@@ -22,8 +22,9 @@ function(configure_cpu_target target)
 endfunction()
 
 function(add_instruction_set name lanes)
-  add_library(${name} OBJECT dcca.cpp kernels.cpp nearest.cpp peak.cpp prior.cpp
-              prior_backward.cpp propagate.cpp radii.cpp select.cpp stress.cpp tile.cpp)
+  add_library(${name} OBJECT dcca.cpp edge_gradient.cpp kernels.cpp nearest.cpp peak.cpp prior.cpp
+              prior_backward.cpp propagate.cpp radii.cpp select.cpp stress.cpp stress_narrow.cpp
+              tile.cpp)
   configure_cpu_target(${name})
   target_compile_definitions(${name} PRIVATE FASTMLR_ISA=${name} FASTMLR_LANES=${lanes})
   target_compile_options(${name} PRIVATE ${ARGN})

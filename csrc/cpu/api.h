@@ -120,6 +120,16 @@ namespace avx512 {
 extern const Kernels kernels;
 }
 
+// Whether all the indices lie in [0, n). Static, so that each instruction set keeps its own copy.
+static inline bool all_below(const int64_t* indices, int64_t count, int64_t n) {
+  uint64_t signs = 0;  // the top bit is set by an index below 0 or above n - 1
+  for (int64_t at = 0; at < count; ++at) {
+    const auto index = static_cast<uint64_t>(indices[at]);
+    signs |= index | (static_cast<uint64_t>(n - 1) - index);
+  }
+  return !(signs >> 63);
+}
+
 // Throws std::invalid_argument unless all n × k indices lie in [0, n).
 void check_indices(const int64_t* indices, int64_t n, int64_t k);
 void transpose_graph(const int64_t* indices, int64_t n, int64_t k, int64_t* offsets,

@@ -9,12 +9,7 @@ namespace fastmlr {
 
 // LabelGraph checks its indices when it is built, but they can be overwritten in place later.
 void check_indices(const int64_t* indices, int64_t n, int64_t k) {
-  uint64_t signs = 0;  // the top bit is set by an index below 0 or above n - 1
-  for (int64_t edge = 0; edge < n * k; ++edge) {
-    const auto index = static_cast<uint64_t>(indices[edge]);
-    signs |= index | (static_cast<uint64_t>(n - 1) - index);
-  }
-  if (signs >> 63) {
+  if (!all_below(indices, n * k, n)) {
     throw std::invalid_argument("graph.indices must lie in [0, n), got an index outside it");
   }
 }

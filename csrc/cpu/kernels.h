@@ -6,6 +6,9 @@
 namespace fastmlr::FASTMLR_ISA {
 
 void stress(const Stress&, Context&);
+// `stress` hands over points of up to this width, where direct differences beat the products.
+constexpr int kNarrow = 4;
+void narrow_stress(const Stress&, Context&);
 void dcca(const Dcca&, Context&);
 void nearest(const Nearest&, Context&);
 void prior(const Prior&, Context&);

@@ -1,22 +1,23 @@
-// Sparse propagation over a label graph, and its two gradients.
+// Sparse propagation over a label graph. The backward pass is the same gather over its transpose.
 //
 // The gather is bound by cache bandwidth, so the features go through in slabs of a few columns:
-// a packed slab stays in cache while all the edges read it. The backward pass is the same gather
-// over the transposed graph.
+// a packed slab stays in cache while all the edges read it.
 #include "kernels.h"
-#include "rows.h"
 #include "schedule.h"
-#include "tile.h"
+#include "signs.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
-constexpr int kSlab = kLanes == 16 ? 64 : 32;  // columns, in whole sign words
+constexpr int kSlab = kLanes == 4 ? 32 : 64;  // columns, in whole sign words
 constexpr int64_t kRows = 48;
 // A longer run of edges is summed piece by piece, so that a label that is everyone's neighbour
 // neither holds up one thread nor loses digits.
 constexpr int64_t kPiece = 512;
 constexpr int64_t kLargestDense = 1024;
+constexpr int64_t kFewNeighbours = 4;       // up to this k, packing costs more than it saves
+constexpr int64_t kCachedFloats = 1 << 18;  // a larger slab is unlikely to stay in the L2 cache
+constexpr int64_t kEdgesAhead = 16;
 
 struct Edge {
   uint32_t source;
@@ -27,36 +28,61 @@ struct Edge {
 struct Graph {
   int64_t k;
   const int64_t* offsets;  // null: every row has k edges
-  Edge* edges;
+  Edge* edges;             // with kEdgesAhead more after the last
 
   int64_t begin(int64_t row) const { return offsets ? offsets[row] : row * k; }
 };
 
-void list_edges(const Propagate& job, int64_t begin, int64_t end, Edge* edges) {
-  if (!job.transpose.edges) {
+// Writes edges begin to end - 1, and returns whether all their sources are labels.
+bool list_edges(const Propagate& job, int64_t begin, int64_t end, Edge* __restrict edges) {
+  const float* values = job.values;
+  if (const int64_t* positions = job.transpose.edges) {
+    const uint64_t per_slot = UINT64_MAX / job.k;  // divides by k exactly, while n k² < 2⁶⁴
     for (int64_t at = begin; at < end; ++at) {
-      edges[at] = {static_cast<uint32_t>(job.indices[at]), job.values[at]};
+      const auto row =
+          static_cast<__uint128_t>(static_cast<uint64_t>(positions[at] + 1)) * per_slot >> 64;
+      edges[at - begin] = {static_cast<uint32_t>(row), values[positions[at]]};
     }
-    return;
+    return true;
   }
-  const double per_slot = 1.0 / job.k;  // (edge + ½) / k is too far from a whole number to misround
-  for (int64_t at = begin; at < end; ++at) {
-    const int64_t edge = job.transpose.edges[at];
-    edges[at] = {static_cast<uint32_t>((edge + 0.5) * per_slot), job.values[edge]};
+  const int64_t* indices = job.indices;
+  for (int64_t at = begin; at < end; ++at)
+    edges[at - begin] = {static_cast<uint32_t>(indices[at]), values[at]};
+  return all_below(indices + begin, end - begin, job.n);
+}
+
+// out = Σ weight · read(edge, column), for a row of `vectors` vectors.
+template <int vectors, typename Read>
+FASTMLR_INLINE void gather(const Edge* edge, const Edge* end, Read read, float* out) {
+  constexpr int kChains = vectors < 4 ? 4 / vectors : 1;  // one short sum would wait for itself
+  Vec sums[kChains][vectors] = {};
+  const auto add = [&](int chain) __attribute__((always_inline)) {
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) sums[chain][v] += edge->weight * read(edge, v * kLanes);
+    ++edge;
+  };
+  while (end - edge >= kChains) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < kChains; ++chain) add(chain);
+  }
+  while (kChains > 1 && edge < end) add(0);
+#pragma GCC unroll 8
+  for (int v = 0; v < vectors; ++v) {
+#pragma GCC unroll 4
+    for (int chain = 1; chain < kChains; ++chain) sums[0][v] += sums[chain][v];
+    store(out + v * kLanes, sums[0][v]);
   }
 }
 
-// out = Σ weight · slab[source], where a slab row is `vectors` long.
-template <int vectors>
-FASTMLR_INLINE void gather(const Edge* begin, const Edge* end, const float* slab, float* out) {
-  Vec sums[vectors] = {};
-  for (const Edge* edge = begin; edge < end; ++edge) {
-    const float* source = slab + uint64_t{edge->source} * (vectors * kLanes);
-#pragma GCC unroll 8
-    for (int v = 0; v < vectors; ++v) sums[v] += edge->weight * load(source + v * kLanes);
-  }
-#pragma GCC unroll 8
-  for (int v = 0; v < vectors; ++v) store(out + v * kLanes, sums[v]);
+template <int vectors, bool look_ahead = false>
+FASTMLR_INLINE void gather_slab(const Edge* begin, const Edge* end, const float* slab, float* out) {
+  constexpr int64_t kWidth = vectors * kLanes;
+  const auto read = [=](const Edge* edge, int column) __attribute__((always_inline)) {
+    if (look_ahead && column % 16 == 0)
+      prefetch(slab, edge[kEdgesAhead].source * kWidth + column, 1);
+    return load(slab + edge->source * kWidth + column);
+  };
+  gather<vectors>(begin, end, read, out);
 }
 
 // Pieces lie at multiples of kPiece in the edge list. These are the ones within [begin, end).
@@ -64,60 +90,27 @@ std::pair<int64_t, int64_t> pieces_within(int64_t begin, int64_t end) {
   return {ceil_div(begin, kPiece), end / kPiece};
 }
 
-template <int vectors>
-void gather_rows(const Graph& graph, int64_t top, int64_t bottom, const float* slab,
-                 const float* piece_sums, Tile out, Tile destination) {
+// `destination` is fetched on the way, where the gather hides its latency.
+template <int vectors, bool look_ahead>
+__attribute__((noinline)) void gather_rows(const Graph graph, int64_t top, int64_t bottom,
+                                           const float* slab, const float* piece_sums, Tile out,
+                                           Tile destination) {
   for (int64_t row = top; row < bottom; ++row) {
-    prefetch(destination.data, row * destination.stride, vectors * kLanes);  // hidden by the gather
+    prefetch(destination.data, row * destination.stride, vectors * kLanes);
     const int64_t begin = graph.begin(row), end = graph.begin(row + 1);
     const auto [first, last] = pieces_within(begin, end);
     float* target = out.row(row - top);
     if (first >= last) [[likely]] {
-      gather<vectors>(graph.edges + begin, graph.edges + end, slab, target);
+      gather_slab<vectors, look_ahead>(graph.edges + begin, graph.edges + end, slab, target);
       continue;
     }
     float head[kSlab], tail[kSlab];
-    gather<vectors>(graph.edges + begin, graph.edges + first * kPiece, slab, head);
-    gather<vectors>(graph.edges + last * kPiece, graph.edges + end, slab, tail);
+    gather_slab<vectors>(graph.edges + begin, graph.edges + first * kPiece, slab, head);
+    gather_slab<vectors>(graph.edges + last * kPiece, graph.edges + end, slab, tail);
     for (int c = 0; c < vectors * kLanes; ++c) {
       double total = double{head[c]} + tail[c];
       for (int64_t piece = first; piece < last; ++piece) total += piece_sums[piece * kSlab + c];
       target[c] = static_cast<float>(total);
-    }
-  }
-}
-
-// The sign word of [problem, row, column]. Those of the following rows come next.
-template <typename Job>
-auto* signs_at(const Job& job, int64_t problem, int64_t row, int64_t column) {
-  return job.signs + (problem * ceil_div(job.d, 32) + column / 32) * job.n + row;
-}
-
-void activate(Tile tile, int64_t rows, int64_t columns, float slope, SignWord* signs, int64_t n) {
-  for (int64_t first = 0; first < columns; first += 32, signs += n) {
-    const int64_t count = smaller(32, columns - first);
-    for (int64_t row = 0; row < rows; ++row) {
-      SignWord word = 0;
-      for (int64_t c = 0; c < count; c += kLanes) {
-        float* at = tile.row(row) + first + c;
-        const Vec x = load(at);
-        word |= to_bits(x > 0) << c;
-        store(at, x > 0 ? x : slope * x);
-      }
-      signs[row] = word;
-    }
-  }
-}
-
-void apply_signs(Tile tile, int64_t rows, int64_t columns, float slope, const SignWord* signs,
-                 int64_t n) {
-  for (int64_t first = 0; first < columns; first += 32, signs += n) {
-    const int64_t count = smaller(32, columns - first);
-    for (int64_t row = 0; row < rows; ++row) {
-      for (int64_t c = 0; c < count; c += kLanes) {
-        float* at = tile.row(row) + first + c;
-        store(at, from_bits(signs[row] >> c) ? load(at) : slope * load(at));
-      }
     }
   }
 }
@@ -147,6 +140,69 @@ void finish(const Propagate& job, int64_t problem, int64_t row, int64_t column, 
   }
 }
 
+// One row of the result, from features where they lie. Long contiguous reads suit the prefetcher.
+__attribute__((noinline)) void propagate_row(const Propagate& job, int64_t problem, int64_t row,
+                                             const Edge* begin, const Edge* end) {
+  constexpr int kVectors = 8;
+  const int64_t stride = job.h.row_stride, n = job.n, d = job.d;
+  const float slope = job.slope;
+  float* out = job.out + (problem * n + row) * d;
+  for (int64_t column = 0; column < d; column += kVectors * kLanes) {
+    const auto* h = static_cast<const float*>(job.h.data) + problem * job.h.batch_stride + column;
+    const auto read = [=](const Edge* edge, int c) { return load(h + edge->source * stride + c); };
+    with_constant<kVectors>(
+        (d - column) / kLanes, [&](auto vectors) __attribute__((always_inline)) {
+          if (!job.signs || !job.transpose.edges)
+            return gather<vectors()>(begin, end, read, out + column);
+          const SignWord* signs = signs_at(job, problem, 0, column);
+          const auto read_scaled = [=](const Edge* edge, int c) {
+            return scale_unset(signs[c / 32 * n + edge->source] >> c % 32, read(edge, c), slope);
+          };
+          gather<vectors()>(begin, end, read_scaled, out + column);
+        });
+  }
+  if (job.signs && !job.transpose.edges)
+    activate({out, d}, 1, d, slope, signs_at(job, problem, row, 0), n);
+  if (!job.residual.data) return;
+  const auto* residual = static_cast<const float*>(shifted(job.residual, problem, row, 0).data);
+  for (int64_t c = 0; c < d; c += kLanes) store(out + c, load(out + c) + load(residual + c));
+}
+
+// Whether rows can be read where they lie, and that beats packing slabs.
+bool goes_by_rows(const Propagate& job) {
+  if (job.k > kFewNeighbours && job.d > kSlab && job.n * kSlab <= 4 * kCachedFloats) return false;
+  if (!has_plain_rows(job.h) || (job.residual.data && !has_plain_rows(job.residual)) ||
+      job.d % kLanes || job.labels_last)
+    return false;
+  const Graph graph{job.k, job.transpose.offsets, nullptr};
+  for (int64_t row = 0; row < job.n; ++row) {
+    if (graph.begin(row + 1) - graph.begin(row) > kPiece) return false;
+  }
+  return true;
+}
+
+void propagate_by_rows(const Propagate& job, int threads) {
+  const Graph graph{job.k, job.transpose.offsets, nullptr};
+  const Team team{useful_threads(2.0 * job.batch * job.n * (job.k + 4) * job.d, threads)};
+  std::atomic<bool> valid = true;
+  const int64_t height = larger(1, kPiece / 2 / job.k), strips = ceil_div(job.n, height);
+  team.run(job.batch * strips, [&](int64_t task, int) {
+    Edge edges[kPiece];
+    const int64_t problem = task / strips, top = task % strips * height,
+                  bottom = smaller(job.n, top + height);
+    for (int64_t row = top, next = top; row < bottom;) {  // as many rows as `edges` holds at a time
+      const int64_t first = graph.begin(row);
+      while (next < bottom && graph.begin(next + 1) - first <= kPiece) ++next;
+      if (!list_edges(job, first, graph.begin(next), edges)) return valid.store(false);
+      for (; row < next; ++row) {
+        propagate_row(job, problem, row, edges + (graph.begin(row) - first),
+                      edges + (graph.begin(row + 1) - first));
+      }
+    }
+  });
+  if (!valid) check_indices(job.indices, job.n, job.k);
+}
+
 }  // namespace
 
 void propagate(const Propagate& job, Context& context) {
@@ -154,25 +210,34 @@ void propagate(const Propagate& job, Context& context) {
   const int64_t widest = round_up(smaller(job.d, kSlab), kLanes);
   const Batch batch(job.batch * slab_count, 2.0 * (edge_count + 8 * n) * widest, context.threads);
   // With most edges present the register-tiled product wins, if there are columns to repay it.
-  const bool dense = 2 * job.k >= n && n <= kLargestDense && job.batch * job.d >= kSlab;
-  const Graph graph{job.k, job.transpose.offsets, reserve<Edge>(context, edge_count)};
+  const bool dense = 2 * job.k >= n && n <= kLargestDense && job.batch * job.d >= 2 * kSlab;
+  if (!dense && goes_by_rows(job)) {
+    reserve<char>(context, 1);  // a workspace is what tells the run from the sizing call
+    if (context.workspace) propagate_by_rows(job, context.threads);
+    return;
+  }
+  const Graph graph{job.k, job.transpose.offsets, reserve<Edge>(context, edge_count + kEdgesAhead)};
   const Tile adjacency{reserve<float>(context, dense ? n * padded_stride(n) : 0), padded_stride(n)};
   int64_t* pieces = reserve<int64_t>(context, edge_count / kPiece);
   const Buffers<float> slabs(context, batch.slots, n * widest),
       piece_sums(context, batch.slots, edge_count / kPiece * kSlab);
   if (!context.workspace) return;
 
-  if (!job.transpose.edges) check_indices(job.indices, n, job.k);
+  std::atomic<bool> valid = true;
+  std::memset(graph.edges + edge_count, 0, kEdgesAhead * sizeof(Edge));
   Team{batch.workers()}.run_ranges(
       n, larger(1, 8192 / job.k), [&](int64_t top, int64_t bottom, int) {
-        list_edges(job, graph.begin(top), graph.begin(bottom), graph.edges);
-        for (int64_t row = top; dense && row < bottom; ++row) {
-          std::memset(adjacency.row(row), 0, n * sizeof(float));
-          for (int64_t at = graph.begin(row); at < graph.begin(row + 1); ++at) {
-            adjacency.row(row)[graph.edges[at].source] += graph.edges[at].weight;
+        if (!list_edges(job, graph.begin(top), graph.begin(bottom), graph.edges + graph.begin(top)))
+          valid = false;
+        for (int64_t row = top; dense && valid && row < bottom; ++row) {
+          float* weights = adjacency.row(row);
+          std::memset(weights, 0, n * sizeof(float));
+          for (int64_t at = graph.begin(row), end = graph.begin(row + 1); at < end; ++at) {
+            weights[graph.edges[at].source] += graph.edges[at].weight;
           }
         }
       });
+  if (!valid) check_indices(job.indices, n, job.k);
   int64_t piece_count = 0;
   for (int64_t row = 0; row < n; ++row) {
     const auto [first, last] = pieces_within(graph.begin(row), graph.begin(row + 1));
@@ -197,8 +262,8 @@ void propagate(const Propagate& job, Context& context) {
     with_constant<kSlab / kLanes>(slab.stride / kLanes, [&](auto vectors) {
       team.run(use_product ? 0 : piece_count, [&](int64_t listed, int) {
         const Edge* first = graph.edges + pieces[listed] * kPiece;
-        gather<vectors()>(first, first + kPiece, slab.data,
-                          piece_sums[slot] + pieces[listed] * kSlab);
+        gather_slab<vectors()>(first, first + kPiece, slab.data,
+                               piece_sums[slot] + pieces[listed] * kSlab);
       });
       team.run_ranges(n, kRows, [&](int64_t top, int64_t bottom, int) {
         alignas(64) float sums[kRows * kSlab];
@@ -207,49 +272,13 @@ void propagate(const Propagate& job, Context& context) {
         if (use_product) {
           multiply(adjacency.from(top, 0), slab, bottom - top, columns, n, tile, Into::overwrite);
         } else {
-          gather_rows<vectors()>(graph, top, bottom, slab.data, piece_sums[slot], tile,
-                                 destination);
+          const auto run = n * slab.stride > kCachedFloats ? gather_rows<vectors(), true>
+                                                           : gather_rows<vectors(), false>;
+          run(graph, top, bottom, slab.data, piece_sums[slot], tile, destination);
         }
         finish(job, problem, top, column, bottom - top, columns, tile);
       });
     });
-  });
-}
-
-// gradient[i, slot] = Σ over the batch of (upstream[i], scaled by its slopes) · h[indices[i, slot]]
-void edge_gradient(const EdgeGradient& job, Context& context) {
-  constexpr int64_t kColumns = 512, kHeight = 16;
-  const int64_t n = job.n, d = job.d, k = job.k, stride = padded_stride(smaller(d, kColumns));
-  const Team team{useful_threads(4.0 * job.batch * n * k * (d + 16), context.threads)};
-  const Buffers<float> tiles(context, team.size, kHeight * stride);
-  const Buffers<double> totals(context, team.size, kHeight * k);
-  if (!context.workspace) return;
-
-  check_indices(job.indices, n, k);
-  team.run_ranges(n, kHeight, [&](int64_t top, int64_t bottom, int worker) {
-    const int64_t rows = bottom - top;
-    const Tile tile{tiles[worker], stride};
-    const int64_t* indices = job.indices + top * k;
-    double* total = totals[worker];
-    std::memset(total, 0, rows * k * sizeof(double));
-    for (int64_t problem = 0; problem < job.batch; ++problem) {
-      for (int64_t column = 0; column < d; column += kColumns) {
-        const int64_t columns = smaller(kColumns, d - column);
-        const float* h = job.h + problem * n * d + column;
-        pack(shifted(job.upstream, problem, top, column), rows, columns, tile);
-        if (job.signs) {
-          apply_signs(tile, rows, columns, job.slope, signs_at(job, problem, top, column), n);
-        }
-        for (int64_t row = 0; row < rows; ++row) {
-          for (int64_t edge = row * k; edge < (row + 1) * k; ++edge) {
-            total[edge] += dot(tile.row(row), h + indices[edge] * d, columns);
-          }
-        }
-      }
-    }
-    for (int64_t edge = 0; edge < rows * k; ++edge) {
-      job.gradient[top * k + edge] = static_cast<float>(total[edge]);
-    }
   });
 }
 

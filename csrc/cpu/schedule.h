@@ -55,6 +55,8 @@ inline int useful_threads(double work, int available) {
 
 // Workers first to first + size - 1.
 struct Team {
+  static constexpr int kMostShares = 32;
+
   int size;
   int first = 0;
 
@@ -64,14 +66,24 @@ struct Team {
 #if defined(_OPENMP)
     // A lone thread stays out of OpenMP, whose pool does not survive a fork.
     if (size > 1 && count > 1) {
-      // Runs of tasks, shorter towards the end: neighbours share cache lines, and all finish
-      // together.
-      std::atomic<int64_t> next{0};
+      // Each thread starts on its own share of the tasks, whose data its cache may hold from the
+      // step before, and then helps with the others'.
+      struct alignas(64) Share {
+        std::atomic<int64_t> next;
+      } shares[kMostShares];
+      const int share_count = static_cast<int>(smaller(size, kMostShares));
+      const int64_t step = ceil_div(count, 32 * size);
+      for (int share = 0; share < share_count; ++share)
+        shares[share].next.store(count * share / share_count, std::memory_order_relaxed);
 #pragma omp parallel num_threads(size)
-      for (int64_t task = next; task < count;) {
-        const int64_t end = task + ceil_div(count - task, 2 * size);
-        if (!next.compare_exchange_weak(task, end)) continue;
-        for (; task < end; ++task) body(task, first + omp_get_thread_num());
+      for (int turn = 0, thread = omp_get_thread_num(); turn < share_count; ++turn) {
+        const int share = (thread + turn) % share_count;
+        const int64_t last = count * (share + 1) / share_count;
+        while (shares[share].next < last) {
+          int64_t task = shares[share].next.fetch_add(step);
+          for (const int64_t end = smaller(last, task + step); task < end; ++task)
+            body(task, first + thread);
+        }
       }
       return;
     }

@@ -69,8 +69,13 @@ FASTMLR_INLINE uint32_t to_bits(Mask mask) {
 #endif
 }
 
-FASTMLR_INLINE Mask from_bits(uint32_t bits) {
-  return ((Mask{} + static_cast<int32_t>(bits)) & (1 << lane_numbers())) != 0;
+// x where bit l is set for lane l, and otherwise slope · x.
+FASTMLR_INLINE Vec scale_unset(uint32_t bits, Vec x, float slope) {
+#if FASTMLR_LANES == 16 && defined(__AVX512F__)
+  return _mm512_mask_mov_ps(slope * x, static_cast<__mmask16>(bits), x);
+#else
+  return ((Mask{} + static_cast<int32_t>(bits)) & (1 << lane_numbers())) != 0 ? x : slope * x;
+#endif
 }
 
 // One instruction, given -fno-math-errno.

@@ -11,11 +11,10 @@ namespace fastmlr::FASTMLR_ISA {
 namespace {
 
 constexpr int64_t kBlock = 128;
-constexpr int kNarrow = 4;  // up to this width, direct differences beat the products
 // Below this share of ‖z_i‖² + ‖z_j‖², the product has cancelled too many of d²'s digits.
 constexpr float kNear = 1.0f / 16;
 
-// One problem of the batch. Wide points are centred; narrow ones need no centring.
+// One problem of the batch.
 struct Points {
   int64_t m;
   const float* original;  // [n, m]
@@ -62,40 +61,6 @@ FASTMLR_INLINE Vec pair_terms(const Pair& pair, int64_t row, int64_t column, Vec
   return keep(valid & (distance != 0), 2 * (force + force_back) / distance);
 }
 
-template <bool weighted, int m>
-float narrow_pair(const Points points, const Pair pair) {
-  Vec stress{};
-  const Tile column_pull = pair.scratch;  // [m, columns]
-  std::memset(column_pull.data, 0, m * column_pull.stride * sizeof(float));
-  for (int64_t row = 0; row < pair.rows; ++row) {
-    Vec point[m], row_pull[m] = {}, row_stress{};
-    for (int c = 0; c < m; ++c) point[c] = splat(points.original[(pair.i + row) * m + c]);
-    for (int64_t column = 0; column < pair.columns; column += kLanes) {
-      Vec gap[m], squares{};
-      for (int c = 0; c < m; ++c) {
-        gap[c] = point[c] - load(pair.others.row(c) + column);
-        squares += gap[c] * gap[c];
-      }
-      const Vec factor =
-          pair_terms<weighted>(pair, row, column, squares, pair.valid(row, column), row_stress);
-      for (int c = 0; c < m; ++c) {
-        row_pull[c] -= factor * gap[c];
-        float* target = column_pull.row(c) + column;
-        store(target, load(target) + factor * gap[c]);
-      }
-    }
-    stress += row_stress;
-    if (!points.with_gradient) continue;
-    for (int c = 0; c < m; ++c) points.pull.row(pair.i + row)[c] += sum(row_pull[c]);
-  }
-  if (points.with_gradient && !pair.diagonal()) {
-    for (int64_t column = 0; column < pair.columns; ++column) {
-      for (int c = 0; c < m; ++c) points.pull.row(pair.j + column)[c] += column_pull.row(c)[column];
-    }
-  }
-  return sum(stress);
-}
-
 // pull_i -= factor (z_i - z_j), from the original coordinates.
 void pull_directly(const Points& points, int64_t i, int64_t j, float factor) {
   const float *from = points.original + i * points.m, *to = points.original + j * points.m;
@@ -127,7 +92,7 @@ __attribute__((noinline)) Vec near_terms(const Points& points, const Pair& pair,
 }
 
 template <bool weighted>
-float wide_pair(const Points& points, const Pair& shared_pair) {
+float pair_stress(const Points& points, const Pair& shared_pair) {
   const Pair pair = shared_pair;   // a local copy stays in registers across the stores below
   const Tile tile = pair.scratch;  // dot products, then C
   const Tile left = points.centred.from(pair.i, 0), right = points.centred.from(pair.j, 0);
@@ -171,15 +136,6 @@ float wide_pair(const Points& points, const Pair& shared_pair) {
   return sum(stress);
 }
 
-template <bool weighted>
-float pair_stress(const Points& points, const Pair& pair) {
-  if (points.m > kNarrow) return wide_pair<weighted>(points, pair);
-  float stress;
-  with_constant<kNarrow>(points.m,
-                         [&](auto m) { stress = narrow_pair<weighted, m()>(points, pair); });
-  return stress;
-}
-
 // Any point amid the others will do, so this is the mean of a sample. A NaN spoils every output
 // anyway.
 void find_centre(const float* z, int64_t n, int64_t m, float* __restrict centre) {
@@ -195,19 +151,15 @@ void find_centre(const float* z, int64_t n, int64_t m, float* __restrict centre)
 void prepare_block(const Points& points, const float* centre, int64_t block, int64_t start,
                    int64_t length) {
   const int64_t m = points.m, padded = round_up(length, kLanes);
-  Matrix source = row_major(points.original + start * m, m);
-  if (m > kNarrow) {
-    for (int64_t i = start; i < start + length; ++i) {
-      float* __restrict centred = points.centred.row(i);
-      store(centred + round_up(m, kLanes) - kLanes, Vec{});
-      for (int64_t c = 0; c < m; ++c) centred[c] = points.original[i * m + c] - centre[c];
-      points.norms[i] = dot(centred, centred, m);
-    }
-    for (int64_t i = length; i < padded; ++i) points.norms[start + i] = 0;
-    std::memset(points.totals + start, 0, padded * sizeof(float));
-    source = points.centred.from(start, 0);
+  for (int64_t i = start; i < start + length; ++i) {
+    float* __restrict centred = points.centred.row(i);
+    store(centred + round_up(m, kLanes) - kLanes, Vec{});
+    for (int64_t c = 0; c < m; ++c) centred[c] = points.original[i * m + c] - centre[c];
+    points.norms[i] = dot(centred, centred, m);
   }
-  pack(transposed(source), m, length, points.transposed_block(block));
+  for (int64_t i = length; i < padded; ++i) points.norms[start + i] = 0;
+  std::memset(points.totals + start, 0, padded * sizeof(float));
+  pack(transposed(points.centred.from(start, 0)), m, length, points.transposed_block(block));
   if (points.with_gradient) {
     std::memset(points.pull.row(start), 0, length * points.pull.stride * sizeof(float));
   }
@@ -218,12 +170,8 @@ void write_gradient(const Points& points, int64_t begin, int64_t end, float* gra
   for (int64_t i = begin; i < end; ++i) {
     float* __restrict out = gradient + i * m;
     const float* pull = points.pull.row(i);
-    if (m > kNarrow) {
-      const float total = points.totals[i], *centred = points.centred.row(i);
-      for (int64_t c = 0; c < m; ++c) out[c] = total * centred[c] - pull[c];
-    } else {
-      for (int64_t c = 0; c < m; ++c) out[c] = -pull[c];
-    }
+    const float total = points.totals[i], *centred = points.centred.row(i);
+    for (int64_t c = 0; c < m; ++c) out[c] = total * centred[c] - pull[c];
   }
 }
 
@@ -231,14 +179,13 @@ void write_gradient(const Points& points, int64_t begin, int64_t end, float* gra
 
 void stress(const Stress& job, Context& context) {
   const int64_t n = job.n, m = job.m;
-  const bool wide = m > kNarrow, weighted = job.weights.data;
+  if (m <= kNarrow) return narrow_stress(job, context);
+  const bool weighted = job.weights.data;
   const Batch batch(job.batch, 1.5 * n * n * (m + 16), context.threads);
   const Blocks blocks(n, kBlock, batch.team_size);
-  const int64_t stride = wide ? padded_stride(m) : m,
-                block_stride = padded_stride(blocks.longest());
+  const int64_t stride = padded_stride(m), block_stride = padded_stride(blocks.longest());
   const int64_t tile_size = blocks.longest() * block_stride;
-  const Buffers<float> centres(context, batch.slots, m),
-      centred(context, batch.slots, wide ? n * stride : 0),
+  const Buffers<float> centres(context, batch.slots, m), centred(context, batch.slots, n * stride),
       columns(context, batch.slots, blocks.count() * m * block_stride),
       norms(context, batch.slots, round_up(n, kLanes)),
       totals(context, batch.slots, round_up(n, kLanes)),
@@ -257,7 +204,7 @@ void stress(const Stress& job, Context& context) {
                         .pull = {pull[slot], stride},
                         .totals = totals[slot],
                         .with_gradient = job.gradient != nullptr};
-    if (wide) find_centre(points.original, n, m, centres[slot]);
+    find_centre(points.original, n, m, centres[slot]);
     team.run(blocks.count(), [&](int64_t block, int) {
       prepare_block(points, centres[slot], block, blocks.start(block), blocks.length(block));
       block_stress[slot][block] = 0;

@@ -20,6 +20,8 @@ inline Matrix row_major(const float* data, int64_t stride) {
   return {data, Dtype::float32, 0, stride, 1};
 }
 
+inline bool has_plain_rows(Matrix x) { return x.dtype == Dtype::float32 && x.column_stride == 1; }
+
 inline Matrix transposed(Matrix a) {
   return {a.data, a.dtype, a.batch_stride, a.column_stride, a.row_stride};
 }

@@ -14,7 +14,7 @@ from torch import Tensor
 from fastmlr import _checks
 from fastmlr.backends import routing
 from fastmlr.backends.routing import Backend
-from fastmlr.ops.stress import smacof_stress
+from fastmlr.ops.stress import stress_and_gradient
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 
@@ -50,7 +50,7 @@ def smacof(
         delta = _matrix("dissimilarity", dissimilarity, numpy_dtype, "[n, n]")
         n = len(delta)
         _checks.shape("dissimilarity", delta, (n, n), "to be square")
-        routing.choose(backend, "cuda", "dissimilarity", delta)
+        chosen = routing.choose(backend, "cuda", "dissimilarity", delta)
         if init is None:
             init = np.random.RandomState(seed).uniform(size=(n, n_components))
         start = _matrix("init", init, np.float64, "[n, n_components]")
@@ -60,7 +60,7 @@ def smacof(
         w = None if weights is None else _matrix("weights", weights, np.float64, "[n, n]")
         if w is not None:
             _checks.shape("weights", w, (n, n), "to match dissimilarity")
-        z, stress, n_iter = _fit(delta, w, start, max_iter, eps, backend)
+        z, stress, n_iter = _fit(delta, w, start, max_iter, eps, chosen)
     points: Any = z if isinstance(dissimilarity, Tensor) else z.numpy()
     return points, stress, n_iter
 
@@ -137,7 +137,7 @@ class _Weighted(_Unweighted):
 
 
 def _fit(
-    delta: Tensor, w: Tensor | None, z: Tensor, max_iter: int, eps: float, backend: Backend
+    delta: Tensor, w: Tensor | None, z: Tensor, max_iter: int, eps: float, chosen: str
 ) -> tuple[Tensor, float, int]:
     dtype = torch.promote_types(delta.dtype, torch.float32)
     # The points are kept in float64, which Apple GPUs lack.
@@ -154,10 +154,7 @@ def _fit(
         laplacian = _Weighted(w, place)
 
     def evaluate(z: Tensor) -> tuple[float, Tensor]:
-        points = z.to(dtype).to(delta.device).detach().requires_grad_()
-        with torch.enable_grad():
-            value = smacof_stress(points, delta, w, backend=backend)
-        (gradient,) = torch.autograd.grad(value, points)
+        value, gradient = stress_and_gradient(z.to(dtype).to(delta.device), delta, w, chosen)
         return float(value) / 2, gradient.to(place).double()
 
     # The transform ignores the scale of Z. At Δ's scale its first step does not cancel.

@@ -1,5 +1,6 @@
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from fastmlr import _checks, reference
@@ -29,6 +30,19 @@ def smacof_stress(
         return reference.smacof_stress(z, dissimilarity, weights)
     value: Tensor = _stress(chosen, z, dissimilarity, weights, registry.needs_gradient(z))[0]
     return value
+
+
+def stress_and_gradient(
+    z: Tensor, dissimilarity: Tensor, weights: Tensor | None, chosen: str
+) -> tuple[Tensor, Tensor]:
+    """For a loop that has checked its arguments and chosen its back end, and needs no autograd."""
+    if chosen != "reference":
+        value, gradient = _stress(chosen, z, dissimilarity, weights, True)
+        return value, gradient
+    z = z.detach().requires_grad_()
+    with torch.enable_grad():
+        value = reference.smacof_stress(z, dissimilarity, weights)
+    return value.detach(), torch.autograd.grad(value, z)[0]
 
 
 def _check_pairs(name: str, pairs: Tensor, z: Tensor) -> None:
