@@ -101,9 +101,10 @@ class PromptEncoder(nn.Module):
         # A token attends to the earlier ones of the prefix and of its own class.
         related = (chunk.owners == chunk.owners[:, None]) | (chunk.owners == _SHARED)
         mask = torch.zeros_like(related, dtype=dtype).masked_fill_(~related.tril(), -torch.inf)
-        x = tower.ln_final(
-            tower.transformer(x[None], attn_mask=mask)[0].index_select(0, chunk.ends)
-        )
+        x, (*blocks, last) = x[None], tower.transformer.resblocks
+        for block in blocks:
+            x = block(x, attn_mask=mask)
+        x = tower.ln_final(_block_at(chunk.ends, last, x, mask)[0])
         projection = tower.text_projection
         if projection is None:
             return x
@@ -123,6 +124,16 @@ class _Chunk(nn.Module):
         super().__init__()
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor.contiguous(), persistent=False)
+
+
+def _block_at(places: Tensor, block: Any, x: Tensor, mask: Tensor) -> Tensor:
+    """A block's output at some tokens. CLIP's own block needs only keys and values elsewhere."""
+    if type(block).__name__ != "ResidualAttentionBlock":
+        return block(x, attn_mask=mask).index_select(1, places)
+    normed = block.ln_1(x)
+    attended = block.attention(normed.index_select(1, places), normed, normed, mask[places])
+    x = x.index_select(1, places) + block.ls_1(attended)
+    return x + block.ls_2(block.mlp(block.ln_2(x)))
 
 
 def _insert_context(embedded: Tensor, slots: Tensor, context: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ def literal(model, tokens, context):
 def tokens_run(encoder):
     counts = []
     hook = lambda _, inputs: counts.append(inputs[0].shape[:2].numel())  # noqa: E731
-    with encoder._tower.transformer.register_forward_pre_hook(hook):
+    with encoder._tower.transformer.resblocks[0].register_forward_pre_hook(hook):
         encoder()
     return sum(counts)
 
@@ -61,7 +61,7 @@ def test_starts_equal_to_encode_text(tokenizer, count):
     [
         (open_clip.CLIP, {}, True),
         (open_clip.CustomTextCLIP, {"proj_bias": True, "qk_norm": True}, True),
-        (open_clip.CLIP, {"proj_type": "none"}, True),
+        (open_clip.CLIP, {"proj_type": "none", "ls_init_value": 0.5}, True),
         (open_clip.CLIP, {"no_causal_mask": True}, False),
         (open_clip.CustomTextCLIP, {"pool_type": "last"}, False),
     ],
@@ -97,6 +97,16 @@ def test_half_precision_tower_keeps_a_float32_context(tokenizer, dtype, toleranc
     features.float().sum().backward()
     assert (features.dtype, encoder.context.grad.dtype) == (dtype, torch.float32)
     assert (features - truth).norm() / truth.norm() < tolerance
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_open_clips_mixed_precision_tower(tokenizer, dtype):
+    model = open_clip.CLIP(12, VISION, TEXT, cast_dtype=dtype).eval()
+    open_clip.convert_weights_to_lp(model, dtype)  # the embeddings and norms stay float32
+    features = PromptEncoder(model, tokenizer, WORDS)()
+    truth = model.encode_text(sentences(tokenizer, WORDS))
+    assert features.dtype == dtype
+    assert (features - truth).norm() / truth.norm() < 2 * torch.finfo(dtype).eps
 
 
 def test_owns_only_the_context_and_leaves_the_model_alone(tokenizer):
