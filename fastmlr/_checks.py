@@ -64,3 +64,15 @@ def positive(name: str, value: float) -> float:
 def choice(name: str, value: object, options: tuple[str, ...]) -> None:
     if value not in options:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
+
+
+def device(name: str, value: str | torch.device) -> torch.device:
+    """A device that this machine has."""
+    try:
+        parsed = torch.device(value)
+        count = torch.get_device_module(parsed).device_count()
+    except (RuntimeError, TypeError) as error:
+        raise ValueError(f"{name} must be like cpu, cuda or cuda:1, got {value!r}") from error
+    if (parsed.index or 0) >= count:
+        raise ValueError(f"{name} is {value}, but torch finds {count} such devices here")
+    return parsed

@@ -16,6 +16,7 @@ LOAD = """
 import importlib.util, sys, torch
 spec = importlib.util.spec_from_file_location("fastmlr._cpu", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+spec.loader.exec_module(sys.modules[spec.name])
 """
 RUN_TESTS = """
 import pytest

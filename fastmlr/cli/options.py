@@ -30,14 +30,7 @@ def parse_device(name: str | None) -> torch.device:
     """The named device, or else a GPU where there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        device = torch.device(name)
-        count = torch.get_device_module(device).device_count()
-    except RuntimeError as error:
-        raise ValueError(f"--device must be like cpu, cuda or cuda:1, got {name!r}") from error
-    if (device.index or 0) >= count:
-        raise ValueError(f"--device is {name}, but torch finds {count} such devices here")
-    return device
+    return _checks.device("--device", name)
 
 
 def parse_settings(assignments: list[str] | None, names: Collection[str]) -> dict[str, Any]:

@@ -116,7 +116,8 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
         self._scaler = Scaler.fit(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        task = _training.Task(self._scaler(x), labels, settings, seed, torch.device(self.device))
+        device = _checks.device("device", self.device)
+        task = _training.Task(self._scaler(x), labels, settings, seed, device)
         self.lam_, self.lam_scores_ = settings.lams[0], {}
         if len(settings.lams) > 1:
             with self._progress("values of λ") as report:
@@ -240,7 +241,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             }
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"the model in {path} is damaged: {error!r}") from error
-        model._decoder = decoder.to(torch.device(device))
+        model._decoder = decoder.to(_checks.device("device", device))
         return model
 
     def __sklearn_tags__(self) -> Tags:
@@ -255,7 +256,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _validate(self, X: Any, reset: bool) -> Matrix:
         return validate_data(
-            self, from_torch(X), reset=reset, accept_sparse="csr", dtype=[np.float32, np.float64],
+            self, from_torch(X), reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32],
             ensure_all_finite="allow-nan",
         )  # fmt: skip
 

@@ -146,12 +146,12 @@ def test_the_paper_predicts_the_nearest_label_set(rows, small):
     np.testing.assert_allclose(model.predict_proba(rows[2]), closeness, rtol=1e-5)
 
 
-@pytest.mark.parametrize("backend", ["threading", "multiprocessing"])
-def test_the_search_over_lam_runs_on_joblibs_back_ends(backend, rows, small):
+@pytest.mark.parametrize("pool", ["threading", "multiprocessing"])
+def test_the_search_over_lam_runs_on_joblibs_back_ends(pool, rows, small):
     model = small(preset="paper", lam=[1e-5, 1e3], epochs=4)
     alone = model.fit(*rows[:2]).lam_scores_
     assert model.lam_ == max(alone, key=alone.get)
-    with joblib.parallel_config(backend):
+    with joblib.parallel_config(pool):
         together = model.set_params(n_jobs=2).fit(*rows[:2]).lam_scores_
     assert together == pytest.approx(alone, abs=0.03)
 
