@@ -10,9 +10,11 @@ The prior's gradient uses the transposed gather too: `scales` makes its sources 
 import triton
 import triton.language as tl
 
-ROWS = tl.constexpr(32)
+# Triton 3.6 spreads a tile's slots over the warps, so that each thread keeps track of every row.
+ROWS = tl.constexpr(16)
 COLUMNS = tl.constexpr(32)
 SLOTS = tl.constexpr(8)
+WARPS = 4
 _RUN = tl.constexpr(256)  # slabs that are summed apart: a sum's error grows with its length
 
 

@@ -7,7 +7,7 @@ from support import assert_near, assert_same_bits
 from triton_kernels.branches import BRANCHES
 
 from fastmlr import LabelGraph, nearest, propagate, topk_prior
-from fastmlr.backends.triton import _graph, _launch, _nearest, _scan
+from fastmlr.backends.triton import _graph, _nearest, _scan
 from fastmlr.validation import OPS
 from fastmlr.validation.problem import Case
 
@@ -44,9 +44,9 @@ def test_a_label_that_is_everyones_neighbour_gets_its_gradient_from_pieces(devic
     assert_accurate(problem, "triton")
 
 
-@pytest.mark.parametrize("multiprocessors", [1, 132], ids=["in two runs", "in parts"])
-def test_an_edge_gradient_over_many_slabs(multiprocessors, device, monkeypatch):
-    monkeypatch.setattr(_graph, "card", lambda _: _launch.Card(multiprocessors, True))
+@pytest.mark.parametrize("shortest", [1000, 8], ids=["in two runs", "in parts"])
+def test_an_edge_gradient_over_many_slabs(shortest, device, monkeypatch):
+    monkeypatch.setattr(_graph, "_SHORTEST_PART", shortest)
     h, upstream = torch.randn(2, 87, 3, 65, device=device)  # 87 × 3 slabs
     indices = torch.randint(3, (3, 2), device=device)
     gradient = _graph.edge_gradient(indices, h, upstream, None, indices.new_empty(0))
@@ -55,10 +55,10 @@ def test_an_edge_gradient_over_many_slabs(multiprocessors, device, monkeypatch):
 
 def test_the_edge_gradient_of_a_small_graph_fills_the_card(monkeypatch):
     grids = []
-    monkeypatch.setattr(_graph, "launch", lambda _, grid, *__: grids.append(grid))
+    monkeypatch.setattr(_graph, "launch", lambda _, grid, *__, **___: grids.append(grid))
     h, indices = torch.empty(16, 80, 2048), torch.empty(80, 62, dtype=torch.int64)
     _graph.edge_gradient(indices, h, h, None, indices.new_empty(0))
-    assert 110 <= grids[0][0] * grids[0][1] <= 132
+    assert 132 <= grids[0][0] * grids[0][1] <= 2 * 132
 
 
 @pytest.mark.parametrize(("rows", "n", "k"), [(3000, 13_000, 100), (17_000, 17_000, 32)])

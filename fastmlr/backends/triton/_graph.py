@@ -41,7 +41,7 @@ def propagate(
     launch(
         kernels.gather_forward, _grid(batch, n, d), indices.contiguous(), values.contiguous(),
         features, None if residual is None else residual.contiguous(), out, _words(signs, slope),
-        n, indices.shape[1], d, float(slope or 0), labels_last,
+        n, indices.shape[1], d, float(slope or 0), labels_last, warps=kernels.WARPS,
     )  # fmt: skip
     return out, signs
 
@@ -91,11 +91,11 @@ def gather_incoming(
     if pieces:
         launch(
             kernels.sum_pieces, _grid(batch, pieces, d), edges, values, features, scales, signs,
-            sums, *sizes,
+            sums, *sizes, warps=kernels.WARPS,
         )  # fmt: skip
     launch(
         kernels.gather_transposed, _grid(batch, n, d), offsets, edges, indices, values, features,
-        scales, signs, sums, out, *sizes, labels_last,
+        scales, signs, sums, out, *sizes, labels_last, warps=kernels.WARPS,
     )  # fmt: skip
 
 
@@ -107,11 +107,13 @@ def edge_gradient(
     # A small graph would leave the card idle, so its programs share out the slabs.
     programs = blocks(n, kernels.ROWS) * blocks(k, kernels.SLOTS)
     slabs = batch * blocks(d, kernels.COLUMNS)
-    parts = max(1, min(card(h.device).multiprocessors // programs, slabs // _SHORTEST_PART))
+    resident = 2 * card(h.device).multiprocessors
+    parts = max(1, min(resident // programs, slabs // _SHORTEST_PART))
     gradient = outputs.floats(h, (parts, n, k) if parts > 1 else (n, k))
     launch(
         kernels.edge_products, (programs, parts), indices.contiguous(), gradient, h.contiguous(),
         upstream.contiguous(), _words(signs, slope), batch, n, k, d, float(slope or 0),
+        warps=kernels.WARPS,
     )  # fmt: skip
     return gradient.sum(dim=0) if parts > 1 else gradient
 

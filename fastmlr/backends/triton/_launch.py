@@ -9,7 +9,7 @@ from torch import Tensor
 from fastmlr.backends.triton._interpreter import interpreting
 
 # Without a register limit, ptxas aims for 128 and spills a few values to get there.
-_OPTIONS = {"num_warps": 8, "maxnreg": 255}
+_REGISTERS = 255
 
 
 class Card(NamedTuple):
@@ -28,10 +28,12 @@ def card(device: torch.device) -> Card:
     )
 
 
-def launch(kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, stages: int = 1) -> None:
+def launch(
+    kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, stages: int = 1, warps: int = 8
+) -> None:
     """Runs on the device of the first argument, on that device's current stream."""
     with torch.cuda.device(first.device) if first.is_cuda else interpreting():
-        kernel[grid](first, *rest, num_stages=stages, **_OPTIONS)
+        kernel[grid](first, *rest, num_stages=stages, num_warps=warps, maxnreg=_REGISTERS)
 
 
 def blocks(size: int, block: Any) -> int:
