@@ -80,6 +80,16 @@ class Decoder:
                 vote.addcmul_(torch.from_numpy((ballots @ unknown).toarray()), head)
             yield rows, head, vote
 
+    def label_points(self) -> tuple[list[int], Tensor]:
+        """The labels that training has seen, and a latent point for each."""
+        holders = split_known(self.labels)[0].T.tocsr()
+        seen = np.flatnonzero(np.diff(holders.indptr))
+        if self.network.paper:
+            alone = sparse.eye_array(holders.shape[0], dtype=np.float32, format="csr")[seen]
+            return seen.tolist(), embed(self.network, alone, labels=True)
+        sums = torch.from_numpy(holders[seen] @ self.points.cpu().numpy())
+        return seen.tolist(), functional.normalize(sums.float())
+
     def _closeness(self, x: Matrix) -> Iterator[tuple[slice, Tensor]]:
         """1 / (1 + the distance to the nearest set that has the label)."""
         holders = self.labels.T.tocsr()

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
-from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -189,20 +188,25 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def neighbours(self, label: str | int, k: int = 10) -> dict[str, float]:
         """The k labels nearest to `label` (a name or an index) in the latent space, with their
-        distances. Each label stands for the set that holds it alone.
+        distances. A label lies at the centre of its training rows or, with the paper's preset, at
+        Fe of the set that holds it alone.
         """
-        network, names = self.network_, self.label_names_
+        decoder, names = self._fitted(), self.label_names_
         if isinstance(label, str):
             if label not in names:
                 raise ValueError(f"label must be one of the model's label names, got {label!r}")
             label = names.index(label)
         label = _checks.integer("label", label, 0, len(names) - 1)
-        k = min(_checks.integer("k", k, 1), len(names) - 1)
-        points = embed(network, sparse.eye_array(len(names), dtype=np.float32, format="csr"), True)
-        distances, indices = (x[0].tolist() for x in nearest(points[label, None], points, k + 1))
-        return dict(
-            [(names[i], x) for i, x in zip(indices, distances, strict=True) if i != label][:k]
-        )
+        k = _checks.integer("k", k, 1)
+        placed, points = decoder.label_points()
+        if label not in placed:
+            raise ValueError(
+                f"label {names[label]!r} is in no training row, so it has no neighbours"
+            )
+        own = points[placed.index(label), None]
+        distances, indices = (x[0].tolist() for x in nearest(own, points, min(k + 1, len(placed))))
+        found = [(placed[i], x) for i, x in zip(indices, distances, strict=True)]
+        return dict([(names[other], x) for other, x in found if other != label][:k])
 
     def save(self, path: _storage.PathLike) -> None:
         """Writes model.json and a safetensors file into the folder `path`."""

@@ -45,8 +45,8 @@ class DCSPENetwork(nn.Module):
         widths = [n_features] + [hidden_size] * (hidden_layers - 1)
         self.hidden = nn.ModuleList(_Layer(width, hidden_size, generator) for width in widths)
         self.latent = _Layer(hidden_size, n_components, generator)
-        # Without a bias only Fe's direction counts, so its rows start at unit length.
-        bound = None if paper else (3 / n_components) ** 0.5
+        # Without a bias only Fe's direction counts, so its rows start short and are soon outgrown.
+        bound = None if paper else 0.1 * (3 / n_components) ** 0.5
         self.labels = _Layer(n_labels, n_components, generator, bias=paper, bound=bound)
         self.head = None if paper else _Layer(hidden_size, n_labels, generator)
 

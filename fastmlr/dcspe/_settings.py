@@ -14,9 +14,9 @@ PRESETS: dict[str, dict[str, Any]] = {
         "alpha": 0.05,
         "stress_weight": 50.0,
         "dropout": 0.5,
-        "input_dropout": 0.2,
-        "learning_rate": 8e-3,
-        "weight_decay": 0.1,
+        "input_dropout": 0.3,
+        "learning_rate": 5e-3,
+        "weight_decay": 0.5,
         "validation_fraction": 0.1,
     },
     "paper": {
@@ -30,8 +30,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validation_fraction": 0.2,
     },
 }
-_EPOCHS = {"default": 12, "paper": 30}
-_FEWEST_STEPS, _MOST_STEPS = 300, 10_000  # where `epochs` is left open
+_EPOCHS = {"default": 20, "paper": 30}
+_FEWEST_STEPS, _MOST_STEPS = 150, 10_000  # where `epochs` is left open
 
 
 @dataclass(frozen=True)

@@ -174,6 +174,19 @@ def test_labels_that_occur_together_are_neighbours(rows, small):
     assert len(model.neighbours(0, 100)) == 7
 
 
+@pytest.mark.parametrize("arguments", [{}, {"preset": "paper", "lam": 100.0}])
+def test_a_label_with_no_row_is_nobodys_neighbour(arguments, rows, small):
+    model = small(epochs=2, **arguments).fit(rows[0], np.insert(rows[1], 0, 0, axis=1))
+    assert sorted(model.neighbours(1)) == list("234567")
+    with pytest.raises(ValueError, match="no training row"):
+        model.neighbours(0)
+
+
+def test_a_wrong_device_is_named(rows, small):
+    with pytest.raises(ValueError, match="device must be like cpu"):
+        small(device="gpu").fit(*rows[:2])
+
+
 def test_grid_search_over_a_pipeline_with_sparse_labels(rows, small):
     pipeline = make_pipeline(StandardScaler(), small())
     search = GridSearchCV(
