@@ -7,8 +7,11 @@ OUT ?= runs/gpu-report
 NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 EDITABLE := $(BIN)/pip install $(PIP_FLAGS) --config-settings=build-dir=build/editable --editable
+AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
+	ONEDNN_MAX_CPU_ISA=AVX2 FBGEMM_ENABLE_INSTRUCTIONS=AVX2 FAISS_OPT_LEVEL=AVX2 \
+	FAISS_SIMD_LEVEL=AVX2 OPENBLAS_CORETYPE=Haswell
 
-.PHONY: demo test install lint format bench gpu-report
+.PHONY: demo test install lint format bench bench-avx2 check-install gpu-report
 
 demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
@@ -20,6 +23,15 @@ install: $(VENV)/.everything
 
 bench: install
 	$(BIN)/pytest bench
+	$(BIN)/python bench/report.py
+
+# The op rows again, with the kernels and their rivals all held to AVX2.
+bench-avx2: install
+	$(AVX2) $(BIN)/pytest bench/test_ops.py -k test_target
+	$(BIN)/python bench/report.py
+
+check-install: install
+	$(BIN)/python tools/check_install.py
 
 # Needs no network and no virtual environment: it uses the torch that $(PYTHON) has.
 gpu-report:

@@ -33,3 +33,11 @@ def extra_megabytes(work):
     before = megabytes("VmRSS")
     work()
     return megabytes("VmHWM") - before
+
+
+def ratio(value):
+    return None if value is None else f"{value:.1f}×"
+
+
+def milliseconds(seconds):
+    return f"{1000 * seconds:.3g}" if seconds < 1 else f"{1000 * seconds:.0f}"

@@ -1,0 +1,47 @@
+"""The paper's Figures 2, 4 and 5: `python bench/dcspe_sweeps.py TRAIN TEST PICTURE`.
+
+It plots the paper's preset on the test rows against M/K and against λ, and one run's loss.
+"""
+
+import argparse
+
+from matplotlib.figure import Figure
+
+import fastmlr
+from fastmlr import metrics
+
+parser = argparse.ArgumentParser(description=__doc__)
+for name in ("train", "test", "picture"):
+    parser.add_argument(name)
+parser.add_argument("--lam", type=float, default=1e5, help="λ while M/K varies")
+parser.add_argument("--ratio", type=float, default=0.8, help="M/K while λ varies")
+parser.add_argument("--epochs", type=int)
+options = parser.parse_args()
+train = fastmlr.data.load_tabular(options.train)
+test = fastmlr.data.load_tabular(options.test, like=train)
+
+
+def fit(ratio, lam):
+    model = fastmlr.DCSPE(ratio, preset="paper", lam=lam, epochs=options.epochs, random_state=0)
+    return model.fit(train.X, train.Y, known=train.known)
+
+
+def plot(axes, values, model_for):
+    predictions = [model_for(value).predict(test.X) for value in values]
+    for label, metric in {"Micro-F1": metrics.micro_f1, "Macro-F1": metrics.macro_f1}.items():
+        scores = [metric(test.Y, predicted, known=test.known) for predicted in predictions]
+        axes.plot(values, scores, marker="o", label=label)
+    axes.set_ylim(bottom=0)
+    axes.legend()
+
+
+figure = Figure(figsize=(11, 3.2), layout="constrained")
+by_ratio, by_lam, by_epoch = figure.subplots(1, 3)
+plot(by_ratio, [0.1, 0.2, 0.4, 0.6, 0.8, 1.0], lambda ratio: fit(ratio, options.lam))
+by_ratio.set(xlabel="M/K", title=f"λ = {options.lam:g}")
+plot(by_lam, [10.0**power for power in range(-5, 6)], lambda lam: fit(options.ratio, lam))
+by_lam.set(xlabel="λ", xscale="log", title=f"M/K = {options.ratio:g}")
+history = fit(options.ratio, options.lam).history_
+by_epoch.plot([row["epoch"] for row in history], [row["loss"] for row in history])
+by_epoch.set(xlabel="epoch", title="training loss", yscale="log")
+figure.savefig(options.picture, dpi=100)
