@@ -1,0 +1,154 @@
+"""`PromptEncoder` and a whole SCPNet step, on CLIP RN50's architecture with random weights."""
+
+import copy
+from functools import partial
+
+import open_clip
+import plain_scpnet
+import pytest
+import torch
+from measuring import CPU, DATA, extra_megabytes
+
+from fastmlr.data import ImageSet
+from fastmlr.scpnet import PromptEncoder
+from fastmlr.scpnet._backbones import Backbone
+from fastmlr.scpnet._network import Network
+from fastmlr.scpnet._settings import resolve
+from fastmlr.scpnet._towers import OpenClipTower
+from fastmlr.scpnet._training import Trainer, start_accelerator
+from fastmlr.scpnet._views import Preprocessing
+from fastmlr.validation.timing import time_interleaved
+
+OURS, CUT, FULL = "fastmlr", "cut to the longest prompt", "77 tokens"
+STEPS = {
+    "`coco` preset, batch 8": ("coco", {"batch_size": 8}, (CUT, FULL)),
+    "defaults, batch 64": (None, {}, (CUT,)),
+}
+
+
+@pytest.fixture
+def clip():
+    torch.manual_seed(0)
+    return open_clip.create_model("RN50-quickgelu").eval().requires_grad_(False)
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return open_clip.get_tokenizer("RN50")
+
+
+def class_names(file):
+    return (DATA / file).read_text().replace("_", " ").strip().splitlines()
+
+
+def prompts(form, clip, tokenizer, names):
+    if form == OURS:
+        return PromptEncoder(clip, tokenizer, names)
+    return plain_scpnet.Prompts(clip, tokenizer, names, cut=form == CUT)
+
+
+def differentiate(outputs, inputs):
+    weights = torch.linspace(-1, 1, outputs.numel(), dtype=outputs.dtype).view_as(outputs)
+    return outputs.detach(), *torch.autograd.grad(outputs, inputs, weights)
+
+
+def both_passes(encoder):
+    return differentiate(encoder(), [encoder.context])
+
+
+def assert_agree(results, truths):
+    for result, truth in zip(results, truths, strict=True):
+        assert (result - truth).norm() < 1e-4 * truth.norm()
+
+
+def timed(variants):
+    return time_interleaved({name: [step] for name, step in variants.items()}, CPU, seconds=5)
+
+
+def comparison(timings):
+    return {
+        form: {
+            "ms": round(1000 * timing.median),
+            "spread": f"{timing.spread:.0%}",
+            "times as long": f"{timing.median / timings[OURS].median:.2f}",
+        }
+        for form, timing in timings.items()
+    }
+
+
+def test_prompt_speed(clip, tokenizer, record):
+    names = class_names("clip-priors/nuswide-classes.txt")
+    encoders = {form: prompts(form, clip, tokenizer, names) for form in (OURS, CUT, FULL)}
+    truth = both_passes(prompts(CUT, copy.deepcopy(clip).double(), tokenizer, names))
+    for encoder in encoders.values():
+        assert_agree(both_passes(encoder), truth)
+    rows = comparison(timed({form: partial(both_passes, x) for form, x in encoders.items()}))
+    record("prompt-speed", [{"form": form} | row for form, row in rows.items()])
+
+
+@pytest.mark.parametrize(("form", "classes"), [(OURS, 5000), (OURS, 100), (CUT, 100), (FULL, 100)])
+def test_prompt_memory(clip, tokenizer, record, form, classes):
+    sizes = ("small", "large", "old", "new", "distant", "dark")
+    names = [f"{size} {name}" for size in sizes for name in open_clip.IMAGENET_CLASSNAMES]
+    names = [*dict.fromkeys(names)][:classes]
+    encoder = prompts(form, clip, tokenizer, names)
+    megabytes = extra_megabytes(partial(both_passes, encoder))
+    record("prompt-memory", [{"form": form, "classes": len(names), "extra MB": round(megabytes)}])
+
+
+def make_trainer(clip, tokenizer, names, preset, given):
+    settings = resolve(len(names), preset, given)
+    positive = torch.eye(len(names), dtype=torch.bool)[torch.randint(len(names), [1000])].numpy()
+    photos = ImageSet(map(str, range(len(positive))), names, positive, positive)
+    pixels = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
+    backbone = Backbone(OpenClipTower({}, pixels, False, clip.visual), clip, tokenizer, scale=100)
+    network = Network(backbone, names, settings, None)
+    trainer = Trainer(network, photos, None, *start_accelerator(settings, CPU), progress=False)
+    network.train()
+    return trainer
+
+
+def parts_of_a_step(trainer, rows, views):
+    """Each part's forward and backward pass, by itself."""
+    network = trainer.network
+    names = network.name_features.clone().requires_grad_()
+    logits = tuple(x.detach().requires_grad_() for x in network(views))
+    gcn_inputs = [names, *network.association.parameters()]
+
+    def image_tower():
+        with torch.no_grad():
+            network.tower.encode(views[:, 2])
+        students = torch.cat([network.tower.encode(views[:, view]) for view in (0, 1)])
+        differentiate(students, [*network.tower.parameters()])
+
+    return ({"image tower": image_tower} if network.settings.train_image_tower else {}) | {
+        "prompts": partial(both_passes, network.labels),
+        "GCN": lambda: differentiate(network.association(names), gcn_inputs),
+        "losses": lambda: differentiate(trainer.objective(logits, rows, 1)[0], logits[:2]),
+        "Adam and the average": trainer.update,
+    }
+
+
+@pytest.mark.parametrize("title", STEPS)
+def test_step(clip, tokenizer, record, title):
+    names = class_names("coco-mini/classes.txt")
+    preset, given, rivals = STEPS[title]
+    trainer = make_trainer(clip, tokenizer, names, preset, given)
+    rows = torch.arange(trainer.settings.batch_size)
+    # With a frozen tower, every form gets cached features.
+    view = (3, 224, 224) if trainer.settings.train_image_tower else (clip.visual.output_dim,)
+    views, second_epoch = torch.randn(len(rows), 3, *view), trainer.inputs.steps_per_epoch
+    steps = {OURS: partial(trainer.step, [(rows, views)], second_epoch)}
+    for form in rivals:
+        encoder = prompts(form, clip, tokenizer, names)
+        plain = plain_scpnet.Step(trainer.network, encoder, trainer.objective.positive)
+        steps[form] = partial(plain, rows, views)
+    terms = steps[OURS]()
+    for form in rivals:
+        assert_agree([steps[form]()], [terms])
+
+    results = comparison(timed(steps))
+    record("scpnet-step", [{"run": title, "form": form} | row for form, row in results.items()])
+    parts = timed(parts_of_a_step(trainer, rows, views))
+    milliseconds = {part: round(1000 * timing.median, 1) for part, timing in parts.items()}
+    record("scpnet-step-parts", [{"ms": title} | milliseconds])
