@@ -21,8 +21,8 @@ from fastmlr.validation.timing import time_interleaved
 
 OURS, CUT, FULL = "fastmlr", "cut to the longest prompt", "77 tokens"
 STEPS = {
-    "`coco` preset, batch 8": ("coco", {"batch_size": 8}, (CUT, FULL)),
-    "defaults, batch 64": (None, {}, (CUT,)),
+    "`coco` preset, batch 8": ("coco", {"batch_size": 8}),
+    "defaults, batch 64": (None, {}),
 }
 
 
@@ -62,28 +62,26 @@ def assert_agree(results, truths):
 
 
 def timed(variants):
-    return time_interleaved({name: [step] for name, step in variants.items()}, CPU, seconds=5)
+    return time_interleaved({name: [step] for name, step in variants.items()}, CPU, seconds=8)
 
 
-def comparison(timings):
-    return {
-        form: {
-            "ms": round(1000 * timing.median),
-            "spread": f"{timing.spread:.0%}",
-            "times as long": f"{timing.median / timings[OURS].median:.2f}",
-        }
-        for form, timing in timings.items()
+def comparison(ours, rival):
+    """One rival at a time: the gigabytes that 77 tokens free slow down whatever runs next."""
+    timings = timed({OURS: ours, "plain PyTorch": rival})
+    times = {
+        f"{name}, ms": f"{1000 * x.median:.0f} ({x.spread:.0%})" for name, x in timings.items()
     }
+    return times | {"speed-up": f"{timings['plain PyTorch'].median / timings[OURS].median:.2f}×"}
 
 
-def test_prompt_speed(clip, tokenizer, record):
+@pytest.mark.parametrize("form", [CUT, FULL])
+def test_prompt_speed(clip, tokenizer, record, form):
     names = class_names("clip-priors/nuswide-classes.txt")
-    encoders = {form: prompts(form, clip, tokenizer, names) for form in (OURS, CUT, FULL)}
+    passes = [partial(both_passes, prompts(x, clip, tokenizer, names)) for x in (OURS, form)]
     truth = both_passes(prompts(CUT, copy.deepcopy(clip).double(), tokenizer, names))
-    for encoder in encoders.values():
-        assert_agree(both_passes(encoder), truth)
-    rows = comparison(timed({form: partial(both_passes, x) for form, x in encoders.items()}))
-    record("prompt-speed", [{"form": form} | row for form, row in rows.items()])
+    for run in passes:
+        assert_agree(run(), truth)
+    record("prompt-speed", [{"plain form": form} | comparison(*passes)])
 
 
 @pytest.mark.parametrize(("form", "classes"), [(OURS, 5000), (OURS, 100), (CUT, 100), (FULL, 100)])
@@ -132,23 +130,16 @@ def parts_of_a_step(trainer, rows, views):
 @pytest.mark.parametrize("title", STEPS)
 def test_step(clip, tokenizer, record, title):
     names = class_names("coco-mini/classes.txt")
-    preset, given, rivals = STEPS[title]
-    trainer = make_trainer(clip, tokenizer, names, preset, given)
+    trainer = make_trainer(clip, tokenizer, names, *STEPS[title])
     rows = torch.arange(trainer.settings.batch_size)
-    # With a frozen tower, every form gets cached features.
+    # With a frozen tower, both forms get cached features.
     view = (3, 224, 224) if trainer.settings.train_image_tower else (clip.visual.output_dim,)
     views, second_epoch = torch.randn(len(rows), 3, *view), trainer.inputs.steps_per_epoch
-    steps = {OURS: partial(trainer.step, [(rows, views)], second_epoch)}
-    for form in rivals:
-        encoder = prompts(form, clip, tokenizer, names)
-        plain = plain_scpnet.Step(trainer.network, encoder, trainer.objective.positive)
-        steps[form] = partial(plain, rows, views)
-    terms = steps[OURS]()
-    for form in rivals:
-        assert_agree([steps[form]()], [terms])
-
-    results = comparison(timed(steps))
-    record("scpnet-step", [{"run": title, "form": form} | row for form, row in results.items()])
+    encoder = prompts(CUT, clip, tokenizer, names)
+    plain = plain_scpnet.Step(trainer.network, encoder, trainer.objective.positive)
+    ours, rival = partial(trainer.step, [(rows, views)], second_epoch), partial(plain, rows, views)
+    assert_agree([ours()], [rival()])
+    record("scpnet-step", [{"run": title} | comparison(ours, rival)])
     parts = timed(parts_of_a_step(trainer, rows, views))
     milliseconds = {part: round(1000 * timing.median, 1) for part, timing in parts.items()}
     record("scpnet-step-parts", [{"ms": title} | milliseconds])
