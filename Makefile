@@ -9,7 +9,8 @@ BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
 EDITABLE := $(BIN)/pip install $(PIP_FLAGS) --config-settings=build-dir=build/editable --editable
 AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
 	ONEDNN_MAX_CPU_ISA=AVX2 FBGEMM_ENABLE_INSTRUCTIONS=AVX2 FAISS_OPT_LEVEL=AVX2 \
-	FAISS_SIMD_LEVEL=AVX2 OPENBLAS_CORETYPE=Haswell
+	FAISS_SIMD_LEVEL=AVX2 OPENBLAS_CORETYPE=Haswell \
+	TORCHINDUCTOR_CACHE_DIR=$(abspath build/inductor-avx2)
 
 .PHONY: demo test install lint format bench bench-avx2 check-install gpu-report
 
@@ -25,7 +26,8 @@ bench: install
 	$(BIN)/pytest bench
 	$(BIN)/python bench/report.py
 
-# The op rows again, with the kernels and their rivals all held to AVX2.
+# The op rows again, with the kernels and their rivals all held to AVX2. Inductor needs a cache
+# of its own, or it would reuse code that it wrote for 16 lanes.
 bench-avx2: install
 	$(AVX2) $(BIN)/pytest bench/test_ops.py -k test_target
 	$(BIN)/python bench/report.py

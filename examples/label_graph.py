@@ -1,4 +1,4 @@
-"""`topk_prior` and `propagate` in an ML-GCN style classifier, whose weights come from the labels."""
+"""`topk_prior` and `propagate` make a classifier from label embeddings, as in ML-GCN."""
 
 import torch
 from torch import nn

@@ -30,8 +30,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "validation_fraction": 0.2,
     },
 }
-_EPOCHS = {"default": 20, "paper": 30}
-_FEWEST_STEPS, _MOST_STEPS = 150, 10_000  # where `epochs` is left open
+_EPOCHS = {"default": (12, 20), "paper": (30, 30)}  # for many rows, and for few
+_FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 150, 800, 10_000  # where `epochs` is left open
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class Settings:
         if self.epochs is not None:
             return self.epochs
         steps = -(-rows // self.batch_size)
-        return max(min(_EPOCHS[self.preset], _MOST_STEPS // steps), -(-_FEWEST_STEPS // steps), 4)
+        usual = int(np.clip(_USUAL_STEPS // steps, *_EPOCHS[self.preset]))
+        return max(min(usual, _MOST_STEPS // steps), -(-_FEWEST_STEPS // steps), 4)
 
 
 def resolve(arguments: dict[str, Any], n_labels: int) -> Settings:

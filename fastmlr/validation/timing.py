@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 Step = Callable[[], object]
-_SAMPLE_SECONDS = 0.005  # a sample repeats a short step for about this long
+_SAMPLE_SECONDS = 0.01  # a sample repeats a short step for about this long
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
 
 
@@ -32,6 +32,8 @@ def time_interleaved(
         if done >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
             break
         for name, steps in variants.items():
+            if repeats[name] > 1:  # a short step would pay for the caches that the last one left
+                _sample(steps, 1, device)
             samples[name].append(_sample(steps, repeats[name], device))
     return {name: _summarise(values) for name, values in samples.items()}
 
