@@ -69,9 +69,10 @@ def train(
         photos = photos.single_positive(seed=model.settings["seed"])
     if keep_fraction is not None:
         photos = photos.keep_fraction(keep_fraction, seed=model.settings["seed"])
-    validation = val and load_images(
-        val, names, "negative", images=val_images or images, convention=convention
-    )
+    validation = None
+    if val:
+        folder = val_images or images
+        validation = load_images(val, names, "negative", images=folder, convention=convention)
     _claim(out, resume, overwrite)
 
     leads = int(os.environ.get("RANK", 0)) == 0  # under torchrun, one process speaks and writes

@@ -45,4 +45,4 @@ def read(path: Path, convention: str | None) -> Listing:
             f"{path}: labels must have a row per path and a column per class, "
             f"{files.shape + columns.shape}, got {states.shape}"
         )
-    return Listing(files.tolist(), columns.tolist(), states, declares_classes=True)
+    return Listing(files.tolist(), [*columns.tolist()], states, declares_classes=True)

@@ -68,7 +68,7 @@ class Objective(nn.Module):
         self.distillation = fastmlr.nn.DistillationLoss(
             prior.softmax(settings.tau), reduction="none"
         )
-        self.bank = PseudoLabelBank(*photos.Y.shape, settings.kappa)
+        self.bank = PseudoLabelBank(len(photos), len(photos.class_names), settings.kappa)
 
     def forward(
         self, logits: tuple[Tensor, ...], rows: Tensor, epoch: int

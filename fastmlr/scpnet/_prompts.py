@@ -51,13 +51,14 @@ class PromptEncoder(nn.Module):
         self.context = nn.Parameter(start if isinstance(context, str) else start.normal_(std=0.02))
 
         self._packed = self._can_pack(prompts)
+        chunks: list[Any]
         if self._packed:
             chunks = _packed_chunks(prompts, per_class)
         else:
             chunks = _plain_chunks(prompts, per_class, hasattr(clip_model, "ignores_padding"))
         self._chunks: Any = nn.ModuleList(chunks).to(table.device)
-        self._recompute = sum(chunk.ids.numel() for chunk in self._chunks) > _KEPT_TOKENS
-        order = torch.cat([chunk.classes for chunk in self._chunks]).argsort()
+        self._recompute = sum(chunk.ids.numel() for chunk in chunks) > _KEPT_TOKENS
+        order = torch.cat([chunk.classes for chunk in chunks]).argsort()
         self.register_buffer("_order", order, persistent=False)
 
     def forward(self) -> Tensor:
