@@ -51,7 +51,6 @@ class PromptEncoder(nn.Module):
         self.context = nn.Parameter(start if isinstance(context, str) else start.normal_(std=0.02))
 
         self._packed = self._can_pack(prompts)
-        chunks: list[Any]
         if self._packed:
             chunks = _packed_chunks(prompts, per_class)
         else:
@@ -120,6 +119,9 @@ class PromptEncoder(nn.Module):
 
 class _Chunk(nn.Module):
     """The integer tensors of one call of the tower, as buffers, so that they move with it."""
+
+    classes: Tensor
+    ids: Tensor
 
     def __init__(self, **tensors: Tensor) -> None:
         super().__init__()
