@@ -18,7 +18,7 @@ demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
 
 test: install
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --durations 5
 
 install: $(VENV)/.everything
 

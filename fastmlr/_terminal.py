@@ -1,6 +1,7 @@
 """Tables and progress bars. Nothing that is printed here is read as markup."""
 
 import re
+import sys
 from collections.abc import Iterable, Sequence
 
 from rich import box, progress
@@ -49,7 +50,7 @@ def progress_bar(show: bool = True, transient: bool = False) -> progress.Progres
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
         console=console(stderr=True),
-        disable=not show,
+        disable=not show or (transient and not sys.stderr.isatty()),  # it would leave a blank line
         transient=transient,
         refresh_per_second=2,
     )
