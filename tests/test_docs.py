@@ -1,0 +1,34 @@
+"""The examples and the README's code run, and the docs agree with the tree and the results."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+from report import with_tables
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_an_example_lowers_its_loss(path, capsys):
+    runpy.run_path(str(path), run_name="__main__")
+    losses = [float(x) for x in re.findall(r"loss ([\d.]+)", capsys.readouterr().out)]
+    assert losses[-1] < 0.9 * losses[0]
+
+
+def test_the_readmes_code_runs():
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", PAGES[0].read_text("utf-8"), re.DOTALL):
+        exec(code, names)
+    assert names["labels"].grad.any()
+    assert names["model"].score(names["X"][1500:], names["Y"][1500:]) > 0.7
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_links_resolve_and_tables_are_current(page):
+    text = page.read_text("utf-8")
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert with_tables(text) == text, "run python bench/report.py"
