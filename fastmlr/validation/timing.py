@@ -9,6 +9,8 @@ import torch
 
 Step = Callable[[], object]
 _SAMPLE_SECONDS = 0.01  # a sample repeats a short step for about this long
+# A library's idle threads spin for a while after it returns, and would slow whatever runs next.
+_PAUSE_SECONDS = 0.1  # follows each step that is longer than this
 _FEWEST_ROUNDS, _MOST_ROUNDS = 5, 200
 
 
@@ -35,6 +37,8 @@ def time_interleaved(
             if repeats[name] > 1:  # a short step would pay for the caches that the last one left
                 _sample(steps, 1, device)
             samples[name].append(_sample(steps, repeats[name], device))
+            if samples[name][-1] > _PAUSE_SECONDS:
+                time.sleep(_PAUSE_SECONDS)
     return {name: _summarise(values) for name, values in samples.items()}
 
 
