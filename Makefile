@@ -18,7 +18,7 @@ demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
 
 test: install
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --durations 5
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --durations 5 --timeout 400
 
 install: $(VENV)/.everything
 

@@ -1,6 +1,7 @@
 """The training loop: one run of the network, and the search over λ."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -23,6 +24,7 @@ _WARM_UP = 0.1  # of the steps
 _FINISH = 0.25  # of the epochs: the last ones, which also train on the held-out rows
 _MOST_HELD_OUT, _FEWEST_HELD_OUT = 5000, 5
 _STEPS_BETWEEN_CHECKS = 20  # at least; an epoch of a small set is a step or two
+_IMPORTING_PROCESS = os.getpid()
 
 History = list[dict[str, float]]
 Report = Callable[[int, int], None]  # takes the work done and the work planned
@@ -83,6 +85,9 @@ def search(task: Task, n_jobs: int | None, report: Report) -> dict[float, float]
 
 
 def _judge(training: Task, judging: Task, geometry: LabelGeometry, lam: float) -> float:
+    if os.getpid() != _IMPORTING_PROCESS:
+        # A forked worker would wait for ever on OpenMP threads that only its parent has.
+        torch.set_num_threads(1)
     try:
         decoder, _ = train(training, geometry, lam, lambda done, planned: None)
     except DivergedError:

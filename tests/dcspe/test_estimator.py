@@ -146,9 +146,10 @@ def test_the_paper_predicts_the_nearest_label_set(rows, small):
     np.testing.assert_allclose(model.predict_proba(rows[2]), closeness, rtol=1e-5)
 
 
-@pytest.mark.parametrize("pool", ["threading", "multiprocessing"])
+@pytest.mark.parametrize("pool", ["loky", "threading", "multiprocessing"])
 def test_the_search_over_lam_runs_on_joblibs_back_ends(pool, rows, small):
-    model = small(preset="paper", lam=[1e-5, 1e3], epochs=4)
+    # Wide enough for torch to use its threads, which a forked worker does not inherit.
+    model = small(preset="paper", lam=[1e-5, 1e3], epochs=4, hidden_size=1024)
     alone = model.fit(*rows[:2]).lam_scores_
     assert model.lam_ == max(alone, key=alone.get)
     with joblib.parallel_config(pool):
