@@ -7,6 +7,7 @@ set. It names its op in a parameter `op` or in its module's OP.
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -61,6 +62,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+    np.random.seed(0)  # scikit-learn's checks draw from it
 
 
 @pytest.fixture(scope="session")

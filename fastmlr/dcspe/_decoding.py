@@ -69,7 +69,8 @@ class Decoder:
         for rows, part in self._chunks(x):
             p, logits = self._forward(part)
             assert logits is not None
-            head = logits.sigmoid_().cpu()
+            # In float32, torch's vector and scalar loops round differently, so a row's place shows.
+            head = logits.double().sigmoid_().float().cpu()
             distances, voters = nearest(p, self.points, self.n_voters, metric="cosine")
             weights = (-_SHARPNESS * distances).softmax(dim=1).flatten().cpu().numpy()
             offsets = np.arange(0, len(weights) + 1, self.n_voters)

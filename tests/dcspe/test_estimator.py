@@ -21,6 +21,14 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
+def test_a_rows_scores_do_not_depend_on_its_place(small):
+    x = np.random.default_rng(0).uniform(0, 3, (20, 3))
+    model = small(hidden_size=16).fit(x, x > 1.5)
+    scores = model.predict_proba(x)
+    for shift in range(1, len(x)):
+        assert (model.predict_proba(np.roll(x, shift, 0)) == np.roll(scores, shift, 0)).all()
+
+
 def test_the_defaults_learn_from_a_few_hundred_rows(rows):
     assert fastmlr.DCSPE(random_state=0).fit(*rows[:2]).score(*rows[2:]) > 0.88
 
