@@ -14,7 +14,7 @@ import numpy as np
 from measuring import DATA, save
 
 import fastmlr
-from fastmlr._storage import write_json
+from fastmlr._core.storage import write_json
 
 PHOTOS, WORK = DATA / "coco-mini", Path("runs/scpnet-accuracy")
 SEEDS = (0, 1, 2)

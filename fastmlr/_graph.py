@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 _INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
@@ -104,7 +104,7 @@ class LabelGraph:
 
     def softmax(self, tau: float) -> "LabelGraph":
         """Each row's softmax of `values / tau` over its non-zero slots; the others stay 0."""
-        tau = _checks.positive("tau", tau)
+        tau = checks.positive("tau", tau)
         values = self.values.to(torch.promote_types(self.values.dtype, torch.float32))
         absent = values == 0
         lowest = torch.finfo(values.dtype).min  # not -inf: an empty row must not give NaN
@@ -137,9 +137,9 @@ def check_graph(graph: object) -> None:
 
 
 def _check_values(values: Tensor, indices: Tensor) -> None:
-    _checks.tensor("values", values, (2,), "[n, k]")
-    _checks.shape("values", values, indices.shape, "like indices")
-    _checks.same_device("values", values, "indices", indices)
+    checks.tensor("values", values, (2,), "[n, k]")
+    checks.shape("values", values, indices.shape, "like indices")
+    checks.same_device("values", values, "indices", indices)
 
 
 def _sparse_entries(adjacency: Any) -> Tensor:

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 __all__ = [
     "average_precision",
@@ -43,7 +43,7 @@ def precision_recall_f1(
 ) -> PrecisionRecallF1:
     """Pooled ("micro"), averaged over labels ("macro") or per label (None). 0 / 0 counts as 0."""
     if average is not None:
-        _checks.choice("average", average, ("micro", "macro"))
+        checks.choice("average", average, ("micro", "macro"))
     return _from_counts(_counts(_truth(truth, known), predicted), average)
 
 
@@ -58,7 +58,7 @@ def macro_f1(truth: Any, predicted: Any, *, known: Any = None) -> float:
 
 def precision_at_k(truth: Any, scores: Any, k: int, *, known: Any = None) -> float:
     """The true labels among each row's k best, over k. Ties go to the lower index."""
-    k, labels = _checks.integer("k", k, 1), _truth(truth, known)
+    k, labels = checks.integer("k", k, 1), _truth(truth, known)
     return len(_hits(labels, scores, k)[0]) / (k * labels.judged_rows)
 
 
@@ -69,7 +69,7 @@ def one_error(truth: Any, scores: Any, *, known: Any = None) -> float:
 
 def ndcg_at_k(truth: Any, scores: Any, k: int, *, known: Any = None) -> float:
     """A row with no true label counts as 0. Ties go to the lower index."""
-    k, labels = _checks.integer("k", k, 1), _truth(truth, known)
+    k, labels = checks.integer("k", k, 1), _truth(truth, known)
     rows, ranks = _hits(labels, scores, k)
     discounts = 1 / np.log2(np.arange(min(k, labels.shape[1])) + 2)
     ideal = discounts.cumsum()[np.minimum(labels.positives_by_row[rows], len(discounts)) - 1]

@@ -5,16 +5,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from fastmlr import _storage
+from fastmlr._core import storage
 
 
 def save(folder, value=1.0, version=1, name="model", **description):
     tensors = {"weight": torch.full((2, 3), value)}
-    _storage.save(folder, "toy", version, {"value": value} | description, tensors, name)
+    storage.save(folder, "toy", version, {"value": value} | description, tensors, name)
 
 
 def saved_value(folder, name="model"):
-    description, tensors = _storage.load(folder, "toy", 1, name)
+    description, tensors = storage.load(folder, "toy", 1, name)
     assert (tensors["weight"] == description["value"]).all()
     return description["value"]
 
@@ -27,8 +27,8 @@ def test_round_trip_of_shared_strided_and_empty_tensors(tmp_path):
     base = torch.randn(4, 6, requires_grad=True)
     tensors = {"a": base, "b": base, "c": base.T, "d": base.bfloat16(), "e": torch.zeros(0).long()}
     folder = str(tmp_path / "runs [1]" / "é")
-    _storage.save(folder, "toy", 1, {"names": ["música"]}, tensors)
-    description, loaded = _storage.load(folder, "toy", 2)
+    storage.save(folder, "toy", 1, {"names": ["música"]}, tensors)
+    description, loaded = storage.load(folder, "toy", 2)
     assert (description["names"], description["format_version"]) == (["música"], 1)
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
 
@@ -37,7 +37,7 @@ def test_saving_again_removes_only_its_own_old_file(tmp_path):
     (tmp_path / "model-mine.safetensors").write_text("the user's")
     save(tmp_path, 5.0, name="checkpoint")
     save(tmp_path, 1.0)
-    _, before = _storage.load(tmp_path, "toy", 1)
+    _, before = storage.load(tmp_path, "toy", 1)
     save(tmp_path, 2.0)
     assert (saved_value(tmp_path), saved_value(tmp_path, "checkpoint")) == (2, 5)
     assert len(files(tmp_path)) == 5
@@ -81,9 +81,9 @@ def test_both_files_get_the_usual_permissions(tmp_path):
 def test_newer_version_and_other_kind_are_refused(tmp_path):
     save(tmp_path, version=2)
     with pytest.raises(ValueError, match=r"format version 2.*up to 1; upgrade"):
-        _storage.load(tmp_path, "toy", 1)
+        storage.load(tmp_path, "toy", 1)
     with pytest.raises(ValueError, match="must hold a dcspe model, got a toy one"):
-        _storage.load(tmp_path, "dcspe", 2)
+        storage.load(tmp_path, "dcspe", 2)
 
 
 @pytest.mark.parametrize("pattern", ["*.json", "*.safetensors"])
@@ -105,4 +105,4 @@ def test_damaged_file_is_named(tmp_path, pattern, kept):
 def test_other_json_is_refused(tmp_path, content):
     (tmp_path / "model.json").write_text(json.dumps(content))
     with pytest.raises(ValueError, match="not a fastmlr model"):
-        _storage.describe(tmp_path)
+        storage.describe(tmp_path)

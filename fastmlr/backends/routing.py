@@ -11,7 +11,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 Backend = Literal["auto", "cpu", "triton", "cuda", "reference"]
 BACKENDS = ("auto", "cpu", "triton", "cuda", "reference")
@@ -35,7 +35,7 @@ def interpreting() -> bool:
 
 def choose(backend: str, gpu_backend: str, name: str, x: Tensor) -> str:
     """Resolves `auto`, or makes sure that the named back end can take the argument `name`."""
-    _checks.choice("backend", backend, BACKENDS)
+    checks.choice("backend", backend, BACKENDS)
     if backend == "auto":
         return _fastest(gpu_backend, x)
     if backend == "reference":

@@ -5,7 +5,7 @@ import warnings
 
 import typer
 
-from fastmlr._terminal import say
+from fastmlr._core.terminal import say
 from fastmlr.cli import bench, check, dcspe, demo, info, saved, scpnet
 from fastmlr.validation.benchmark import MismatchError
 

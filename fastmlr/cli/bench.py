@@ -3,8 +3,8 @@ from typing import Annotated
 
 import typer
 
-from fastmlr._storage import write_json
-from fastmlr._terminal import print_table, say
+from fastmlr._core.storage import write_json
+from fastmlr._core.terminal import print_table, say
 from fastmlr.backends import routing
 from fastmlr.cli import options, selection
 from fastmlr.validation import hardware

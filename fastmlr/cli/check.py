@@ -5,8 +5,8 @@ from itertools import groupby
 import torch
 import typer
 
-from fastmlr._storage import write_json
-from fastmlr._terminal import print_table, progress_bar, say
+from fastmlr._core.storage import write_json
+from fastmlr._core.terminal import print_table, progress_bar, say
 from fastmlr.cli import options, selection
 from fastmlr.validation import check as validation
 from fastmlr.validation import hardware

@@ -10,8 +10,8 @@ import typer
 
 import fastmlr
 from fastmlr import metrics
-from fastmlr._storage import write_json
-from fastmlr._terminal import say
+from fastmlr._core.storage import write_json
+from fastmlr._core.terminal import say
 from fastmlr.cli import options, saved
 
 

@@ -3,7 +3,7 @@ import torch
 
 import fastmlr
 from fastmlr import metrics
-from fastmlr._terminal import say
+from fastmlr._core.terminal import say
 from fastmlr.cli import bench, check, options, saved
 from fastmlr.validation import OPS
 from fastmlr.validation.benchmark import measure

@@ -2,7 +2,7 @@ import importlib.metadata
 
 import torch
 
-from fastmlr._terminal import print_table
+from fastmlr._core.terminal import print_table
 from fastmlr.backends import cpu, routing
 from fastmlr.cli.options import parse_device
 from fastmlr.validation import hardware

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import torch
 import typer
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
 Out = Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")]
@@ -30,7 +30,7 @@ def parse_device(name: str | None) -> torch.device:
     """The named device, or else a GPU where there is one."""
     if name is None:
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    return _checks.device("--device", name)
+    return checks.device("--device", name)
 
 
 def parse_settings(assignments: list[str] | None, names: Collection[str]) -> dict[str, Any]:
@@ -41,7 +41,7 @@ def parse_settings(assignments: list[str] | None, names: Collection[str]) -> dic
         if not equals:
             raise ValueError(f"--set must be NAME=VALUE, got {assignment!r}")
         name = name.replace("-", "_")
-        _checks.choice("the name in --set", name, tuple(sorted(names)))
+        checks.choice("the name in --set", name, tuple(sorted(names)))
         settings[name] = _parse_value(text)
     return settings
 

@@ -12,8 +12,9 @@ from typing import Annotated
 import numpy as np
 import typer
 
-from fastmlr import _checks, _evaluation, _storage
-from fastmlr._terminal import plain, print_table
+from fastmlr import _evaluation
+from fastmlr._core import checks, storage
+from fastmlr._core.terminal import plain, print_table
 from fastmlr.cli import options
 
 Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
@@ -44,7 +45,7 @@ def evaluate(
 ) -> None:
     """Measure a saved model on labelled data."""
     layout = {name: x for name, x in (("images", images), ("convention", convention)) if x}
-    if layout and _storage.describe(model)["kind"] != "scpnet":
+    if layout and storage.describe(model)["kind"] != "scpnet":
         raise ValueError("--images and --convention are for image models only")
     place = options.parse_device(device)
     scored: Scored = _commands(model).score_labelled(model, data, place, **layout)
@@ -62,7 +63,7 @@ def evaluate(
             ),
         )
     if json_path:
-        _storage.write_json(json_path, figures | ({"per_class": by_label} if per_class else {}))
+        storage.write_json(json_path, figures | ({"per_class": by_label} if per_class else {}))
 
 
 def predict(
@@ -78,7 +79,7 @@ def predict(
     style: Annotated[str, typer.Option("--format", help="table, csv or json.")] = "table",
 ) -> None:
     """Print the labels that a saved model gives each input, best first, with their scores."""
-    _checks.choice("--format", style, ("table", "csv", "json"))
+    checks.choice("--format", style, ("table", "csv", "json"))
     scored: Scored = _commands(model).score_inputs(model, inputs, options.parse_device(device))
     if threshold is not None:
         chosen = scored.scores >= threshold
@@ -120,8 +121,8 @@ def print_metrics(figures: dict[str, float]) -> None:
 
 def _commands(model: Path) -> ModuleType:
     """The module with `score_labelled`, `score_inputs` and `neighbours` for this kind of model."""
-    kind = _storage.describe(model)["kind"]
-    _checks.choice(f"the kind of model in {model}", kind, ("dcspe", "scpnet"))
+    kind = storage.describe(model)["kind"]
+    checks.choice(f"the kind of model in {model}", kind, ("dcspe", "scpnet"))
     return importlib.import_module(f"fastmlr.cli.{kind}")
 
 

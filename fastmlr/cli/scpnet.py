@@ -9,8 +9,8 @@ import torch
 import typer
 
 import fastmlr
-from fastmlr._storage import write_json
-from fastmlr._terminal import say
+from fastmlr._core.storage import write_json
+from fastmlr._core.terminal import say
 from fastmlr.cli import options, saved
 
 

@@ -9,8 +9,8 @@ from typing import Annotated
 import torch
 import typer
 
-from fastmlr import _checks
-from fastmlr._terminal import say
+from fastmlr._core import checks
+from fastmlr._core.terminal import say
 from fastmlr.backends import routing
 from fastmlr.cli.options import parse_device
 from fastmlr.validation import OPS
@@ -28,9 +28,9 @@ Json = Annotated[Path | None, typer.Option("--json", help="Also write the result
 def select_ops(names: list[str] | None, backend: str | None) -> list[type[Problem]]:
     """The named ops, or all that the back end serves."""
     if backend is not None:
-        _checks.choice("--backend", backend, routing.BACKENDS)
+        checks.choice("--backend", backend, routing.BACKENDS)
     for name in names or []:
-        _checks.choice("OP", name, tuple(OPS))
+        checks.choice("OP", name, tuple(OPS))
     if names:
         return [OPS[name] for name in dict.fromkeys(names)]
     return [
@@ -52,7 +52,7 @@ def select_device(name: str | None, backend: str | None) -> torch.device:
 
 
 def select_dtype(name: str) -> torch.dtype:
-    _checks.choice("--dtype", name, tuple(DTYPES))
+    checks.choice("--dtype", name, tuple(DTYPES))
     return DTYPES[name]
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr import _checks
-from fastmlr._storage import PathLike
+from fastmlr._core import checks
+from fastmlr._core.storage import PathLike
 from fastmlr.data import _image_arrays
 from fastmlr.data._image_listing import NEGATIVE, POSITIVE, check_class_names
 
@@ -65,12 +65,12 @@ class ImageSet:
 
     def keep_fraction(self, fraction: float, *, seed: int = 0) -> "ImageSet":
         """Keeps each known label, positive or negative, with this probability."""
-        if _checks.positive("fraction", fraction) > 1:
+        if checks.positive("fraction", fraction) > 1:
             raise ValueError(f"fraction must be at most 1, got {fraction}")
         return self._keeping(self.known & (self._draws(seed) < fraction))
 
     def _draws(self, seed: int) -> np.ndarray:
-        return np.random.default_rng(_checks.integer("seed", seed, 0)).random(self.Y.shape)
+        return np.random.default_rng(checks.integer("seed", seed, 0)).random(self.Y.shape)
 
     def _keeping(self, known: np.ndarray) -> "ImageSet":
         return ImageSet(self.paths, self.class_names, self.Y, known)

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr import _checks
-from fastmlr._storage import PathLike
+from fastmlr._core import checks
+from fastmlr._core.storage import PathLike
 from fastmlr.data import (
     _image_arrays,
     _image_coco,
@@ -56,7 +56,7 @@ def load_images(
     that the file does not mention: "unknown" or "negative". `images` is the folder that the file's
     paths start from, and `convention` explains an array's values (see `ImageSet.from_array`).
     """
-    _checks.choice("unlisted", unlisted, ("unknown", "negative"))
+    checks.choice("unlisted", unlisted, ("unknown", "negative"))
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")

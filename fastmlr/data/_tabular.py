@@ -7,7 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastmlr._storage import PathLike
+from fastmlr._core.storage import PathLike
 from fastmlr.data import _arff, _arrays, _csv, _libsvm
 from fastmlr.data._label_choice import Labels
 from fastmlr.data._source import content_lines, opened, plain_name

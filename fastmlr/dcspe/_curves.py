@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fastmlr._storage import replacing
+from fastmlr._core.storage import replacing
 
 _TITLES = {"loss": "DCSPE loss per batch", "held_out_micro_f1": "held-out Micro-F1 of the head"}
 

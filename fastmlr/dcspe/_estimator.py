@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Trans
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmlr import _checks, _storage, metrics
-from fastmlr._terminal import progress_bar
+from fastmlr import metrics
+from fastmlr._core import checks, storage
+from fastmlr._core.terminal import progress_bar
 from fastmlr.dcspe import _saving, _settings, _training
 from fastmlr.dcspe._arrays import Matrix, from_torch, read_targets, split_known
 from fastmlr.dcspe._decoding import Decoder, embed
@@ -115,7 +116,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
         self._scaler = Scaler.fit(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
-        device = _checks.device("device", self.device)
+        device = checks.device("device", self.device)
         task = _training.Task(self._scaler(x), labels, settings, seed, device)
         self.lam_, self.lam_scores_ = settings.lams[0], {}
         if len(settings.lams) > 1:
@@ -161,7 +162,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         It never holds all the scores at once.
         """
         x = self._scaled(X)
-        k = _checks.integer("k", k, 1, len(self.classes_))
+        k = checks.integer("k", k, 1, len(self.classes_))
         best = [torch.from_numpy(scores).topk(k) for _, scores in self._scores(x)]
         scores, indices = (torch.cat(parts).numpy() for parts in zip(*best, strict=True))
         return scores, indices
@@ -196,8 +197,8 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             if label not in names:
                 raise ValueError(f"label must be one of the model's label names, got {label!r}")
             label = names.index(label)
-        label = _checks.integer("label", label, 0, len(names) - 1)
-        k = _checks.integer("k", k, 1)
+        label = checks.integer("label", label, 0, len(names) - 1)
+        k = checks.integer("k", k, 1)
         placed, points = decoder.label_points()
         if label not in placed:
             raise ValueError(
@@ -208,7 +209,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         found = [(placed[i], x) for i, x in zip(indices, distances, strict=True)]
         return dict([(names[other], x) for other, x in found if other != label][:k])
 
-    def save(self, path: _storage.PathLike) -> None:
+    def save(self, path: storage.PathLike) -> None:
         """Writes model.json and a safetensors file into the folder `path`."""
         decoder = self._fitted()
         description, tensors = _saving.flatten(self._scaler, decoder)
@@ -223,11 +224,11 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             "lam_scores": _saving.plain(list(self.lam_scores_.items())),
             "history": self.history_,
         }
-        _storage.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
+        storage.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
 
     @classmethod
-    def load(cls, path: _storage.PathLike, *, device: str | torch.device = "cpu") -> Self:
-        saved, tensors = _storage.load(path, _saving.KIND, _saving.FORMAT_VERSION)
+    def load(cls, path: storage.PathLike, *, device: str | torch.device = "cpu") -> Self:
+        saved, tensors = storage.load(path, _saving.KIND, _saving.FORMAT_VERSION)
         try:
             model = cls(**saved["arguments"] | {"device": device})
             model._scaler, decoder = _saving.rebuild(saved, tensors)
@@ -245,7 +246,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             }
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"the model in {path} is damaged: {error!r}") from error
-        model._decoder = decoder.to(_checks.device("device", device))
+        model._decoder = decoder.to(checks.device("device", device))
         return model
 
     def __sklearn_tags__(self) -> Tags:

@@ -7,7 +7,7 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.dcspe._arrays import binary_rows
 from fastmlr.dcspe._sparse import Rows, SparseRows
 from fastmlr.ops.radii import hamming_radii
@@ -33,14 +33,14 @@ class LabelGeometry(nn.Module):
         if Y is None:
             return
         sets, set_of_row = distinct_sets(binary_rows("Y", Y))
-        k = min(_checks.integer("n_neighbors", n_neighbors, 1), sets.shape[0] - 1)
+        k = min(checks.integer("n_neighbors", n_neighbors, 1), sets.shape[0] - 1)
         squared = hamming_radii(sets, k).float() if k else torch.zeros(1, dtype=torch.float32)
         self.squared_radii = squared[set_of_row]
         self.register_buffer(
             "frequencies", torch.tensor(np.bincount(set_of_row)[set_of_row]).float()
         )
         largest = float(squared.max().sqrt())
-        self.margin = largest if margin is None else _checks.positive("margin", margin)
+        self.margin = largest if margin is None else checks.positive("margin", margin)
 
     def forward(self, y: Rows, rows: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
         """`y` is [n, labels]. The paper's geometry also needs `rows`, their places in `Y`."""

@@ -1,6 +1,6 @@
 from torch import Tensor, nn
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.backends.routing import Backend
 from fastmlr.ops.dcca import dcca_penalty
 from fastmlr.ops.stress import smacof_stress
@@ -24,18 +24,18 @@ class DCSPELoss(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        self.lam = _checks.number("lam", lam, low=0)
-        self.alpha = _checks.number("alpha", alpha, low=0)
-        self.stress_weight = _checks.number("stress_weight", stress_weight, low=0)
-        _checks.choice("reduction", reduction, ("mean", "sum"))
+        self.lam = checks.number("lam", lam, low=0)
+        self.alpha = checks.number("alpha", alpha, low=0)
+        self.stress_weight = checks.number("stress_weight", stress_weight, low=0)
+        checks.choice("reduction", reduction, ("mean", "sum"))
         self.reduction, self.backend = reduction, backend
 
     def forward(
         self, p: Tensor, e: Tensor, dissimilarity: Tensor, weights: Tensor | None = None
     ) -> Tensor:
-        _checks.tensor("p", p, (2,), "[n, M]")
-        _checks.tensor("e", e, (2,), "[n, M]")
-        _checks.shape("e", e, p.shape, "like p")
+        checks.tensor("p", p, (2,), "[n, M]")
+        checks.tensor("e", e, (2,), "[n, M]")
+        checks.shape("e", e, p.shape, "like p")
         n, m = p.shape if self.reduction == "mean" else (1, 1)
         if self.lam:
             pair = (p, e) if m == n else (p * (m / n) ** 0.5, e * (m / n) ** 0.5)

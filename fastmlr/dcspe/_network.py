@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.dcspe._sparse import Rows, SparseRows
 
 
@@ -38,9 +38,9 @@ class DCSPENetwork(nn.Module):
             "hidden_layers": hidden_layers,
         }
         for name, size in sizes.items():
-            _checks.integer(name, size, 1)
-        self.dropout = _checks.number("dropout", dropout, low=0, below=1)
-        self.input_dropout = _checks.number("input_dropout", input_dropout, low=0, below=1)
+            checks.integer(name, size, 1)
+        self.dropout = checks.number("dropout", dropout, low=0, below=1)
+        self.input_dropout = checks.number("input_dropout", input_dropout, low=0, below=1)
         self.paper, self.generator = paper, generator
         widths = [n_features] + [hidden_size] * (hidden_layers - 1)
         self.hidden = nn.ModuleList(_Layer(width, hidden_size, generator) for width in widths)

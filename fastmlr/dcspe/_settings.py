@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {
@@ -74,24 +74,24 @@ class Settings:
 
 
 def resolve(arguments: dict[str, Any], n_labels: int) -> Settings:
-    _checks.choice("preset", arguments["preset"], tuple(PRESETS))
+    checks.choice("preset", arguments["preset"], tuple(PRESETS))
     given = arguments | {
         name: value
         for name, value in PRESETS[arguments["preset"]].items()
         if arguments[name] is None
     }
     checked: dict[str, Any] = {name: given[name] for name in ("preset", "backend")}
-    _checks.choice("backend", given["backend"], ("auto", "reference"))
+    checks.choice("backend", given["backend"], ("auto", "reference"))
     for name in ("n_neighbors", "hidden_size", "hidden_layers", "batch_size", "n_voters"):
-        checked[name] = _checks.integer(name, given[name], 1)
+        checked[name] = checks.integer(name, given[name], 1)
     for name in ("alpha", "stress_weight", "weight_decay"):
-        checked[name] = _checks.number(name, given[name], low=0)
+        checked[name] = checks.number(name, given[name], low=0)
     for name in ("dropout", "input_dropout", "validation_fraction"):
-        checked[name] = _checks.number(name, given[name], low=0, below=1)
+        checked[name] = checks.number(name, given[name], low=0, below=1)
     optional: dict[str, Any] = {
-        "epochs": lambda name, value: _checks.integer(name, value, 1),
-        "patience": lambda name, value: _checks.integer(name, value, 1),
-        "margin": _checks.positive,
+        "epochs": lambda name, value: checks.integer(name, value, 1),
+        "patience": lambda name, value: checks.integer(name, value, 1),
+        "margin": checks.positive,
         "vote_share": _share,
         "threshold": _share,
     }
@@ -102,21 +102,21 @@ def resolve(arguments: dict[str, Any], n_labels: int) -> Settings:
         raise ValueError("lam must be a number or a list to search, got an empty list")
     return Settings(
         n_components=_components(given["n_components"], n_labels),
-        lams=tuple(_checks.number("lam", lam, low=0) for lam in lams),
-        learning_rate=_checks.positive("learning_rate", given["learning_rate"]),
+        lams=tuple(checks.number("lam", lam, low=0) for lam in lams),
+        learning_rate=checks.positive("learning_rate", given["learning_rate"]),
         **checked,
     )
 
 
 def _share(name: str, value: float) -> float:
-    if not 0 <= _checks.number(name, value) <= 1:
+    if not 0 <= checks.number(name, value) <= 1:
         raise ValueError(f"{name} must be between 0 and 1, got {value}")
     return float(value)
 
 
 def _components(value: Any, n_labels: int) -> int:
     if isinstance(value, numbers.Integral) or not isinstance(value, numbers.Real):
-        return _checks.integer("n_components", value, 1)  # type: ignore[arg-type]
+        return checks.integer("n_components", value, 1)  # type: ignore[arg-type]
     if not 0 < float(value) <= 1:
         raise ValueError(f"n_components as a float is M/K, and must lie in (0, 1], got {value}")
     return max(1, round(float(value) * n_labels))

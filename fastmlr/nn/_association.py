@@ -2,7 +2,7 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr._graph import LabelGraph
 from fastmlr.backends.routing import Backend
 from fastmlr.nn._graph_conv import GraphConv
@@ -26,8 +26,8 @@ class SemanticAssociation(nn.Module):
         backend: Backend = "auto",
     ) -> None:
         super().__init__()
-        hidden = [2 * _checks.integer("features", features, 1)]
-        widths = [features, *hidden * (_checks.integer("depth", depth, 1) - 1), features]
+        hidden = [2 * checks.integer("features", features, 1)]
+        widths = [features, *hidden * (checks.integer("depth", depth, 1) - 1), features]
         slopes = [*[negative_slope] * (depth - 1), None]
         layers = [
             GraphConv(graph, *pair, negative_slope=slope, backend=backend)

@@ -1,6 +1,6 @@
 from torch import Tensor
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.backends.routing import Backend
 from fastmlr.nn._loss import Loss
 from fastmlr.ops.dcca import dcca_penalty
@@ -25,7 +25,7 @@ class DCCALoss(Loss):
         self, *, alpha: float = 0.5, reduction: str = "mean", backend: Backend = "auto"
     ) -> None:
         super().__init__(reduction)
-        self.alpha = _checks.number("alpha", alpha, low=0)
+        self.alpha = checks.number("alpha", alpha, low=0)
         self.backend = backend
 
     def forward(self, p: Tensor, e: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor, nn
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr._graph import LabelGraph, Structure, check_graph
 from fastmlr.backends.routing import Backend
 from fastmlr.ops.propagate import propagate
@@ -52,8 +52,8 @@ class GraphConv(GraphModule):
     ) -> None:
         super().__init__(graph)
         self.linear = nn.Linear(
-            _checks.integer("in_features", in_features, 1),
-            _checks.integer("out_features", out_features, 1),
+            checks.integer("in_features", in_features, 1),
+            checks.integer("out_features", out_features, 1),
             bias=False,
             device=graph.values.device,
         )

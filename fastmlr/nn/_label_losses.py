@@ -10,20 +10,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.nn._loss import Loss
 
 
 def widened(name: str, x: Tensor) -> Tensor:
-    _checks.tensor(name, x, (2,), "[batch, classes]")
+    checks.tensor(name, x, (2,), "[batch, classes]")
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
 def mask(name: str, value: Tensor, logits: Tensor) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
-    _checks.shape(name, value, logits.shape, "like the logits")
-    _checks.same_device(name, value, "the logits", logits)
+    checks.shape(name, value, logits.shape, "like the logits")
+    checks.same_device(name, value, "the logits", logits)
     return value > 0
 
 
@@ -58,9 +58,9 @@ class SPLCLoss(Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(reduction)
-        self.margin = _checks.number("margin", margin)
-        self.gamma = _checks.number("gamma", gamma, low=0)
-        self.threshold = _checks.number("threshold", threshold, low=0, below=1)
+        self.margin = checks.number("margin", margin)
+        self.gamma = checks.number("gamma", gamma, low=0)
+        self.threshold = checks.number("threshold", threshold, low=0, below=1)
 
     def forward(
         self, logits: Tensor, targets: Tensor, known: Tensor | None = None, *, relabel: bool = True
@@ -78,9 +78,9 @@ class HillLoss(Loss):
         self, *, margin: float = 1, gamma: float = 2, weight: float = 1.5, reduction: str = "mean"
     ) -> None:
         super().__init__(reduction)
-        self.margin = _checks.number("margin", margin)
-        self.gamma = _checks.number("gamma", gamma, low=0)
-        self.weight = _checks.number("weight", weight, low=1)
+        self.margin = checks.number("margin", margin)
+        self.gamma = checks.number("gamma", gamma, low=0)
+        self.weight = checks.number("weight", weight, low=1)
 
     def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
         x = widened("logits", logits)
@@ -94,7 +94,7 @@ class LSANLoss(Loss):
 
     def __init__(self, *, smoothing: float = 0.1, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.smoothing = _checks.number("smoothing", smoothing, low=0, below=0.5)
+        self.smoothing = checks.number("smoothing", smoothing, low=0, below=0.5)
 
     def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
         x = widened("logits", logits)
@@ -130,9 +130,9 @@ class AsymmetricLoss(Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(reduction)
-        self.gamma_positive = _checks.number("gamma_positive", gamma_positive, low=0)
-        self.gamma_negative = _checks.number("gamma_negative", gamma_negative, low=0)
-        self.clip = _checks.number("clip", clip, low=0, below=1)
+        self.gamma_positive = checks.number("gamma_positive", gamma_positive, low=0)
+        self.gamma_negative = checks.number("gamma_negative", gamma_negative, low=0)
+        self.clip = checks.number("clip", clip, low=0, below=1)
 
     def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
         x = widened("logits", logits)

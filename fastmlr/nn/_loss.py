@@ -1,6 +1,6 @@
 from torch import Tensor, nn
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 
 class Loss(nn.Module):
@@ -8,7 +8,7 @@ class Loss(nn.Module):
 
     def __init__(self, reduction: str) -> None:
         super().__init__()
-        _checks.choice("reduction", reduction, ("mean", "sum", "none"))
+        checks.choice("reduction", reduction, ("mean", "sum", "none"))
         self.reduction = reduction
 
     def _reduce(self, losses: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ No gradient reaches the teacher, and `reduction` runs over every entry.
 import torch
 from torch import Tensor
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr._graph import LabelGraph
 from fastmlr.backends.routing import Backend
 from fastmlr.nn._graph_conv import GraphModule
@@ -17,15 +17,15 @@ from fastmlr.ops.propagate import sasc
 
 def confident_labels(teacher: Tensor, thresholds: Tensor | float, kappa: int) -> Tensor:
     """The mask of each row's `kappa` most likely labels that also reach their thresholds."""
-    best = teacher.topk(_checks.integer("kappa", kappa, 1, teacher.shape[1])).indices
+    best = teacher.topk(checks.integer("kappa", kappa, 1, teacher.shape[1])).indices
     among_best = torch.zeros_like(teacher, dtype=torch.bool).scatter_(1, best, True)
     return among_best & (teacher >= thresholds)
 
 
 def _student_and_teacher(logits: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
     logits, teacher = widened("logits", logits), widened("teacher", teacher).detach()
-    _checks.shape("teacher", teacher, logits.shape, "like the logits")
-    _checks.same_device("teacher", teacher, "the logits", logits)
+    checks.shape("teacher", teacher, logits.shape, "like the logits")
+    checks.same_device("teacher", teacher, "the logits", logits)
     return logits, teacher
 
 
@@ -38,7 +38,7 @@ class ConsistencyLoss(Loss):
 
     def __init__(self, kappa: int, *, reduction: str = "mean") -> None:
         super().__init__(reduction)
-        self.kappa = _checks.integer("kappa", kappa, 1)
+        self.kappa = checks.integer("kappa", kappa, 1)
 
     def forward(
         self,

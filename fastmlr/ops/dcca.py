@@ -3,7 +3,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastmlr import _checks, reference
+from fastmlr import reference
+from fastmlr._core import checks
 from fastmlr.backends import outputs
 from fastmlr.backends.routing import Backend
 from fastmlr.ops import registry
@@ -14,11 +15,11 @@ def dcca_penalty(p: Tensor, e: Tensor, *, alpha: float = 0.5, backend: Backend =
 
     `p` and `e` are [n, m] for a scalar, or [batch, n, m] for one value each.
     """
-    _checks.tensor("p", p, (2, 3), "[n, m] or [batch, n, m]")
-    _checks.tensor("e", e, (2, 3), "[n, m] or [batch, n, m]")
-    _checks.shape("e", e, p.shape, "like p")
-    _checks.same_device("e", e, "p", p)
-    alpha = _checks.number("alpha", alpha, low=0)
+    checks.tensor("p", p, (2, 3), "[n, m] or [batch, n, m]")
+    checks.tensor("e", e, (2, 3), "[n, m] or [batch, n, m]")
+    checks.shape("e", e, p.shape, "like p")
+    checks.same_device("e", e, "p", p)
+    alpha = checks.number("alpha", alpha, low=0)
     name, widest = ("e", e) if e.dtype == torch.float64 else ("p", p)
     chosen = registry.route(backend, "cuda", name, widest)
     if chosen == "reference":

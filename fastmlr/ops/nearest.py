@@ -1,7 +1,8 @@
 import torch
 from torch import Tensor
 
-from fastmlr import _checks, reference
+from fastmlr import reference
+from fastmlr._core import checks
 from fastmlr.backends import outputs, routing
 from fastmlr.backends.routing import Backend
 from fastmlr.ops import registry
@@ -22,13 +23,13 @@ def nearest(
     Returns distances and int64 indices, both [count, k], ascending with ties to the lower index.
     `metric` is "euclidean" (not squared) or "cosine" (1 − cos). There is no gradient.
     """
-    _checks.tensor("queries", queries, (2,), "[count, d]")
-    _checks.tensor("codebook", codebook, (2,), "[n, d]")
-    n = _checks.integer("the number of rows in codebook", codebook.shape[0], 1, _MOST_ROWS)
-    _checks.shape("codebook", codebook, (n, queries.shape[1]), "to match queries")
-    _checks.same_device("codebook", codebook, "queries", queries)
-    k = _checks.integer("k", k, 1, n)
-    _checks.choice("metric", metric, ("euclidean", "cosine"))
+    checks.tensor("queries", queries, (2,), "[count, d]")
+    checks.tensor("codebook", codebook, (2,), "[n, d]")
+    n = checks.integer("the number of rows in codebook", codebook.shape[0], 1, _MOST_ROWS)
+    checks.shape("codebook", codebook, (n, queries.shape[1]), "to match queries")
+    checks.same_device("codebook", codebook, "queries", queries)
+    k = checks.integer("k", k, 1, n)
+    checks.choice("metric", metric, ("euclidean", "cosine"))
     name, widest = (
         ("codebook", codebook) if codebook.dtype == torch.float64 else ("queries", queries)
     )

@@ -2,7 +2,8 @@ from typing import Any
 
 from torch import Tensor
 
-from fastmlr import _checks, reference
+from fastmlr import reference
+from fastmlr._core import checks
 from fastmlr._graph import LabelGraph, Structure
 from fastmlr.backends import outputs
 from fastmlr.backends.routing import Backend
@@ -24,15 +25,15 @@ def topk_prior(
     weight 1 − s, and its neighbours share s in proportion to their positive similarities: that is
     Ā. With `tau` the result is A*, each row's softmax of Ā / τ over its non-zero slots.
     """
-    _checks.choice("metric", metric, ("cosine", "precomputed"))
+    checks.choice("metric", metric, ("cosine", "precomputed"))
     precomputed = metric == "precomputed"
-    _checks.tensor("embeddings", embeddings, (2,), "[n, n]" if precomputed else "[n, d]")
+    checks.tensor("embeddings", embeddings, (2,), "[n, n]" if precomputed else "[n, d]")
     n = embeddings.shape[0]
     if precomputed:
-        _checks.shape("embeddings", embeddings, (n, n), "for metric='precomputed'")
-    k = _checks.integer("k", k, 1, n)
-    s = _checks.number("s", s, low=0, below=1)
-    tau = None if tau is None else _checks.positive("tau", tau)
+        checks.shape("embeddings", embeddings, (n, n), "for metric='precomputed'")
+    k = checks.integer("k", k, 1, n)
+    s = checks.number("s", s, low=0, below=1)
+    tau = None if tau is None else checks.positive("tau", tau)
     chosen = registry.route(backend, "triton", "embeddings", embeddings)
     if chosen == "reference":
         return reference.topk_prior(embeddings, k, s=s, tau=tau, metric=metric)

@@ -4,7 +4,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastmlr import _checks, reference
+from fastmlr import reference
+from fastmlr._core import checks
 from fastmlr._graph import LabelGraph, check_graph
 from fastmlr.backends import outputs
 from fastmlr.backends.routing import Backend
@@ -24,14 +25,14 @@ def propagate(
     ρ is a leaky ReLU if `negative_slope` is given. `residual` has the shape of `h`, and so has the
     result, in h's dtype. Gradients reach `h`, `residual` and the graph's values.
     """
-    _checks.tensor("h", h, (2, 3), "[n, d] or [batch, n, d]")
+    checks.tensor("h", h, (2, 3), "[n, d] or [batch, n, d]")
     _check_labels(graph, "h", h, axis=-2)
     if negative_slope is not None:
-        negative_slope = _checks.number("negative_slope", negative_slope)
+        negative_slope = checks.number("negative_slope", negative_slope)
     if residual is not None:
-        _checks.tensor("residual", residual, (2, 3), "like that of h")
-        _checks.shape("residual", residual, h.shape, "like h")
-        _checks.same_device("residual", residual, "h", h)
+        checks.tensor("residual", residual, (2, 3), "like that of h")
+        checks.shape("residual", residual, h.shape, "like h")
+        checks.same_device("residual", residual, "h", h)
     chosen = registry.route(backend, "triton", "h", h)
     if chosen == "reference":
         return reference.propagate(graph, h, negative_slope=negative_slope, residual=residual)
@@ -43,7 +44,7 @@ def sasc(graph: LabelGraph, probabilities: Tensor, *, backend: Backend = "auto")
 
     Each label's score becomes the weighted sum of its neighbours' scores.
     """
-    _checks.tensor("probabilities", probabilities, (2,), "[batch, n]")
+    checks.tensor("probabilities", probabilities, (2,), "[batch, n]")
     _check_labels(graph, "probabilities", probabilities, axis=-1)
     chosen = registry.route(backend, "triton", "probabilities", probabilities)
     if chosen == "reference":
@@ -55,8 +56,8 @@ def _check_labels(graph: LabelGraph, name: str, x: Tensor, axis: int) -> None:
     check_graph(graph)
     expected = list(x.shape)
     expected[axis] = graph.indices.shape[0]
-    _checks.shape(name, x, expected, "to match the graph's labels")
-    _checks.same_device(name, x, "graph", graph.indices)
+    checks.shape(name, x, expected, "to match the graph's labels")
+    checks.same_device(name, x, "graph", graph.indices)
 
 
 def _run(

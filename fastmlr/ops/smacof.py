@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.backends import routing
 from fastmlr.backends.routing import Backend
 from fastmlr.ops.stress import stress_and_gradient
@@ -41,25 +41,25 @@ def smacof(
     A NumPy `dissimilarity` gives NumPy points, in float32 unless `backend` is "reference".
     Nothing here has a gradient.
     """
-    n_components = _checks.integer("n_components", n_components, 1)
-    max_iter = _checks.integer("max_iter", max_iter, 1)
-    eps = _checks.number("eps", eps, 0)
-    seed = _checks.integer("seed", seed, 0, 2**32 - 1)
+    n_components = checks.integer("n_components", n_components, 1)
+    max_iter = checks.integer("max_iter", max_iter, 1)
+    eps = checks.number("eps", eps, 0)
+    seed = checks.integer("seed", seed, 0, 2**32 - 1)
     with torch.inference_mode(False), torch.no_grad():
         numpy_dtype = np.float64 if backend == "reference" else np.float32
         delta = _matrix("dissimilarity", dissimilarity, numpy_dtype, "[n, n]")
         n = len(delta)
-        _checks.shape("dissimilarity", delta, (n, n), "to be square")
+        checks.shape("dissimilarity", delta, (n, n), "to be square")
         chosen = routing.choose(backend, "cuda", "dissimilarity", delta)
         if init is None:
             init = np.random.RandomState(seed).uniform(size=(n, n_components))
         start = _matrix("init", init, np.float64, "[n, n_components]")
-        _checks.shape("init", start, (n, n_components), "to match dissimilarity and n_components")
+        checks.shape("init", start, (n, n_components), "to match dissimilarity and n_components")
         if not start.isfinite().all():
             raise ValueError("init must hold finite numbers, got NaN or infinity")
         w = None if weights is None else _matrix("weights", weights, np.float64, "[n, n]")
         if w is not None:
-            _checks.shape("weights", w, (n, n), "to match dissimilarity")
+            checks.shape("weights", w, (n, n), "to match dissimilarity")
         z, stress, n_iter = _fit(delta, w, start, max_iter, eps, chosen)
     points: Any = z if isinstance(dissimilarity, Tensor) else z.numpy()
     return points, stress, n_iter
@@ -71,7 +71,7 @@ def _matrix(name: str, value: Any, numpy_dtype: type, layout: str) -> Tensor:
     elif not isinstance(value, Tensor):
         kind = value.dtype if isinstance(value, np.ndarray) else type(value).__name__
         raise TypeError(f"{name} must be a tensor or a NumPy array of numbers, got {kind}")
-    _checks.tensor(name, value, (2,), layout)
+    checks.tensor(name, value, (2,), layout)
     return value.detach()
 
 

@@ -3,7 +3,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastmlr import _checks, reference
+from fastmlr import reference
+from fastmlr._core import checks
 from fastmlr.backends import outputs
 from fastmlr.backends.routing import Backend
 from fastmlr.ops import registry
@@ -18,7 +19,7 @@ def smacof_stress(
     are [n, n] or [batch, n, n], and need not be symmetric. Only the reference has their gradients,
     so `auto` takes it when they need one.
     """
-    _checks.tensor("z", z, (2, 3), "[n, m] or [batch, n, m]")
+    checks.tensor("z", z, (2, 3), "[n, m] or [batch, n, m]")
     _check_pairs("dissimilarity", dissimilarity, z)
     if weights is not None:
         _check_pairs("weights", weights, z)
@@ -46,10 +47,10 @@ def stress_and_gradient(
 
 
 def _check_pairs(name: str, pairs: Tensor, z: Tensor) -> None:
-    _checks.tensor(name, pairs, (2, z.ndim), "[n, n]" if z.ndim == 2 else "[n, n] or [batch, n, n]")
+    checks.tensor(name, pairs, (2, z.ndim), "[n, n]" if z.ndim == 2 else "[n, n] or [batch, n, n]")
     n = z.shape[-2]
-    _checks.shape(name, pairs, (n, n) if pairs.ndim == 2 else (z.shape[0], n, n), "to match z")
-    _checks.same_device(name, pairs, "z", z)
+    checks.shape(name, pairs, (n, n) if pairs.ndim == 2 else (z.shape[0], n, n), "to match z")
+    checks.same_device(name, pairs, "z", z)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from fastmlr._storage import replacing
+from fastmlr._core.storage import replacing
 
 
 def draw_curves(history: list[dict[str, float]], zero_shot_map: float | None, path: Path) -> None:

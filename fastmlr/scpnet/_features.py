@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fastmlr._storage import replacing
-from fastmlr._terminal import progress_bar
+from fastmlr._core.storage import replacing
+from fastmlr._core.terminal import progress_bar
 from fastmlr.scpnet._towers import ImageTower
 from fastmlr.scpnet._views import Views, mixed_seed
 

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr import _storage, metrics
+from fastmlr import metrics
+from fastmlr._core import storage
+from fastmlr._core.terminal import say
 from fastmlr._graph import LabelGraph
-from fastmlr._terminal import say
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._backbones import load_backbone
 from fastmlr.scpnet._evaluation import judged, summarise
@@ -42,14 +43,14 @@ class Checkpoints:
         if trainer.accelerator.is_main_process:
             values, tensors = trainer.state()
             description = {"run": self.run, "history": history} | values
-            _storage.save(
+            storage.save(
                 self.folder, "scpnet", _CHECKPOINT_VERSION, description, tensors, "checkpoint"
             )
 
     def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         if not (self.folder / "checkpoint.json").exists():
             return None
-        description, tensors = _storage.load(
+        description, tensors = storage.load(
             self.folder, "scpnet", _CHECKPOINT_VERSION, "checkpoint"
         )
         for name, before in description["run"].items():

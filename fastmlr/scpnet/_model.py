@@ -12,9 +12,9 @@ import torch
 from PIL import Image
 from scipy.special import expit
 
-from fastmlr import _checks, _storage
+from fastmlr._core import checks, storage
+from fastmlr._core.storage import PathLike
 from fastmlr._graph import LabelGraph
-from fastmlr._storage import PathLike
 from fastmlr.data import ImageSet
 from fastmlr.data._image_files import Picture, check_readable
 from fastmlr.data._image_listing import check_class_names, name_key
@@ -121,7 +121,7 @@ class SCPNet:
         if top is None:
             order = order[scores[order] >= self._settings.threshold]
         else:
-            order = order[: _checks.integer("top", top, 1)]
+            order = order[: checks.integer("top", top, 1)]
         return {self.class_names[label]: float(scores[label]) for label in order}
 
     def evaluate(self, photos: ImageSet, *, per_class: bool = False) -> dict[str, Any]:
@@ -159,16 +159,16 @@ class SCPNet:
             "prior.indices": prior.indices,
             "prior.values": prior.values,
         }
-        _storage.save(path, "scpnet", _FORMAT_VERSION, description, tensors)
+        storage.save(path, "scpnet", _FORMAT_VERSION, description, tensors)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
         """Needs no download: the folder holds the image tower and the label features."""
-        description, tensors = _storage.load(path, "scpnet", _FORMAT_VERSION)
+        description, tensors = storage.load(path, "scpnet", _FORMAT_VERSION)
         try:
             model = cls(description["class_names"], device=device, **description["settings"])
             prior = LabelGraph(tensors.pop("prior.indices"), tensors.pop("prior.values"))
-            _checks.shape("bias", tensors["bias"], [len(model.class_names)], "like the classes")
+            checks.shape("bias", tensors["bias"], [len(model.class_names)], "like the classes")
             model._fitted = Tagger.restore(description["image_tower"], tensors), prior
             model.history_, model.metrics_ = description["history"], description["metrics"]
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from fastmlr import _checks
+from fastmlr._core import checks
 from fastmlr.data._image_listing import check_class_names
 
 Tokenizer = Callable[[list[str]], Tensor]
@@ -25,7 +25,7 @@ def tokenize_prompts(
     empty, letter, other_letter = tokenizer(["", "a", "b"])
     limit, padding = len(empty), empty[-1]
     if not isinstance(context, str):
-        context = " ".join("a" * _checks.integer("context", context, 1, limit))
+        context = " ".join("a" * checks.integer("context", context, 1, limit))
 
     def lengths(ids: Tensor) -> Tensor:
         return (ids != padding).flip(-1).cumsum(-1).bool().sum(-1)

@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass, fields
 from typing import Any
 
-from fastmlr import _checks
+from fastmlr._core import checks
 
 
 @dataclass(frozen=True)
@@ -109,16 +109,16 @@ def resolve(classes: int, preset: str | None, given: dict[str, Any]) -> Settings
     if strangers := sorted(set(given) - set(NAMES)):
         raise TypeError(f"SCPNet has no setting {strangers[0]!r}; it has {', '.join(NAMES)}")
     if preset is not None:
-        _checks.choice("preset", preset, tuple(PRESETS))
+        checks.choice("preset", preset, tuple(PRESETS))
     method = given.get("method", Settings.method)
-    _checks.choice("method", method, tuple(_METHODS))
+    checks.choice("method", method, tuple(_METHODS))
     given = {name: _checked(name, value) for name, value in given.items()}
     values = PRESETS.get(preset or "", {}) | _METHODS[method] | given
 
     derived = {"k": min(classes, 64), "kappa": min(max(round(classes / 40), 2), 8)}
     for name, default in derived.items():
         if given.get(name):
-            _checks.integer(name, given[name], 1, classes)
+            checks.integer(name, given[name], 1, classes)
         values[name] = min(values.get(name) or default, classes)
     settings = Settings(**values)
     if settings.epochs > (settings.schedule_epochs or settings.epochs):
@@ -144,18 +144,18 @@ def _checked(name: str, value: Any) -> Any:
     if name == "prior" or (value is None and (default is None or name in ("scale", "bias"))):
         return value
     if name in _LEAST_INTEGER or (name == "context" and not isinstance(value, str)):
-        return _checks.integer(name, value, _LEAST_INTEGER.get(name, 1), 2**32 - 1)
+        return checks.integer(name, value, _LEAST_INTEGER.get(name, 1), 2**32 - 1)
     if name in _CHOICES:
-        _checks.choice(name, value, _CHOICES[name])
+        checks.choice(name, value, _CHOICES[name])
     if isinstance(default, bool | str | None):
         kind, expected = (bool, "true or false") if isinstance(default, bool) else (str, "text")
         if not isinstance(value, kind):
             raise TypeError(f"{name} must be {expected}, got {value!r}")
         return value
     if name == "bias":
-        return _checks.number(name, value)
-    if name in _AT_MOST_ONE and _checks.number(name, value) > 1:
+        return checks.number(name, value)
+    if name in _AT_MOST_ONE and checks.number(name, value) > 1:
         raise ValueError(f"{name} must be at most 1, got {value}")
     if name in _POSITIVE:
-        return _checks.positive(name, value)
-    return _checks.number(name, value, 0, 1 if name in _BELOW_ONE else float("inf"))
+        return checks.positive(name, value)
+    return checks.number(name, value, 0, 1 if name in _BELOW_ONE else float("inf"))

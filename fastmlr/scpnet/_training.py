@@ -15,7 +15,7 @@ from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast
 from torch import Tensor
 
-from fastmlr._terminal import progress_bar
+from fastmlr._core.terminal import progress_bar
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._features import Runner, default_workers
 from fastmlr.scpnet._inputs import Inputs

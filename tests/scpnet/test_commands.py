@@ -17,13 +17,14 @@ from fastmlr.cli import main
 # Dies without any clean-up, between the tensors and the JSON of its second checkpoint.
 KILLED_WHILE_SAVING = """
 import os, signal
-from fastmlr import _storage, cli
-write = _storage.write_json
+from fastmlr import cli
+from fastmlr._core import storage
+write = storage.write_json
 def write_or_die(path, content):
     if len(content["history"]) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, content)
-_storage.write_json = write_or_die
+storage.write_json = write_or_die
 cli.main()
 """
 WITHOUT_VISION = """

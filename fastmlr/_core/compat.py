@@ -1,0 +1,52 @@
+"""Every private name of torch, Triton and Accelerate that fastmlr uses.
+
+A release of theirs may drop any of these. Each is therefore looked up when it is called, never on
+import, and is listed in `PRIVATE_NAMES`, where a test finds the ones that are gone.
+"""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+PRIVATE_NAMES = (
+    "torch._C:_dispatch_isTensorSubclassLike",
+    "torch:Tensor._is_zerotensor",
+    "torch:Tensor._version",
+    "torch.autograd.forward_ad:_current_level",
+    "triton.runtime.interpreter:_patch_lang_tensor",
+)
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether x's memory holds its numbers, and nothing waits to see the operators called on it.
+
+    False for subclasses, for the wrappers of torch.func, and under any dispatch mode.
+    """
+    return not (torch._C._dispatch_isTensorSubclassLike(x) or x.is_neg() or x._is_zerotensor())
+
+
+def write_count(x: Tensor) -> int:
+    """Rises with each write in place. A tensor made under inference mode has none."""
+    return x._version
+
+
+def in_forward_mode() -> bool:
+    """Whether tensors may carry forward-mode tangents, as under `torch.func.jvp`."""
+    return forward_ad._current_level >= 0
+
+
+@cache
+def mend_triton_loop_bounds() -> None:
+    """Triton 3.6's interpreter takes int() of a one-element array, which NumPy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    patch = interpreter._patch_lang_tensor
+
+    def patch_and_mend(tensor: type, scope: Any) -> None:
+        patch(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda x: int(x.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_and_mend
