@@ -129,7 +129,7 @@ def score_labelled(
 
 
 def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
-    from fastmlr.data._image_files import images_under
+    from fastmlr.data._images import images_under
 
     paths = []
     for path in inputs:

@@ -16,8 +16,7 @@ from fastmlr._core import checks, storage
 from fastmlr._core.storage import PathLike
 from fastmlr._graph import LabelGraph
 from fastmlr.data import ImageSet
-from fastmlr.data._image_files import Picture, check_readable
-from fastmlr.data._image_listing import check_class_names, name_key
+from fastmlr.data._images import Picture, check_class_names, check_readable, name_key
 from fastmlr.scpnet._evaluation import summarise
 from fastmlr.scpnet._features import Runner, default_workers
 from fastmlr.scpnet._settings import Settings, as_json, resolve

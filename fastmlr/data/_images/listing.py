@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fastmlr.data._source import opened
+from fastmlr.data._text.files import opened
 
 # A label that a file leaves out is unlisted. The user says whether that means negative or unknown.
 UNLISTED, POSITIVE, NEGATIVE, UNKNOWN = range(4)

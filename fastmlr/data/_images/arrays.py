@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.data._image_listing import NEGATIVE, POSITIVE, UNKNOWN, UNLISTED, Listing
+from fastmlr.data._images.listing import NEGATIVE, POSITIVE, UNKNOWN, UNLISTED, Listing
 
 _ZERO_IS_UNKNOWN = {1: POSITIVE, -1: NEGATIVE, 0: UNKNOWN}
 _CONVENTIONS = {

@@ -10,9 +10,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastmlr.data._label_choice import Finder, loose
-from fastmlr.data._source import quoted, some, warn_left_out
-from fastmlr.data._table import Matrix, Names, Table, assemble, first_cell, place_columns, stored
+from fastmlr.data._tabular.label_choice import Finder, loose
+from fastmlr.data._tabular.table import (
+    Matrix,
+    Names,
+    Table,
+    assemble,
+    first_cell,
+    place_columns,
+    stored,
+)
+from fastmlr.data._text.files import quoted, some, warn_left_out
 
 MAX_LEVELS = 1000
 _LABEL_WORDS = {

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fastmlr.data._image_listing import Label, Listing, split_labels
+from fastmlr.data._images.listing import Label, Listing, split_labels
 
 
 def read(path: Path, content: Any) -> Listing:

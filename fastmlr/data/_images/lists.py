@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from fastmlr.data._image_files import SUFFIXES
-from fastmlr.data._image_listing import Label, Listing, split_clearly
+from fastmlr.data._images.files import SUFFIXES
+from fastmlr.data._images.listing import Label, Listing, split_clearly
 
 _NAME = rf".+?(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _LINE = re.compile(rf'"?({_NAME})"?(?:\s*[,;|:]|\s|$)(.*)', re.IGNORECASE)

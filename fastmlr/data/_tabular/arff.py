@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from fastmlr.data._columns import Columns, to_table, to_table_like
-from fastmlr.data._label_choice import Labels, check_unique, choose, xml_beside
-from fastmlr.data._source import Line, batches, content_lines, opened, parse_batch, quoted, some
-from fastmlr.data._table import Matrix, Names, Table
+from fastmlr.data._tabular.columns import Columns, to_table, to_table_like
+from fastmlr.data._tabular.label_choice import Labels, check_unique, choose, xml_beside
+from fastmlr.data._tabular.table import Matrix, Names, Table
+from fastmlr.data._text.files import Line, batches, content_lines, opened, parse_batch, quoted, some
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*(.*)", re.IGNORECASE)

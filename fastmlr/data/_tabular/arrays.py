@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat
 
-from fastmlr.data._label_choice import Finder, Labels
-from fastmlr.data._source import opened, plain_name, some, warn_left_out
-from fastmlr.data._table import (
+from fastmlr.data._tabular.label_choice import Finder, Labels
+from fastmlr.data._tabular.table import (
     MAX_COLUMNS,
     Matrix,
     Names,
@@ -22,6 +21,7 @@ from fastmlr.data._table import (
     numbered,
     place_columns,
 )
+from fastmlr.data._text.files import opened, plain_name, some, warn_left_out
 
 _FEATURE_WORDS = {"x", "data", "features", "feature"}
 _LABEL_WORDS = {"y", "target", "targets", "labels", "label"}

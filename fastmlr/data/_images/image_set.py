@@ -8,8 +8,8 @@ import numpy as np
 
 from fastmlr._core import checks
 from fastmlr._core.storage import PathLike
-from fastmlr.data import _image_arrays
-from fastmlr.data._image_listing import NEGATIVE, POSITIVE, check_class_names
+from fastmlr.data._images import arrays
+from fastmlr.data._images.listing import NEGATIVE, POSITIVE, check_class_names
 
 
 class ImageSet:
@@ -48,7 +48,7 @@ class ImageSet:
         Positive / negative / unknown are 1 / 0 / −1 in "dualcoop", and 1 / −1 / 0 in "cole" and
         "sarb". In "positives", 1 is positive and 0 is unknown.
         """
-        states = _image_arrays.decode(labels, convention)
+        states = arrays.decode(labels, convention)
         positive = states == POSITIVE
         return ImageSet(paths, class_names, positive, positive | (states == NEGATIVE))
 

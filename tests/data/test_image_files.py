@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from fastmlr.data._image_files import check_readable, images_under, open_upright
+from fastmlr.data._images import check_readable, images_under, open_upright
 
 
 @pytest.mark.parametrize(

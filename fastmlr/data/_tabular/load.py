@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastmlr._core.storage import PathLike
-from fastmlr.data import _arff, _arrays, _csv, _libsvm
-from fastmlr.data._label_choice import Labels
-from fastmlr.data._source import content_lines, opened, plain_name
-from fastmlr.data._table import Names, Table
+from fastmlr.data._tabular import arff, arrays, delimited, libsvm
+from fastmlr.data._tabular.label_choice import Labels
+from fastmlr.data._tabular.table import Names, Table
+from fastmlr.data._text.files import content_lines, opened, plain_name
 
 _FORMATS = {".arff": "arff", ".csv": "csv", ".tsv": "csv", ".npz": "arrays", ".mat": "arrays"}
 _OTHER_SUFFIXES = ".xlsx .xls .ods .parquet .json .jsonl .xml .npy .pkl .h5 .zip .rar .7z .tar"
@@ -40,11 +40,11 @@ def load_tabular(
     path, labels, like = Path(path), _checked_labels(labels), _checked_like(like)
     kind = _format(path)
     if kind != "libsvm":
-        read = {"arff": _arff.read, "csv": _csv.read, "arrays": _arrays.read}[kind]
+        read = {"arff": arff.read, "csv": delimited.read, "arrays": arrays.read}[kind]
         return read(path, labels, like)
     if labels is not None and like is None:
         raise ValueError(f"{path} starts each row with its labels, so labels must not be given")
-    return _libsvm.read(path, like)
+    return libsvm.read(path, like)
 
 
 def _checked_labels(labels: Any) -> Labels | None:
@@ -92,7 +92,7 @@ def _format(path: Path) -> str:
         raise ValueError(f"{path} has no rows")
     if texts[0].startswith("@"):
         return "arff"
-    rows = [_libsvm.ROW.fullmatch(text) for text in texts]
+    rows = [libsvm.ROW.fullmatch(text) for text in texts]
     with_features = sum(bool(row and row[2]) for row in rows)
-    is_libsvm = _libsvm.HEADER.fullmatch(texts[0]) or with_features >= max(1, rows.count(None))
+    is_libsvm = libsvm.HEADER.fullmatch(texts[0]) or with_features >= max(1, rows.count(None))
     return "libsvm" if is_libsvm else "csv"

@@ -12,11 +12,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from fastmlr.data._columns import Columns, as_number, feature_sources, to_table, to_table_like
-from fastmlr.data._csv_layout import Row, header_and_rows
-from fastmlr.data._label_choice import Finder, Labels, check_unique, choose, loose
-from fastmlr.data._source import opened, quoted, some
-from fastmlr.data._table import Names, Table
+from fastmlr.data._tabular.columns import (
+    Columns,
+    as_number,
+    feature_sources,
+    to_table,
+    to_table_like,
+)
+from fastmlr.data._tabular.label_choice import Finder, Labels, check_unique, choose, loose
+from fastmlr.data._tabular.table import Names, Table
+from fastmlr.data._text.files import opened, quoted, some
+from fastmlr.data._text.table import Row, header_and_rows
 
 _MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0}

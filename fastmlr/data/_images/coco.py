@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from fastmlr.data._image_listing import POSITIVE, Listing, blank_states
+from fastmlr.data._images.listing import POSITIVE, Listing, blank_states
 
 
 def read(path: Path, content: dict[str, Any]) -> Listing:

@@ -13,8 +13,7 @@ from typing import IO
 import numpy as np
 from scipy import sparse
 
-from fastmlr.data._source import Line, batches, opened, parse_batch, quoted, warn_left_out
-from fastmlr.data._table import (
+from fastmlr.data._tabular.table import (
     MAX_COLUMNS,
     Matrix,
     Names,
@@ -24,6 +23,7 @@ from fastmlr.data._table import (
     numbered,
     place_columns,
 )
+from fastmlr.data._text.files import Line, batches, opened, parse_batch, quoted, warn_left_out
 
 HEADER = re.compile(r"(\d{1,99})\s+(\d{1,99})\s+(\d{1,99})")
 # The labels end where the first index:value starts.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastmlr.data._image_files import is_image_name
-from fastmlr.data._image_listing import (
+from fastmlr.data._images.files import is_image_name
+from fastmlr.data._images.listing import (
     NEGATIVE,
     POSITIVE,
     UNKNOWN,
@@ -19,7 +19,7 @@ from fastmlr.data._image_listing import (
     name_key,
     split_clearly,
 )
-from fastmlr.data._source import plain_name
+from fastmlr.data._text.files import plain_name
 
 _PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "photo")
 _LABEL_TITLES = ("labels", "label", "tags", "classes")

@@ -14,15 +14,9 @@ import numpy as np
 
 from fastmlr._core import checks
 from fastmlr._core.storage import PathLike
-from fastmlr.data import (
-    _image_arrays,
-    _image_coco,
-    _image_csv,
-    _image_json,
-    _image_list,
-    _image_voc,
-)
-from fastmlr.data._image_listing import (
+from fastmlr.data._images import arrays, coco, delimited, lists, mapping, voc
+from fastmlr.data._images.image_set import ImageSet
+from fastmlr.data._images.listing import (
     NEGATIVE,
     POSITIVE,
     UNKNOWN,
@@ -34,8 +28,7 @@ from fastmlr.data._image_listing import (
     name_key,
     read_text,
 )
-from fastmlr.data._image_set import ImageSet
-from fastmlr.data._source import opened, plain_name
+from fastmlr.data._text.files import opened, plain_name
 
 _MOST_UNNAMED_CLASSES = 100_000
 _HEADINGS = ("name", "names", "class", "classes", "classname", "label", "labels", "category")
@@ -79,19 +72,19 @@ def load_images(
 def _read(path: Path, classes: list[str] | None, convention: str | None) -> Listing:
     suffix = plain_name(path).suffix.lower()
     if path.is_dir():
-        return _image_voc.read_folder(path)
+        return voc.read_folder(path)
     if suffix in (".npz", ".npy"):
-        return _image_arrays.read(path, convention)
-    if _image_voc.is_split(path):
-        return _image_voc.read_split(path)
+        return arrays.read(path, convention)
+    if voc.is_split(path):
+        return voc.read_split(path)
     if suffix == ".json":
         content = _read_json(path)
         is_coco = isinstance(content, dict) and "images" in content
-        return (_image_coco if is_coco else _image_json).read(path, content)
+        return (coco if is_coco else mapping).read(path, content)
     text = read_text(path)
-    if header := _image_csv.find_header(path, text):
-        return _image_csv.read(path, text, header, classes)
-    return _image_list.read(path, text, classes)
+    if header := delimited.find_header(path, text):
+        return delimited.read(path, text, header, classes)
+    return lists.read(path, text, classes)
 
 
 def _read_json(path: Path) -> Any:

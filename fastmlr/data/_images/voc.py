@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
-from fastmlr.data._image_listing import NEGATIVE, POSITIVE, UNKNOWN, Listing, name_key, read_text
+from fastmlr.data._images.listing import NEGATIVE, POSITIVE, UNKNOWN, Listing, name_key, read_text
 
 _FLAGS = {"1": POSITIVE, "-1": NEGATIVE, "0": UNKNOWN}  # 0 marks a difficult object
 

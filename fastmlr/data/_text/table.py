@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median_high
 from typing import IO, NamedTuple
 
-from fastmlr.data._columns import as_number
-from fastmlr.data._table import numbered
+from fastmlr.data._tabular.columns import as_number
+from fastmlr.data._tabular.table import numbered
 
 _SAMPLE = 60  # lines
 

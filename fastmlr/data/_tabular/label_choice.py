@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from xml.etree import ElementTree
 
-from fastmlr.data._source import opened, plain_name, quoted, some
+from fastmlr.data._text.files import opened, plain_name, quoted, some
 
 Labels = int | str | os.PathLike[str] | Sequence[str]
 

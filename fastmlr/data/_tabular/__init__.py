@@ -1,0 +1,1 @@
+"""`load_tabular`, and a reader for each of its formats."""
