@@ -30,8 +30,8 @@ def figures(truth, scores, predicted, known=None):
 @pytest.fixture(params=[1 << 20, 70], ids=["one chunk", "many chunks"])
 def chunked(request, monkeypatch):
     """Small chunks also take the path for wide rows, which counts where the other sorts."""
-    monkeypatch.setattr(metrics, "_CHUNK", request.param)
-    monkeypatch.setattr(metrics, "_SORT", 0 if request.param > 70 else 10**9)
+    monkeypatch.setattr("fastmlr.metrics._arrays._CHUNK", request.param)
+    monkeypatch.setattr("fastmlr.metrics._ranking._SORT", 0 if request.param > 70 else 10**9)
 
 
 @pytest.mark.usefixtures("chunked")
@@ -142,7 +142,7 @@ def test_every_kind_of_array_gives_the_same(form):
 
 
 def test_large_inputs_are_never_copied_whole(monkeypatch):
-    monkeypatch.setattr(metrics, "_CHUNK", 1 << 16)
+    monkeypatch.setattr("fastmlr.metrics._arrays._CHUNK", 1 << 16)
     shape = 2000, 4000
     truth = sparse.eye_array(*shape, format="csr")
     scores = np.random.default_rng(0).random(shape, np.float32)

@@ -30,10 +30,25 @@ def _student_and_teacher(logits: Tensor, teacher: Tensor) -> tuple[Tensor, Tenso
 
 
 class ConsistencyLoss(Loss):
-    """BCE against the teacher's confident labels and the known positives, but no known negative.
+    """Teaches a student the labels that a teacher is confident of, such as on another view.
 
-    A label is confident when it is among the row's `kappa` most likely and reaches `thresholds`, a
-    number or [classes]. A row with no confident label gives 0.
+    Call it as `loss(logits, teacher, thresholds, targets, known=None)`, for [batch, classes]. It is
+    BCE against 1 for the known positives and for the confident labels that are not known negatives,
+    and against 0 for the rest. A row with no confident label costs 0.
+
+    Args:
+        kappa: a label is confident when it is among its row's `kappa` most likely and reaches its
+            threshold. From 1 to the number of classes.
+        reduction: "mean" or "sum" over all batch × classes entries, or "none".
+
+    Example:
+        >>> import torch
+        >>> from fastmlr import nn
+        >>> logits = torch.zeros(1, 3, requires_grad=True)
+        >>> teacher, targets = torch.tensor([[0.1, 0.9, 0.8]]), torch.tensor([[1, 0, 0]])
+        >>> nn.ConsistencyLoss(kappa=1, reduction="sum")(logits, teacher, 0.5, targets).backward()
+        >>> logits.grad  # raises the known positive and the teacher's best, and lowers the third
+        tensor([[-0.5000, -0.5000,  0.5000]])
     """
 
     def __init__(self, kappa: int, *, reduction: str = "mean") -> None:
@@ -48,6 +63,18 @@ class ConsistencyLoss(Loss):
         targets: Tensor,
         known: Tensor | None = None,
     ) -> Tensor:
+        """The loss of a batch.
+
+        Args:
+            logits: the student's, [batch, classes], before the sigmoid.
+            teacher: probabilities [batch, classes]. They get no gradient.
+            thresholds: the probability that a confident label must reach; a number or [classes].
+            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
+            known: a boolean mask [batch, classes]. Without it, every 0 in `targets` is unknown.
+
+        Returns:
+            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
+        """
         logits, teacher = _student_and_teacher(logits, teacher)
         positive, negative = observed(logits, targets, known)
         confident = confident_labels(teacher, thresholds, self.kappa)
@@ -56,7 +83,26 @@ class ConsistencyLoss(Loss):
 
 
 class DistillationLoss(Loss):
-    """The binary KL divergence from `sasc(graph, teacher)` to the student. `graph` is A*."""
+    """Teaches a student the teacher's probabilities, smoothed over each label's neighbours.
+
+    Call it as `loss(logits, teacher)`, both [batch, classes]. An entry costs the binary KL
+    divergence from `sasc(graph, teacher)` to σ(logit).
+
+    Args:
+        graph: over the classes, with rows that sum to 1, such as SCPNet's A*, a prior's `softmax`.
+            The module keeps a copy, which moves and is saved with it, and gets no gradient.
+        reduction: "mean" or "sum" over all batch × classes entries, or "none".
+        backend: that of `fastmlr.sasc`. "auto" chooses by device and dtype.
+
+    Example:
+        >>> import torch
+        >>> from fastmlr import LabelGraph, nn
+        >>> graph = LabelGraph.from_matrix(torch.tensor([[0.75, 0.25], [0.25, 0.75]]))
+        >>> logits, teacher = torch.zeros(1, 2, requires_grad=True), torch.tensor([[1.0, 0.0]])
+        >>> nn.DistillationLoss(graph, reduction="sum")(logits, teacher).backward()
+        >>> logits.grad  # σ(0) less the smoothed targets, 0.75 and 0.25
+        tensor([[-0.2500,  0.2500]])
+    """
 
     def __init__(
         self, graph: LabelGraph, *, reduction: str = "mean", backend: Backend = "auto"
@@ -66,6 +112,15 @@ class DistillationLoss(Loss):
         self.backend = backend
 
     def forward(self, logits: Tensor, teacher: Tensor) -> Tensor:
+        """The loss of a batch.
+
+        Args:
+            logits: the student's, [batch, classes], before the sigmoid.
+            teacher: probabilities [batch, classes]. They get no gradient.
+
+        Returns:
+            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
+        """
         logits, teacher = _student_and_teacher(logits, teacher)
         target = sasc(self.prior.graph, teacher, backend=self.backend).clamp(0, 1)  # rounding
         entropy = torch.special.entr(target) + torch.special.entr(1 - target)

@@ -1,0 +1,25 @@
+"""Multi-label metrics, as fractions in [0, 1].
+
+Each takes 0/1 `truth` and then 0/1 predictions or real scores, all [rows, labels], as NumPy, SciPy
+sparse, pandas or torch arrays. Entries where the optional mask `known` is false are left out, and
+a row or label with no known entry is left out of a mean.
+"""
+
+from fastmlr.metrics._f1 import PrecisionRecallF1, macro_f1, micro_f1, precision_recall_f1
+from fastmlr.metrics._ranking import average_precision, mean_average_precision, ranking_loss
+from fastmlr.metrics._summary import summary
+from fastmlr.metrics._top_k import ndcg_at_k, one_error, precision_at_k
+
+__all__ = [
+    "PrecisionRecallF1",
+    "average_precision",
+    "macro_f1",
+    "mean_average_precision",
+    "micro_f1",
+    "ndcg_at_k",
+    "one_error",
+    "precision_at_k",
+    "precision_recall_f1",
+    "ranking_loss",
+    "summary",
+]

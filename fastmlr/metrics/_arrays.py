@@ -1,0 +1,62 @@
+"""Any caller's array as a NumPy or CSR matrix, and the small steps that suit both."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+_CHUNK = 1 << 20  # entries that are copied or made dense at a time
+
+
+def as_matrix(name: str, array: Any, shape: tuple[int, int] | None = None) -> Any:
+    """An ndarray or csr_array, on the same memory where that can be."""
+    if isinstance(array, torch.Tensor):
+        array = array.detach().cpu()
+        array = array.float() if array.dtype == torch.bfloat16 else array
+        if array.layout != torch.strided and array.ndim == 2:
+            cells = array.to_sparse_coo().coalesce()
+            values = cells.values().to(torch.promote_types(cells.dtype, torch.float32))
+            array = sparse.coo_array((values.numpy(), tuple(cells.indices().numpy())), cells.shape)
+        else:
+            array = array.to_dense().resolve_neg().numpy()
+    if not sparse.issparse(array):
+        frame, array = array, np.asarray(array)
+        if array.dtype == object and hasattr(frame, "to_numpy"):  # mixed or nullable columns
+            array = frame.to_numpy(float, na_value=np.nan)
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
+    if shape is not None and array.shape != shape:
+        raise ValueError(f"{name} must have truth's shape {shape}, got {array.shape}")
+    if array.ndim != 2 or 0 in array.shape:
+        raise ValueError(f"{name} must have a non-empty shape [rows, labels], got {array.shape}")
+    if sparse.issparse(array):
+        array = sparse.csr_array(array)
+        if not array.has_canonical_format:
+            array = array.copy()
+            array.sum_duplicates()
+    return array
+
+
+def as_binary(name: str, array: np.ndarray) -> np.ndarray:
+    if array.dtype != bool and (wrong := array[(array != 0) & (array != 1)]).size:
+        raise ValueError(f"{name} must hold only 0 and 1, got {wrong[0]}")
+    return array.astype(bool, copy=False)
+
+
+def row_chunks(shape: tuple[int, int]) -> list[slice]:
+    step = max(1, _CHUNK // shape[1])
+    return [slice(start, min(start + step, shape[0])) for start in range(0, shape[0], step)]
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def transpose(matrix: Any) -> Any:
+    return matrix.T.tocsr() if sparse.issparse(matrix) else matrix.T
+
+
+def ratio(numerator: Any, denominator: Any) -> np.ndarray:
+    """The quotient, where 0 / 0 is 0."""
+    return np.asarray(numerator / np.where(denominator == 0, 1, denominator))
