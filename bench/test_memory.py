@@ -61,6 +61,6 @@ def test_memory(name, record):
     prepare, limit = WORK[name]
     work, began = prepare(), time.perf_counter()
     used = extra_megabytes(work)
-    seconds = f"{time.perf_counter() - began:.1f}"
+    seconds = round(time.perf_counter() - began, 1)
     record("memory", [{"work": name, "MB": round(used), "target": limit, "seconds": seconds}])
     assert used <= limit

@@ -25,11 +25,12 @@ class PrecisionRecallF1(NamedTuple):
         (1.0, 0.25)
     """
 
-    __module__ = "fastmlr.metrics"
-
     precision: Any
     recall: Any
     f1: Any
+
+
+PrecisionRecallF1.__module__ = "fastmlr.metrics"  # so that pickles name the public place
 
 
 def precision_recall_f1(
