@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from fastmlr.validation import hardware
+from fastmlr.testing import _hardware as hardware
 
 RESULTS = Path(__file__).parent / "results"
 DATA = Path(os.environ.get("FASTMLR_DATA", Path(__file__).parents[2] / "shared" / "data"))

@@ -8,7 +8,7 @@ import json
 import re
 from pathlib import Path
 
-from fastmlr.validation.chart import draw_speed_ups
+from fastmlr.testing._chart import draw_speed_ups
 
 ROOT = Path(__file__).parents[1]
 MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)

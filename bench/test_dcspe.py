@@ -13,7 +13,7 @@ import fastmlr
 from fastmlr.dcspe import DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._geometry import distinct_sets
 from fastmlr.dcspe._step import Step
-from fastmlr.validation.timing import time_interleaved
+from fastmlr.testing._timing import time_interleaved
 
 BATCH, LAM, ALPHA, RATE = 200, 1e5, 0.5, 1e-3
 

@@ -11,11 +11,11 @@ from scipy.spatial.distance import cdist
 from sklearn import manifold
 
 import fastmlr
-from fastmlr.backends import cpu
-from fastmlr.validation import OPS
-from fastmlr.validation.benchmark import measure
-from fastmlr.validation.problem import Case
-from fastmlr.validation.timing import time_interleaved
+from fastmlr.ops._runtime import cpu
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.testing._measure import measure
+from fastmlr.testing._ops import OPS
+from fastmlr.testing._timing import time_interleaved
 
 ROWS = [(name, case) for name, op in OPS.items() for case in op.benchmarks]
 USUAL = {

@@ -17,7 +17,7 @@ from fastmlr.scpnet._settings import resolve
 from fastmlr.scpnet._towers import OpenClipTower
 from fastmlr.scpnet._training import Trainer, start_accelerator
 from fastmlr.scpnet._views import Preprocessing
-from fastmlr.validation.timing import time_interleaved
+from fastmlr.testing._timing import time_interleaved
 
 OURS, CUT, FULL = "fastmlr", "cut to the longest prompt", "77 tokens"
 STEPS = {

@@ -3,14 +3,15 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from fastmlr import nn, reference
+from fastmlr import _moved, nn, reference
 from fastmlr._graph import LabelGraph
-from fastmlr.ops.dcca import dcca_penalty
+from fastmlr.ops.dcca_penalty import dcca_penalty
 from fastmlr.ops.nearest import nearest
-from fastmlr.ops.prior import topk_prior
-from fastmlr.ops.propagate import propagate, sasc
+from fastmlr.ops.propagate import propagate
+from fastmlr.ops.sasc import sasc
 from fastmlr.ops.smacof import smacof
-from fastmlr.ops.stress import smacof_stress
+from fastmlr.ops.smacof_stress import smacof_stress
+from fastmlr.ops.topk_prior import topk_prior
 
 __version__ = "0.1.0"
 __all__ = [
@@ -26,8 +27,10 @@ __all__ = [
     "topk_prior",
 ]
 
+_moved.keep_old_names()
+
 # These bring heavy or optional libraries with them, so they load on first use.
-_LAZY_MODULES = ("data", "dcspe", "metrics", "scpnet")
+_LAZY_MODULES = ("data", "dcspe", "metrics", "scpnet", "testing")
 _LAZY_CLASSES = {"DCSPE": "dcspe", "SCPNet": "scpnet"}
 
 if TYPE_CHECKING:
@@ -35,6 +38,7 @@ if TYPE_CHECKING:
     from fastmlr import dcspe as dcspe
     from fastmlr import metrics as metrics
     from fastmlr import scpnet as scpnet
+    from fastmlr import testing as testing
     from fastmlr.dcspe import DCSPE as DCSPE
     from fastmlr.scpnet import SCPNet as SCPNet
 else:

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import torch
 
-from fastmlr.backends import routing
-from fastmlr.validation import OPS
-from fastmlr.validation.check import routes
+from fastmlr.ops._runtime import routing
+from fastmlr.testing._ops import OPS
+from fastmlr.testing._subjects import instruction_sets
 
 
 def pytest_addoption(parser):
@@ -31,8 +31,8 @@ def pytest_configure(config):
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         names = metafunc.config.getoption("backends").split(",")
-        chosen = [route for name in names for route in routes(None, None, name)]
-        ids = [route.instruction_set or route.backend for route in chosen]
+        chosen = [subject for name in names for subject in instruction_sets(name)]
+        ids = [subject.instruction_set or subject.backend for subject in chosen]
         metafunc.parametrize("backend", chosen, ids=ids, indirect=True)
 
 

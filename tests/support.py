@@ -6,23 +6,21 @@ import sys
 import pytest
 import torch
 
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case, relative_error
+from fastmlr.ops._runtime.cases import relative_error
+from fastmlr.testing._ops import OPS
 
-DIFFERENTIABLE = [op for op in OPS if op != "nearest"]
-_SMALL = {
-    "topk_prior": Case({"n": 21, "d": 18, "k": 6}, options=("softmax", "backward")),
-    "propagate": Case({"n": 21, "k": 4, "d": 35}, options=("leaky", "residual", "edges")),
-    "sasc": Case({"batch": 19, "n": 21, "k": 4}, options=("edges",)),
-    "smacof_stress": Case({"batch": 2, "n": 21, "m": 18}, options=("weighted",)),
-    "dcca_penalty": Case({"batch": 2, "n": 21, "m": 18}),
-    "nearest": Case({"queries": 17, "n": 21, "d": 18, "k": 6}),
-}
+DIFFERENTIABLE = [op for op in OPS if OPS[op].differentiable]
+IN_STEP = [op for op in OPS if OPS[op].in_step]
+
+
+def each(table):
+    """(op, entry) for every entry of one of the tables in the ops' cases.py."""
+    return [(op, entry) for op in OPS for entry in getattr(OPS[op], table)]
 
 
 def small_problem(op, device="cpu", dtype=torch.float32, seed=0):
     """A case that uses every input and gradient that the op has."""
-    return OPS[op](_SMALL[op], device, dtype, seed)
+    return OPS[op](OPS[op].small, device, dtype, seed)
 
 
 def output_of(value):

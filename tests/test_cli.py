@@ -5,19 +5,20 @@ import json
 import pytest
 from support import cli
 
-from fastmlr.backends import cpu
 from fastmlr.cli import demo
+from fastmlr.ops.smacof_stress import cpu
+from fastmlr.testing._ops import OPS
 
 
 @pytest.fixture
 def wrong_gradient(monkeypatch):
-    right = cpu.stress
+    right = cpu.smacof_stress
 
     def wrong(*arguments):
         value, gradient = right(*arguments)
         return value, 1.001 * gradient
 
-    monkeypatch.setattr(cpu, "stress", wrong)
+    monkeypatch.setattr(cpu, "smacof_stress", wrong)
 
 
 def test_info_names_the_instruction_set(capsys, monkeypatch):
@@ -71,7 +72,7 @@ def test_bad_input_gets_one_line_with_the_cause(arguments, cause, capsys):
 
 
 def test_demo_learns_the_digits(capsys, monkeypatch):
-    monkeypatch.setattr(demo, "_TIMED", {"dcca_penalty": {"n": 20, "m": 8}})
+    monkeypatch.setattr(demo, "OPS", {"dcca_penalty": OPS["dcca_penalty"]})
     assert cli("demo") == 0
     words = capsys.readouterr().out.split()
     assert float(words[words.index("micro_f1") + 1]) > 0.8

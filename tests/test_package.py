@@ -2,6 +2,7 @@
 
 import ast
 import sys
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
@@ -13,13 +14,34 @@ import fastmlr
 
 PACKAGE = Path(__file__).parents[1] / "fastmlr"
 LAYERS = [
-    {"kernels"},
-    {"backends", "reference"},
+    {"_core", "_cpu", "_cuda", "kernels"},
+    {"_graph"},
     {"ops"},
-    {"nn", "data", "metrics"},
-    {"dcspe", "scpnet", "validation"},
+    {"reference"},
+    {"nn", "data", "metrics", "_moved"},
+    {"_trainers", "_evaluation"},
+    {"dcspe", "scpnet", "testing"},
     {"cli"},
 ]
+LEVEL = {name: number for number, layer in enumerate(LAYERS) for name in layer}
+
+
+def layers_used(source, package):
+    """The first name under `fastmlr` of all that `source` imports, or reaches as `fastmlr.name`."""
+    for node in ast.walk(ast.parse(source)):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            names = [f"{module}.{alias.name}" for alias in node.names]
+        elif isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
+            names = [ast.unparse(node)]
+        for top, name, *_ in (x.split(".") for x in names if "." in x):
+            if top == "fastmlr" and name != "__version__":
+                # An export, such as fastmlr.DCSPE, belongs to the layer that defines it.
+                home = getattr(fastmlr, name).__module__ if name not in LEVEL else f".{name}"
+                yield "_graph" if home == "fastmlr" else home.split(".")[1]
 
 
 def test_import_loads_no_heavy_library():
@@ -28,14 +50,24 @@ def test_import_loads_no_heavy_library():
 
 
 def test_imports_run_one_way():
-    level = {name: number for number, layer in enumerate(LAYERS) for name in layer}
-    for path in PACKAGE.glob("*/**/*.py"):
-        own = path.relative_to(PACKAGE).parts[0]
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("fastmlr"):
-                for alias in node.names:
-                    used = f"{node.module}.{alias.name}".split(".")[1]
-                    assert used == own or level.get(used, -1) < level[own], f"{path} uses {used}"
+    for path in PACKAGE.rglob("*.py"):
+        parts = path.relative_to(PACKAGE).with_suffix("").parts
+        if parts[0] not in ("__init__", "__main__"):
+            for used in layers_used(path.read_text("utf-8"), ".".join(["fastmlr", *parts[:-1]])):
+                assert used == parts[0] or LEVEL[used] < LEVEL[parts[0]], f"{path} uses {used}"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import fastmlr.dcspe._network as network",
+        "def f():\n    from fastmlr import dcspe",
+        "from ..dcspe import DCSPE",
+        "import fastmlr\nfastmlr.DCSPE()",
+    ],
+)
+def test_every_way_to_import_is_seen(source):
+    assert set(layers_used(source, "fastmlr.ops")) == {"dcspe"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

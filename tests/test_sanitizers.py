@@ -20,14 +20,15 @@ spec.loader.exec_module(sys.modules[spec.name])
 """
 RUN_TESTS = """
 import pytest
-from fastmlr.backends import cpu
-assert cpu._module.__file__ == sys.argv[1]
+from fastmlr.ops._runtime import cpu
+assert cpu.module.__file__ == sys.argv[1]
 sys.exit(pytest.main(sys.argv[2:]))
 """
 WRITE_PAST_THE_END = """
-from fastmlr.backends import cpu, outputs
+from fastmlr.ops._runtime import outputs
+from fastmlr.ops.smacof_stress import cpu
 outputs.floats = lambda like, shape, wanted=True: torch.empty(16)
-cpu.stress(torch.ones(40, 8), torch.ones(40, 40), None, True)
+cpu.smacof_stress(torch.ones(40, 8), torch.ones(40, 40), None, True)
 """
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizer runtime")

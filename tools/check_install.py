@@ -20,7 +20,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 OLDEST_TORCH = "torch==2.11.*"
-DESCRIBE = """import torch, fastmlr.backends.routing as routing
+DESCRIBE = """import torch, fastmlr.ops._runtime.routing as routing
 print(torch.__version__, routing.INSTALLED["cuda"], routing.__file__)
 """
 Variables = Mapping[str, str]

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OPS = ("topk_prior", "propagate", "sasc", "smacof_stress", "dcca_penalty", "nearest")
+OPS = sorted(path.parent.name for path in ROOT.glob("fastmlr/ops/[!_]*/cases.py"))
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTMLR = [sys.executable, "-m", "fastmlr"]
 GRACE = 5  # seconds for an interrupted command to print what it has

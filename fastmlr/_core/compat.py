@@ -12,6 +12,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 PRIVATE_NAMES = (
+    "torch._C:_AutoDispatchBelowAutograd",
+    "torch._C:_are_functorch_transforms_active",
+    "torch._C:_functorch.get_interpreter_stack",
     "torch._C:_dispatch_isTensorSubclassLike",
     "torch:Tensor._is_zerotensor",
     "torch:Tensor._version",
@@ -36,6 +39,20 @@ def write_count(x: Tensor) -> int:
 def in_forward_mode() -> bool:
     """Whether tensors may carry forward-mode tangents, as under `torch.func.jvp`."""
     return forward_ad._current_level >= 0
+
+
+def in_functional_gradient() -> bool:
+    """Whether `torch.func.grad`, `vjp` or `jacrev` is running. `vmap` alone does not count."""
+    if not torch._C._are_functorch_transforms_active():
+        return False
+    if torch.compiler.is_compiling():  # it cannot list the transforms
+        return True
+    return any(x.key().name != "Vmap" for x in torch._C._functorch.get_interpreter_stack())
+
+
+def below_autograd() -> Any:
+    """A context in which operators skip their autograd rules."""
+    return torch._C._AutoDispatchBelowAutograd()
 
 
 @cache

@@ -1,18 +1,21 @@
 """Tables and progress bars. Nothing that is printed here is read as markup."""
 
+import io
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Column, Table
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_LITERAL: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
 
 
 def console(stderr: bool = False) -> Console:
-    result = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    result = Console(stderr=stderr, **_LITERAL)
     if not result.is_terminal:
         result.width = 200  # a file or a pipe has no edge to wrap at
     return result
@@ -30,6 +33,20 @@ def say(text: object, stderr: bool = False) -> None:
 def print_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1
 ) -> None:
+    console().print(_table(columns, rows, text_columns))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> str:
+    """What `print_table` prints, as plain text."""
+    text = io.StringIO()
+    page = Console(
+        file=text, width=console().width, color_system=None, force_jupyter=False, **_LITERAL
+    )
+    page.print(_table(columns, rows, text_columns))
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int) -> Table:
     """The first `text_columns` are set to the left, and the numbers after them to the right."""
     headers = (
         Column(plain(name), justify="left" if place < text_columns else "right", overflow="fold")
@@ -38,7 +55,7 @@ def print_table(
     table = Table(*headers, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows:
         table.add_row(*map(plain, row))
-    console().print(table)
+    return table
 
 
 def progress_bar(show: bool = True, transient: bool = False) -> progress.Progress:

@@ -7,7 +7,7 @@ import typer
 
 from fastmlr._core.terminal import say
 from fastmlr.cli import bench, check, dcspe, demo, info, saved, scpnet
-from fastmlr.validation.benchmark import MismatchError
+from fastmlr.testing import MismatchError
 
 app = typer.Typer(
     help="Fast kernels and trainers for multi-label learning.",

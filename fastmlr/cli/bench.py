@@ -3,12 +3,13 @@ from typing import Annotated
 
 import typer
 
-from fastmlr._core.storage import write_json
-from fastmlr._core.terminal import print_table, say
-from fastmlr.backends import routing
+from fastmlr import testing
+from fastmlr._core.terminal import say
 from fastmlr.cli import options, selection
-from fastmlr.validation import hardware
-from fastmlr.validation.benchmark import Measurement, measure
+from fastmlr.ops._runtime import routing
+from fastmlr.testing import _hardware
+from fastmlr.testing._measure import measure
+from fastmlr.testing._ops import find_dtype
 
 
 def bench(
@@ -23,13 +24,21 @@ def bench(
         bool, typer.Option("--compile", help="Also time the rivals under torch.compile (slow).")
     ] = False,
     seconds: Annotated[float, typer.Option(min=0, help="Time spent timing each row.")] = 1,
+    with_: selection.With = None,
+    routes: Annotated[
+        bool, typer.Option("--routes", help="Also time each route by itself.")
+    ] = False,
 ) -> None:
-    """Time the ops against the fastest plain-PyTorch forms. Each row is checked first."""
+    """Time the ops, or your own function, against the fastest plain-PyTorch forms.
+
+    Everything that is timed is checked first. Exits with 1 on a mismatch.
+    """
     chosen = selection.select_ops(ops, backend)
     place = selection.select_device(device, backend)
     if backend == "triton" and routing.interpreting():
         raise ValueError("the interpreter's times say nothing about a GPU; use fastmlr check")
-    precision = selection.select_dtype(dtype or "float32")
+    function = selection.select_function(with_, ops)
+    precision = find_dtype(dtype or "float32", "--dtype")
     if shape:
         cases = selection.shaped_cases(shape, chosen, bool(ops))
     else:
@@ -41,44 +50,20 @@ def bench(
     for number, (op, case) in enumerate(cases, start=1):
         # A line and not a live bar, whose thread would disturb the timing.
         say(f"timing {number}/{len(cases)}: {op.op} {case}", stderr=True)
-        rows.append(measure(op, case, place, precision, backend or "auto", compiled, seconds))
-    facts = hardware.describe(place)
-    say(", ".join(f"{name}: {value}" for name, value in facts.items()))
-    print_measurements(rows, compiled)
+        rows.append(
+            measure(
+                op, case, place, precision, backend or "auto",
+                function=function, compiled=compiled, each_route=routes, seconds=seconds,
+            )
+        )  # fmt: skip
+    hard_cases = None
+    if function is not None:
+        hard_cases = testing.check(chosen[0].op, function, device=place, dtype=precision)
+    report = testing.BenchReport(rows, _hardware.describe(place), hard_cases)
+    say(report)
     if json:
-        write_json(json, {"hardware": facts, "results": [row.record() for row in rows]})
+        report.save(json)
     if plot:
-        from fastmlr.validation.chart import draw_speed_ups
-
-        draw_speed_ups([row.record() for row in rows], plot)
-
-
-def print_measurements(rows: list[Measurement], compiled: bool) -> None:
-    def ratio(value: float | None) -> str:
-        return "" if value is None else f"{value:.1f}×"
-
-    rival = "best torch" if compiled else "best eager"
-    print_table(
-        ["op", "case", "ms", f"over {rival}", "over literal", "of roofline"],
-        (
-            [
-                row.op,
-                row.case,
-                f"{1000 * row.ours.median:.3f}",
-                ratio(row.speed_up(row.best_torch)),
-                ratio(row.speed_up("literal")),
-                f"{row.roofline_seconds / row.ours.median:.0%}",
-            ]
-            for row in rows
-        ),
-        text_columns=2,
-    )
-    for row in rows:
-        notes = [f"{ratio(row.speed_up(peer))} over {peer}" for peer in row.peers]
-        notes += [f"{name}: {reason}" for name, reason in row.not_timed.items()]
-        if replayed := row.record()["speed_up_replayed"]:
-            notes.append(f"{ratio(replayed)} as CUDA graphs")
-        if notes:
-            say(f"{row.op} {row.case}: {'; '.join(notes)}")
-    if not compiled:
-        say("The rivals ran eagerly. fastmlr bench --compile adds them under torch.compile.")
+        report.plot(plot)
+    if not report.passed:
+        raise typer.Exit(1)

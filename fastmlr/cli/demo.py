@@ -4,18 +4,11 @@ import torch
 import fastmlr
 from fastmlr import metrics
 from fastmlr._core.terminal import say
-from fastmlr.cli import bench, check, options, saved
-from fastmlr.validation import OPS
-from fastmlr.validation.benchmark import measure
-from fastmlr.validation.problem import Case
+from fastmlr.cli import check, options, saved
+from fastmlr.testing import BenchReport, _hardware
+from fastmlr.testing._measure import measure
+from fastmlr.testing._ops import OPS
 
-_TIMED = {
-    "topk_prior": {"n": 2000, "d": 512, "k": 32},
-    "propagate": {"n": 4000, "k": 32, "d": 256},
-    "smacof_stress": {"n": 1000, "m": 64},
-    "dcca_penalty": {"n": 200, "m": 983},
-    "nearest": {"queries": 1000, "n": 5000, "d": 128, "k": 100},
-}
 _TRAINING_IMAGES = 1300  # of 1,797; the test rows are made of the others
 
 
@@ -28,11 +21,9 @@ def demo(device: options.Device = None) -> None:
     check.check(device=str(place), dtype="float32")
 
     say("\n2. Their speed")
-    rows = [
-        measure(OPS[op], Case(shape), place, torch.float32, seconds=0.3)
-        for op, shape in _TIMED.items()
-    ]
-    bench.print_measurements(rows, compiled=False)
+    timed = [op for op in OPS.values() if op.in_step]
+    rows = [measure(op, op.usual, place, torch.float32, seconds=0.3) for op in timed]
+    say(BenchReport(rows, _hardware.describe(place)))
 
     say("\n3. DCSPE finds which digits were written over one another")
     images, digits = load_digits(return_X_y=True)

@@ -3,9 +3,9 @@ import importlib.metadata
 import torch
 
 from fastmlr._core.terminal import print_table
-from fastmlr.backends import cpu, routing
 from fastmlr.cli.options import parse_device
-from fastmlr.validation import hardware
+from fastmlr.ops._runtime import cpu, routing
+from fastmlr.testing import _hardware as hardware
 
 
 def info() -> None:

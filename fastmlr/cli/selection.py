@@ -1,8 +1,9 @@
-"""Which ops, cases, back end and dtype `check` and `bench` are to run."""
+"""Which ops, cases, back end and function `check` and `bench` are to run."""
 
+import functools
+import importlib
 import os
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,17 +12,23 @@ import typer
 
 from fastmlr._core import checks
 from fastmlr._core.terminal import say
-from fastmlr.backends import routing
 from fastmlr.cli.options import parse_device
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case, Problem
-
-DTYPES = {"float32": torch.float32, "float16": torch.float16, "bfloat16": torch.bfloat16}
+from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime.cases import Case, Function, Problem
+from fastmlr.testing._ops import DTYPES, OPS, shaped_case, size_names
 
 Ops = Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help=", ".join(OPS))]
 Backend = Annotated[str | None, typer.Option(help=", ".join(routing.BACKENDS))]
 Dtype = Annotated[str | None, typer.Option(help=", ".join(DTYPES))]
 Shape = Annotated[str | None, typer.Option(metavar="n=4096,m=64", help="Run this shape alone.")]
+With = Annotated[
+    str | None,
+    typer.Option(
+        "--with",
+        metavar="MODULE:FUNCTION",
+        help="Your own function for the op. MODULE may be a .py file.",
+    ),
+]
 Json = Annotated[Path | None, typer.Option("--json", help="Also write the results to this file.")]
 
 
@@ -51,9 +58,26 @@ def select_device(name: str | None, backend: str | None) -> torch.device:
     return device
 
 
-def select_dtype(name: str) -> torch.dtype:
-    checks.choice("--dtype", name, tuple(DTYPES))
-    return DTYPES[name]
+def select_function(text: str | None, ops: list[str] | None) -> Function | None:
+    """Imports what --with names, looking in the working folder first, as `python -m` does."""
+    if text is None:
+        return None
+    if len(set(ops or [])) != 1:
+        raise ValueError(f"--with needs the one OP that it computes: {', '.join(OPS)}")
+    module, colon, name = text.rpartition(":")
+    if not (module and colon and name):
+        raise ValueError(f"--with must be like my_kernels:stress, got {text!r}")
+    folder = Path()
+    if module.endswith(".py"):
+        folder, module = Path(module).parent, Path(module).stem
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        function = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+    except Exception as error:  # a user's module may raise anything
+        raise ImportError(f"--with cannot load {text}: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise TypeError(f"--with must name a function, got a {type(function).__name__}")
+    return function
 
 
 def shaped_cases(
@@ -66,15 +90,8 @@ def shaped_cases(
         if not size.isdecimal() or int(size) < 1:
             raise ValueError(f"--shape must be like n=4096,m=64 with sizes from 1, got {part!r}")
         sizes[name] = int(size)
-    known = {op: [*op.benchmarks[0].shape, *op.optional_sizes] for op in ops}
-    fitting = [op for op in ops if set(sizes) <= set(known[op])]
+    fitting = [op for op in ops if set(sizes) <= set(size_names(op))]
     if not fitting or (named and fitting != ops):
-        listing = "; ".join(f"{op.op} has {', '.join(known[op])}" for op in ops)
+        listing = "; ".join(f"{op.op} has {', '.join(size_names(op))}" for op in ops)
         raise ValueError(f"--shape must name an op's sizes ({listing}), got {text!r}")
-    cases = []
-    for op in fitting:
-        shape = op.benchmarks[0].shape | sizes
-        if "k" in shape and "k" not in sizes:
-            shape["k"] = min(shape["k"], shape["n"])
-        cases.append((op, replace(op.benchmarks[0], shape=shape, target=None)))
-    return cases
+    return [(op, shaped_case(op, sizes)) for op in fitting]

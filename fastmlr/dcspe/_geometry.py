@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from fastmlr._core import checks
 from fastmlr.dcspe._arrays import binary_rows
 from fastmlr.dcspe._sparse import Rows, SparseRows
-from fastmlr.ops.radii import hamming_radii
+from fastmlr.ops.hamming_radii import hamming_radii
 
 
 class LabelGeometry(nn.Module):

@@ -1,9 +1,9 @@
 from torch import Tensor, nn
 
 from fastmlr._core import checks
-from fastmlr.backends.routing import Backend
-from fastmlr.ops.dcca import dcca_penalty
-from fastmlr.ops.stress import smacof_stress
+from fastmlr.ops._runtime.routing import Backend
+from fastmlr.ops.dcca_penalty import dcca_penalty
+from fastmlr.ops.smacof_stress import smacof_stress
 
 
 class DCSPELoss(nn.Module):

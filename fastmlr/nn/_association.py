@@ -4,8 +4,8 @@ from torch import Tensor, nn
 
 from fastmlr._core import checks
 from fastmlr._graph import LabelGraph
-from fastmlr.backends.routing import Backend
 from fastmlr.nn._graph_conv import GraphConv
+from fastmlr.ops._runtime.routing import Backend
 
 
 class SemanticAssociation(nn.Module):

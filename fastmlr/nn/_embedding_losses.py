@@ -1,10 +1,10 @@
 from torch import Tensor
 
 from fastmlr._core import checks
-from fastmlr.backends.routing import Backend
 from fastmlr.nn._loss import Loss
-from fastmlr.ops.dcca import dcca_penalty
-from fastmlr.ops.stress import smacof_stress
+from fastmlr.ops._runtime.routing import Backend
+from fastmlr.ops.dcca_penalty import dcca_penalty
+from fastmlr.ops.smacof_stress import smacof_stress
 
 
 class StressLoss(Loss):

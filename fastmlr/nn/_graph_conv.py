@@ -3,7 +3,7 @@ from torch import Tensor, nn
 
 from fastmlr._core import checks
 from fastmlr._graph import LabelGraph, Structure, check_graph
-from fastmlr.backends.routing import Backend
+from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.propagate import propagate
 
 

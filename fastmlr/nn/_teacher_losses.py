@@ -8,11 +8,11 @@ from torch import Tensor
 
 from fastmlr._core import checks
 from fastmlr._graph import LabelGraph
-from fastmlr.backends.routing import Backend
 from fastmlr.nn._graph_conv import GraphModule
 from fastmlr.nn._label_losses import binary_cross_entropy, observed, widened
 from fastmlr.nn._loss import Loss
-from fastmlr.ops.propagate import sasc
+from fastmlr.ops._runtime.routing import Backend
+from fastmlr.ops.sasc import sasc
 
 
 def confident_labels(teacher: Tensor, thresholds: Tensor | float, kappa: int) -> Tensor:

@@ -1,1 +1,1 @@
-"""Private. One file per op: argument checks, choice of back end, registration and autograd."""
+"""Private. One folder an op; docs/contributing.md says what each of its files holds."""

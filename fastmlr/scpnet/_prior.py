@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from fastmlr._graph import LabelGraph
-from fastmlr.ops.prior import topk_prior
+from fastmlr.ops.topk_prior import topk_prior
 from fastmlr.scpnet._settings import Settings
 
 

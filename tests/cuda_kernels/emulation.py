@@ -7,7 +7,6 @@ pytest tests/ops --backends=cuda -p cuda_kernels.emulation --emulated-cuda=PATH
 import ctypes
 import importlib.machinery
 import importlib.util
-import sys
 from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
@@ -15,7 +14,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from fastmlr.backends import outputs, routing
+from fastmlr.ops._runtime import cuda as launcher
+from fastmlr.ops._runtime import outputs, routing
 
 STREAM = 0x5712EA0
 PROCESSORS = 132  # an H100's
@@ -59,18 +59,13 @@ def _load(path):
 
 def emulate(patch, path):
     """Returns the emulator's controls, cleared."""
-    with pytest.MonkeyPatch.context() as importing:
-        importing.setitem(sys.modules, "fastmlr._cuda", _load(path))
-        launcher = _execute(importlib.util.find_spec("fastmlr.backends.cuda"))
-    launcher.cuda = SimpleNamespace(
+    runtime = SimpleNamespace(
         device=nullcontext,
         current_stream=lambda _: SimpleNamespace(cuda_stream=STREAM),
         get_device_properties=lambda _: SimpleNamespace(multi_processor_count=PROCESSORS),
     )
-    launchers = routing.launchers
-    patch.setattr(
-        routing, "launchers", lambda name: launcher if name == "cuda" else launchers(name)
-    )
+    patch.setattr(launcher, "_module", lambda: _load(path))
+    patch.setattr(launcher, "cuda", runtime)
     patch.setattr(routing, "has_kernels", lambda _: True)
     patch.setitem(routing.INSTALLED, "cuda", True)
 
@@ -81,7 +76,6 @@ def emulate(patch, path):
 
 def spoil_new_memory(patch):
     """Fills outputs and workspaces with NaN, so that reading before writing shows."""
-    launcher = routing.launchers("cuda")
     floats, workspace = outputs.floats, launcher._workspace
     patch.setattr(outputs, "floats", lambda *arguments: floats(*arguments).fill_(float("nan")))
     patch.setattr(launcher, "_workspace", lambda *arguments: workspace(*arguments).fill_(0xFF))

@@ -6,8 +6,8 @@ from cuda_kernels.branches import BRANCHES, NAMED, plan_for
 from support import assert_near, assert_same_bits
 
 from fastmlr import dcca_penalty, reference, smacof_stress
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case, tolerance
+from fastmlr.ops._runtime.cases import Case, tolerance
+from fastmlr.testing._ops import OPS
 
 PRODUCTS = [
     "smacof_stress: small tiles, far pairs",

@@ -12,9 +12,11 @@ from cuda_kernels.branches import BRANCHES, NAMED
 from cuda_kernels.building import ROOT
 from support import assert_same_bits, small_problem
 
-from fastmlr.backends import routing
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case
+from fastmlr.ops._runtime import cuda as launcher
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.ops.dcca_penalty import cuda as dcca_cuda
+from fastmlr.ops.smacof_stress import cuda as stress_cuda
+from fastmlr.testing._ops import OPS
 
 
 def launches(emulator):
@@ -72,11 +74,12 @@ def test_the_workspace_is_linear(op, shape, emulator, monkeypatch):
     def refuse(_, size):
         raise WorkspaceRequestError(size)
 
-    launcher = routing.launchers("cuda")
     monkeypatch.setattr(launcher, "_workspace", refuse)
     x = torch.empty(shape, device="meta")
     with pytest.raises(WorkspaceRequestError) as request:
-        launcher.stress(x, x, None, True) if op == "stress" else launcher.dcca(x, x, 1, True, True)
+        stress_cuda.smacof_stress(x, x, None, True) if op == "stress" else dcca_cuda.dcca_penalty(
+            x, x, 1, True, True
+        )
     assert request.value.args[0] <= 5 * x.nbytes + 64e6
 
 
@@ -98,11 +101,10 @@ def test_every_failed_runtime_call_raises(name, emulator, monkeypatch):
 
 
 def test_too_large_a_grid_raises(emulator, monkeypatch):
-    launcher = routing.launchers("cuda")
     monkeypatch.setattr(launcher, "_workspace", lambda *_: torch.empty(1))
     x = torch.empty(2**32 + 1, 1, 1, device="meta")
     with pytest.raises(RuntimeError, match="split the batch"):
-        launcher.dcca(x, x, 0.5, False, False)
+        dcca_cuda.dcca_penalty(x, x, 0.5, False, False)
 
 
 def assert_caught(problem):
@@ -110,9 +112,10 @@ def assert_caught(problem):
 
 
 def test_swapped_arguments_are_caught(emulator, monkeypatch):
-    launcher = routing.launchers("cuda")
-    stress = launcher.stress
-    monkeypatch.setattr(launcher, "stress", lambda z, a, b, gradient: stress(z, b, a, gradient))
+    stress = stress_cuda.smacof_stress
+    monkeypatch.setattr(
+        stress_cuda, "smacof_stress", lambda z, a, b, gradient: stress(z, b, a, gradient)
+    )
     assert_caught(small_problem("smacof_stress"))
 
 

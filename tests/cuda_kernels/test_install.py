@@ -12,9 +12,9 @@ import pytest
 import torch
 from cuda_kernels.building import ROOT
 
-from fastmlr import dcca_penalty, reference, smacof_stress
-from fastmlr.backends import routing
-from fastmlr.backends.native import address, matrix
+from fastmlr import dcca_penalty, smacof_stress
+from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime.native import address, matrix
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on PATH")
@@ -61,7 +61,9 @@ def no_module(monkeypatch):
 
 def test_without_the_module_both_ops_take_the_reference_after_one_warning(no_module, monkeypatch):
     for name in ("smacof_stress", "dcca_penalty"):
-        monkeypatch.setattr(reference, name, lambda *_, name=name, **__: name)
+        monkeypatch.setattr(
+            f"fastmlr.ops.{name}.reference.{name}", lambda *_, name=name, **__: name
+        )
     x = torch.empty(4, 4, device="meta")  # stands for a GPU
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

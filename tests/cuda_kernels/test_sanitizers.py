@@ -9,7 +9,7 @@ import torch
 from cuda_kernels.branches import BRANCHES, NAMED
 from cuda_kernels.building import CSRC, build_driver
 
-from fastmlr.backends.native import matrix
+from fastmlr.ops._runtime.native import matrix
 
 OPTIONS = {
     "TSAN_OPTIONS": "halt_on_error=1 symbolize=0",

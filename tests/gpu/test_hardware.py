@@ -9,10 +9,10 @@ from cuda_kernels.branches import BRANCHES as CUDA_BRANCHES
 from support import assert_same_bits, output_of, small_problem
 from triton_kernels.branches import BRANCHES as TRITON_BRANCHES
 
-from fastmlr.backends import routing
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case, tolerance
-from fastmlr.validation.timing import capture
+from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime.cases import Case, tolerance
+from fastmlr.testing._ops import OPS
+from fastmlr.testing._timing import capture
 
 GPU = torch.device("cuda")
 pytestmark = pytest.mark.skipif(
@@ -20,15 +20,7 @@ pytestmark = pytest.mark.skipif(
     reason="needs an NVIDIA GPU of compute capability 8.0 or later",
 )
 
-# Each takes several launches, and more blocks than run at once.
-BUSY = {
-    "topk_prior": Case({"n": 9000, "d": 64, "k": 20}, options=("softmax", "backward")),
-    "propagate": Case({"n": 9000, "k": 20, "d": 96}, "hubs", ("leaky", "residual", "edges")),
-    "sasc": Case({"batch": 96, "n": 9000, "k": 20}, "hubs", ("edges",)),
-    "smacof_stress": Case({"n": 2100, "m": 70}, "clusters", ("weighted",)),
-    "dcca_penalty": Case({"n": 9000, "m": 270}),
-    "nearest": Case({"queries": 900, "n": 9000, "d": 64, "k": 20}),
-}
+BUSY = {op: OPS[op].busy for op in OPS if OPS[op].busy}
 every_op = pytest.mark.parametrize("op", BUSY)
 DELAY = 10**8  # clock cycles; the host gets far ahead of a stream that waits this long
 
@@ -187,19 +179,14 @@ def test_fifty_label_counts_need_few_kernels(op, monkeypatch):
     assert max(Counter(name for name, _ in launched).values()) <= 2
 
 
-@pytest.mark.parametrize(
-    ("op", "shape", "limit"),
-    [
-        ("topk_prior", {"n": 100_000, "d": 128, "k": 32}, 300e6),
-        ("smacof_stress", {"n": 16_384, "m": 64}, 100e6),
-    ],
-)
-def test_extra_memory(op, shape, limit):
-    problem = OPS[op](Case(shape), GPU)
+@pytest.mark.parametrize("op", [op for op in BUSY if OPS[op].memory_limit])
+def test_extra_memory(op):
+    case, megabytes = OPS[op].memory_limit
+    problem = OPS[op](case, GPU)
     form, before = kernels_of(problem), torch.cuda.memory_allocated()
     torch.cuda.reset_peak_memory_stats()
     problem.step(form)
-    assert torch.cuda.max_memory_allocated() - before <= limit
+    assert torch.cuda.max_memory_allocated() - before <= 1e6 * megabytes
 
 
 @every_op

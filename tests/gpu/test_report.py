@@ -8,7 +8,7 @@ import pytest
 import typer
 
 from fastmlr.cli import app
-from fastmlr.validation import OPS
+from fastmlr.testing._ops import OPS
 
 if sys.platform != "linux":
     pytest.skip("the GPU report is for Linux", allow_module_level=True)

@@ -3,23 +3,32 @@
 import numpy as np
 import pytest
 import torch
+from support import IN_STEP, each
 
-from fastmlr import LabelGraph, dcca_penalty, nearest, propagate, sasc, smacof_stress, topk_prior
+from fastmlr import LabelGraph, dcca_penalty, propagate, smacof_stress, topk_prior
+from fastmlr.testing._ops import OPS
 
 X, SQUARE = torch.ones(4, 3), torch.ones(4, 4)
 GRAPH = LabelGraph(torch.zeros(4, 2, dtype=int), torch.ones(4, 2))
-CALLS = {
-    topk_prior: {"embeddings": X, "k": 2},
-    propagate: {"graph": GRAPH, "h": X, "residual": X},
-    sasc: {"graph": GRAPH, "probabilities": X.T},
-    smacof_stress: {"z": X, "dissimilarity": SQUARE, "weights": SQUARE},
-    dcca_penalty: {"p": X, "e": X},
-    nearest: {"queries": X, "codebook": X, "k": 2},
-}
-TENSORS = [(op, name) for op in CALLS for name, x in CALLS[op].items() if torch.is_tensor(x)]
+CALLS = {op: OPS[op].valid_arguments for op in OPS}
+TENSORS = [
+    (op, name)
+    for op in IN_STEP
+    for name, x in CALLS[op].items()
+    if torch.is_tensor(x) and x.is_floating_point() and x.ndim == 2
+]
 
 
-@pytest.mark.parametrize(("function", "name"), TENSORS)
+def call(op, **changes):
+    return OPS[op].function(**CALLS[op] | changes)
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_the_arguments_that_are_spoiled_below_are_right(op):
+    assert call(op) is not None
+
+
+@pytest.mark.parametrize(("op", "name"), TENSORS)
 @pytest.mark.parametrize(
     ("spoil", "error", "came"),
     [
@@ -32,42 +41,19 @@ TENSORS = [(op, name) for op in CALLS for name, x in CALLS[op].items() if torch.
         (lambda x: x[None, None], ValueError, r"\[1, 1, "),
     ],
 )
-def test_a_wrong_tensor(function, name, spoil, error, came):
+def test_a_wrong_tensor(op, name, spoil, error, came):
     with pytest.raises(error, match=f"^{name} must .*, got .*{came}"):
-        function(**CALLS[function] | {name: spoil(CALLS[function][name])})
+        call(op, **{name: spoil(CALLS[op][name])})
 
 
 @pytest.mark.parametrize(
-    ("function", "name", "value", "error"),
-    [
-        *((function, "k", k, ValueError) for function in (topk_prior, nearest) for k in (0, 5)),
-        *((function, "k", k, TypeError) for function in (topk_prior, nearest) for k in (2.0, True)),
-        *((topk_prior, "s", s, ValueError) for s in (-0.1, 1, np.nan)),
-        *((topk_prior, "tau", tau, ValueError) for tau in (0, -1, np.nan, np.inf)),
-        (topk_prior, "tau", torch.tensor(0.2), TypeError),
-        (topk_prior, "metric", "euclidean", ValueError),
-        (topk_prior, "backend", "cuda", ValueError),
-        (nearest, "metric", "precomputed", ValueError),
-        (nearest, "codebook", SQUARE, ValueError),
-        (nearest, "codebook", X.to("meta"), ValueError),
-        (propagate, "graph", SQUARE, TypeError),
-        (propagate, "h", X.T, ValueError),
-        (propagate, "h", X.to("meta"), ValueError),
-        (propagate, "residual", X[None], ValueError),
-        (propagate, "negative_slope", "0.2", TypeError),
-        (sasc, "probabilities", X, ValueError),
-        (smacof_stress, "dissimilarity", X, ValueError),
-        (smacof_stress, "dissimilarity", SQUARE[None], ValueError),
-        (smacof_stress, "weights", SQUARE.to("meta"), ValueError),
-        (smacof_stress, "backend", "triton", ValueError),
-        (dcca_penalty, "e", SQUARE, ValueError),
-        (dcca_penalty, "alpha", -1, ValueError),
-        *((function, "backend", "fastest", ValueError) for function in CALLS),
-    ],
+    ("op", "name", "value", "error"),
+    [(op, *bad) for op, bad in each("bad_arguments")]
+    + [(op, "backend", "fastest", ValueError) for op in OPS],
 )
-def test_a_wrong_value(function, name, value, error):
+def test_a_wrong_value(op, name, value, error):
     with pytest.raises(error, match=f"^{name} must .*, got "):
-        function(**CALLS[function] | {name: value})
+        call(op, **{name: value})
 
 
 def test_a_precomputed_similarity_must_be_square():

@@ -5,8 +5,6 @@ import torch
 from support import DIFFERENTIABLE, assert_near, assert_same_bits, output_of, small_problem
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from fastmlr.validation import OPS
-
 pytestmark = pytest.mark.parametrize("op", DIFFERENTIABLE)
 
 
@@ -22,7 +20,10 @@ def as_function(problem, backend):
 
 def test_the_reference_passes_gradcheck(op):
     function, x = as_function(small_problem(op, dtype=torch.float64), "auto")
-    assert torch.autograd.gradcheck(function, x, fast_mode=True)
+    assert torch.autograd.gradcheck(
+        function, x, fast_mode=True, check_forward_ad=True, check_batched_grad=True
+    )
+    assert torch.autograd.gradgradcheck(function, x, fast_mode=True)
 
 
 def test_two_backward_passes_with_an_expanded_gradient(op, backend, device):
@@ -57,16 +58,24 @@ def test_forward_mode_raises(op, backend, device):
 
 @pytest.mark.kernels_only
 @pytest.mark.filterwarnings("ignore:There is a performance drop")
-def test_a_gradient_through_vmap_is_right_or_raises(op, backend, device):
+def test_a_gradient_through_vmap(op, backend, device):
     problem = small_problem(op, device)
     function, x = as_function(problem, backend)
     out = torch.vmap(function)(x[None])[0]
     assert_near(out, function(x))
-    if OPS[op].gpu_backend == "cuda":  # the losses compute their gradients in the forward call
-        with pytest.raises(RuntimeError, match="vmap"):
-            out.backward(problem.upstream)
-    else:
-        assert_near(*(torch.autograd.grad(y, x, problem.upstream)[0] for y in (out, function(x))))
+    assert_near(*(torch.autograd.grad(y, x, problem.upstream)[0] for y in (out, function(x))))
+
+
+def test_torch_func_takes_the_reference_or_says_to(op):
+    problem = small_problem(op)
+    function, x = as_function(problem, "auto")
+    (truth,) = torch.autograd.grad(function(x), x, problem.upstream)
+    assert_near(torch.func.grad(lambda x: (function(x) * problem.upstream).sum())(x), truth)
+    direction = torch.randn_like(x)
+    tangent = torch.func.jvp(function, (x.detach(),), (direction,))[1]
+    assert_near((tangent * problem.upstream).sum(), (truth * direction).sum().item(), 1e-3)
+    with pytest.raises(RuntimeError, match="backend='reference'"):
+        torch.func.grad(lambda x: as_function(problem, "cpu")[0](x).sum())(x)
 
 
 class KernelCalls(TorchDispatchMode):
@@ -87,5 +96,5 @@ def test_no_gradient_work_under_no_grad(op, backend, device):
     with torch.no_grad(), KernelCalls() as calls:
         problem.ours(backend)(**problem.inputs)
     (result,) = calls.results.values()  # no transpose
-    if OPS[op].gpu_backend == "cuda":
+    if output_of(result).ndim <= 1:  # a loss, whose kernel can give gradients with the value
         assert all(gradient.numel() == 0 for gradient in result[1:])

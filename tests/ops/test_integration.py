@@ -4,13 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import assert_same_bits, output_of, small_problem
+from support import IN_STEP, assert_same_bits, output_of, small_problem
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader
 
-from fastmlr.validation import OPS
+from fastmlr.testing._ops import OPS
 
-pytestmark = pytest.mark.parametrize("op", OPS)
+pytestmark = pytest.mark.parametrize("op", IN_STEP)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -20,8 +20,7 @@ def test_autocast_changes_nothing(op, dtype, backend, device):
     with torch.autocast(device.type, dtype=torch.bfloat16):
         results = problem.step(form)
     assert_same_bits(results, problem.step(form))
-    keeps_dtype = op in ("propagate", "sasc")
-    assert output_of(results["value"]).dtype == (dtype if keeps_dtype else torch.float32)
+    assert output_of(results["value"]).dtype == (dtype if problem.keeps_dtype else torch.float32)
 
 
 @pytest.mark.large

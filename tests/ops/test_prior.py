@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy.linalg import hadamard
 from support import assert_near, assert_same_bits
 
 from fastmlr import reference, topk_prior
@@ -71,6 +72,15 @@ def test_zero_and_orthogonal_embeddings_have_no_edges(backend, device):
     assert graph.indices[2].tolist() == [2, 0, 1]
     graph.values.backward(torch.randn_like(graph.values))
     assert not embeddings.grad.any()
+
+
+@pytest.mark.parametrize("width", [4, 16, 64])
+def test_orthogonal_rows_whose_products_must_cancel(width, backend, device):
+    """No zero does the work: every term is ±c, in rows whose lengths are irrational."""
+    signs = torch.tensor(hadamard(width)[:12], dtype=torch.float32).repeat(1, 3)
+    embeddings = (signs * torch.arange(1, len(signs) + 1)[:, None]).to(device)
+    graph = topk_prior(embeddings, 3, tau=0.2, backend=backend)
+    assert torch.equal(graph.to_dense(), torch.eye(len(signs), device=device))
 
 
 @pytest.mark.parametrize("scale", [1e-25, 1e25])

@@ -100,3 +100,21 @@ def test_auto_gives_gradients_for_the_pair_matrices(device):
     smacof_stress(z, dissimilarity, weights).backward()
     assert dissimilarity.grad.tolist() == [[0, -4], [-4, 0]]
     assert weights.grad.tolist() == [[0, 4], [4, 0]]
+
+
+def test_every_kind_of_derivative_of_the_reference_agrees():
+    z, dissimilarity = torch.randn(2, 3, 2).double(), torch.rand(3, 3).double()
+    z[1, 2] = z[1, 0]  # a pair at distance 0
+
+    def stress(z):
+        return smacof_stress(z, dissimilarity)
+
+    jacobian = torch.autograd.functional.jacobian(stress, z)
+    assert not jacobian[0, 1].any()
+    assert_near(torch.func.jacrev(stress)(z), jacobian, 1e-12)
+    assert_near(torch.func.jacfwd(stress)(z), jacobian, 1e-12)
+    direction, gradient = torch.randn_like(z), torch.func.grad(lambda z: stress(z).sum())
+    direction[1, 2] = direction[1, 0]  # the pair stays together, so that differences apply
+    differences = (gradient(z + 1e-6 * direction) - gradient(z - 1e-6 * direction)) / 2e-6
+    product = torch.autograd.functional.hvp(lambda z: stress(z).sum(), z, direction)[1]
+    assert_near(product, differences, 1e-6)

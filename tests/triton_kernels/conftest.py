@@ -6,7 +6,7 @@ it, they are compiled ahead of time, and the first set runs in a subprocess.
 
 import pytest
 
-from fastmlr.backends import routing
+from fastmlr.ops._runtime import routing
 
 _WITHOUT_RUNNING = ("test_compilation.py", "test_interpreter.py")
 

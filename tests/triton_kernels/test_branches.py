@@ -3,13 +3,15 @@
 import pytest
 import torch
 from ops.test_accuracy import assert_accurate
-from support import assert_near, assert_same_bits
+from support import assert_near, assert_same_bits, each
 from triton_kernels.branches import BRANCHES
 
 from fastmlr import LabelGraph, nearest, propagate, topk_prior
-from fastmlr.backends.triton import _graph, _nearest, _scan
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case
+from fastmlr.ops._runtime import scan as _scan
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.ops.nearest import triton as _nearest
+from fastmlr.ops.propagate import triton as _graph
+from fastmlr.testing._ops import OPS
 
 
 @pytest.mark.parametrize("name", BRANCHES)
@@ -19,18 +21,7 @@ def test_each_branch_against_float64(name, device):
 
 
 @pytest.mark.large
-@pytest.mark.parametrize(
-    ("op", "case"),
-    [
-        ("topk_prior", Case({"n": 110_000, "d": 32, "k": 32}, options=("softmax",))),
-        ("topk_prior", Case({"n": 312, "d": 1024, "k": 312}, options=("softmax", "backward"))),
-        ("topk_prior", Case({"n": 1500, "d": 48, "k": 1500}, options=("backward",))),
-        ("nearest", Case({"queries": 70_000, "n": 300, "d": 16, "k": 5})),
-        ("nearest", Case({"queries": 1, "n": 200_000, "d": 16, "k": 100})),
-        ("propagate", Case({"batch": 70_000, "n": 3, "k": 2, "d": 5}, options=("leaky", "edges"))),
-    ],
-    ids=str,
-)
+@pytest.mark.parametrize(("op", "case"), each("gpu_only"), ids=str)
 def test_sizes_that_need_a_gpu(op, case, device):
     assert_accurate(OPS[op](case, device), "triton")
 

@@ -15,24 +15,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 import triton
-from fastmlr.kernels import prior
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 from triton_kernels.branches import BF16, BRANCHES, F16, F32, with_fault
 
-from fastmlr.backends import routing
-from fastmlr.backends.triton import _prior
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case
+from fastmlr.kernels import prior
+from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.ops.topk_prior import triton as _prior
+from fastmlr.testing._ops import OPS
 
 # The sm_80 code also has to fit the cards of compute capability 8.6, 8.9 and 12.0.
 SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
-OPTIONS = {
-    "topk_prior": ("precomputed", "softmax", "backward"),
-    "nearest": ("cosine",),
-    "propagate": ("leaky", "residual", "edges"),
-    "sasc": ("edges",),
-}
+OPTIONS = {op: OPS[op].options for op in OPS if OPS[op].gpu_backend == "triton"}
 
 
 @dataclass(frozen=True)
@@ -75,8 +70,8 @@ def record(calls):
 
 def every_call(label_counts, widths, dtypes):
     for dtype, width, n, op in itertools.product(dtypes, widths, label_counts, OPTIONS):
-        shape = {"n": n, "k": min(n, 7)} | {"batch" if op == "sasc" else "d": width}
-        shape |= {"queries": n} if op == "nearest" else {}
+        sizes = {"n": n, "k": min(n, 7), "queries": n}  # any other size is a width
+        shape = {name: sizes.get(name, width) for name in OPS[op].benchmarks[0].shape}
         for flags in itertools.product([False, True], repeat=len(OPTIONS[op])):
             yield op, Case(shape, options=tuple(itertools.compress(OPTIONS[op], flags))), dtype
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fastmlr.validation import OPS
+from fastmlr.testing._ops import OPS
 
 HERE = Path(__file__).parent
 

@@ -14,9 +14,10 @@ from ops.test_prior import (  # noqa: F401
 from support import assert_near
 
 from fastmlr import topk_prior
-from fastmlr.backends.triton import _launch, _prior
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case
+from fastmlr.ops._runtime import triton as _launch
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.ops.topk_prior import triton as _prior
+from fastmlr.testing._ops import OPS
 
 
 @pytest.fixture(autouse=True)

@@ -1,22 +1,22 @@
 """The interpreter's checks can fail."""
 
 import pytest
-from fastmlr.kernels import propagate, selection
 from ops.test_accuracy import assert_accurate
 from triton.runtime.errors import InterpreterError
 from triton_kernels.branches import with_fault
 
-from fastmlr.backends import triton as launchers
-from fastmlr.backends.triton import _graph, _prior
-from fastmlr.validation import OPS
-from fastmlr.validation.problem import Case
+from fastmlr.kernels import propagate, selection
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.ops.propagate import triton as _graph
+from fastmlr.ops.topk_prior import triton as _prior
+from fastmlr.testing._ops import OPS
 
 PRIOR = Case({"n": 9, "d": 9, "k": 4})
 
 
 def test_swapped_arguments_give_a_mismatch(monkeypatch, tmp_path):
     faulty = with_fault(_prior, "*source.stride()", "*source.stride()[::-1]", tmp_path)
-    monkeypatch.setattr(launchers, "prior", faulty.prior)
+    monkeypatch.setattr(_prior, "topk_prior", faulty.topk_prior)
     with pytest.raises(AssertionError, match="neighbours"):
         assert_accurate(OPS["topk_prior"](PRIOR), "triton")
 

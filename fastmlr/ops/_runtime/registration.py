@@ -1,0 +1,88 @@
+"""Kernels as torch.ops.fastmlr.*, and what their autograd rules share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastmlr._core import compat
+
+_library = torch.library.Library("fastmlr", "DEF")
+
+
+class Operator:
+    """Decorates a function that launches a kernel, as `torch.library.custom_op` does.
+
+    The function's name and annotations give the operator's name and schema. The difference is that
+    a plain eager call goes around torch's dispatcher, which costs more than a small kernel.
+    """
+
+    def __init__(self, launch: Callable[..., Any]) -> None:
+        self._name, self._launch = launch.__name__.lstrip("_"), launch
+        schema = torch.library.infer_schema(launch, mutates_args=(), op_name=self._name)
+        _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
+        _library.impl(self._name, launch, "CompositeExplicitAutograd")
+        self._operator = getattr(torch.ops.fastmlr, self._name).default
+        self._record = launch
+
+    def register_fake(self, allocate: Callable[..., Any]) -> None:
+        """`allocate` returns empty outputs, from which torch.compile learns their shapes."""
+        torch.library.register_fake(self._operator, allocate, lib=_library)
+
+    def register_autograd(self, rule: type[torch.autograd.Function]) -> None:
+        """`rule` takes the calls that need a gradient. Its `forward` calls this operator."""
+        self._record = rule.apply
+        _library.impl(self._name, self._dispatch_autograd, "Autograd")
+
+    def __call__(self, *arguments: Any) -> Any:
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+            return self._operator(*arguments)
+        recording = False
+        for x in arguments:
+            if isinstance(x, Tensor):
+                if not compat.is_plain(x):
+                    return self._operator(*arguments)
+                recording = recording or x.requires_grad
+        if recording and torch.is_grad_enabled():
+            return self._record(*arguments)
+        return self._launch(*arguments)
+
+    def _dispatch_autograd(self, *arguments: Any) -> Any:
+        if any(isinstance(x, Tensor) and needs_gradient(x) for x in arguments):
+            return self._record(*arguments)
+        with compat.below_autograd():
+            return self._operator(*arguments)
+
+
+def needs_gradient(x: Tensor | None) -> bool:
+    return x is not None and x.requires_grad and torch.is_grad_enabled()
+
+
+def save(ctx: Any, *tensors: Tensor | None, constants: tuple[Tensor, ...] = ()) -> None:
+    """Keeps `tensors` for the backward pass. `constants` are the outputs without a gradient."""
+    ctx.set_materialize_grads(False)  # or torch would make zeros for each of the constants
+    ctx.mark_non_differentiable(*constants)
+    ctx.save_for_backward(*tensors)
+
+
+def first_order_only(backward: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorates a `backward` whose own derivative is not known, so that asking for it raises."""
+
+    def guarded(ctx: Any, *upstream: Tensor | None) -> Any:
+        if torch.is_grad_enabled():
+            raise RuntimeError(
+                "fastmlr's kernels have no second derivative (create_graph=True); "
+                "pass backend='reference'"
+            )
+        for gradient in upstream:
+            if gradient is not None:
+                return backward(ctx, *upstream)
+        return (None,) * len(ctx.needs_input_grad)
+
+    return guarded
+
+
+def chain(gradient: Tensor, upstream: Tensor) -> Tensor:
+    """The chain rule for a loss whose gradient [..., n, m] was computed with its value [...]."""
+    return gradient * (upstream[:, None, None] if upstream.ndim else upstream)

@@ -1,0 +1,169 @@
+"""`bench`, and its report."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from fastmlr._core import checks, storage, terminal
+from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime.cases import Function
+from fastmlr.testing import _hardware
+from fastmlr.testing._check import CheckReport, check
+from fastmlr.testing._measure import Measurement, measure
+from fastmlr.testing._ops import find_dtype, find_op, shaped_case
+from fastmlr.testing._timing import Timing
+
+
+@dataclass(frozen=True, repr=False)
+class BenchReport:
+    """What `bench` measured. It prints as a table.
+
+    Args:
+        results: One for each shape. Its `yours`, its `ours` and each of its `torch_forms` have a
+            `median` in seconds and a `spread`; `best_torch` names the fastest of those forms.
+        hardware: The processor or the GPU, and the versions.
+        hard_cases: What `check` says of your function, if you gave one.
+
+    Example:
+        >>> import fastmlr
+        >>> report = fastmlr.testing.bench("dcca_penalty", shape={"n": 8, "m": 4}, seconds=0)
+        >>> report.results[0].best_torch
+        'literal'
+        >>> report.save("times.json")
+    """
+
+    results: list[Measurement]
+    hardware: dict[str, Any]
+    hard_cases: CheckReport | None = None
+
+    @property
+    def passed(self) -> bool:
+        """Whether your function passed the hard cases too. It did pass at each timed shape."""
+        return self.hard_cases is None or self.hard_cases.passed
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes every figure as JSON, in seconds.
+
+        Args:
+            path: The file. Its folder is made if need be.
+        """
+        content = {"hardware": self.hardware, "results": [row.record() for row in self.results]}
+        if self.hard_cases is not None:
+            content["hard_cases"] = [verdict.record() for verdict in self.hard_cases.results]
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        storage.write_json(Path(path), content)
+
+    def plot(self, path: str | os.PathLike[str]) -> None:
+        """Draws the speed-ups over best torch as a bar chart.
+
+        Args:
+            path: The image, in the format that its suffix names, such as .png or .svg.
+        """
+        from fastmlr.testing._chart import draw_speed_ups
+
+        bars: dict[str, dict[str, float]] = {}
+        for row in self.results:
+            for name, timing in _contenders(row):
+                if speed_up := row.speed_up(row.best_torch, timing):
+                    bars.setdefault(name, {})[f"{row.op}  {row.case}"] = speed_up
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        draw_speed_ups(bars, Path(path))
+
+    def __repr__(self) -> str:
+        compiled = any(name.endswith("compiled") for x in self.results for name in x.torch_forms)
+        rival = "best torch" if compiled else "best eager"
+        columns = ["op", "case", "by", "ms", f"over {rival}", "over literal", "of roofline"]
+        table = terminal.table(columns, (x for row in self.results for x in _lines(row)), 3)
+        notes = [f"{x.op} {x.case}: {'; '.join(_notes(x))}" for x in self.results if _notes(x)]
+        if not compiled:
+            notes.append("The rivals ran eagerly; --compile, or compiled=True, adds torch.compile.")
+        if self.hard_cases is not None:
+            failures = self.hard_cases.failures
+            notes += [f"MISMATCH on the hard case {x.case}: {x.cause}" for x in failures]
+        facts = ", ".join(f"{name}: {value}" for name, value in self.hardware.items())
+        return "\n".join([terminal.plain(facts), table, *map(terminal.plain, notes)])
+
+
+def bench(
+    op: str,
+    function: Function | None = None,
+    *,
+    shape: Mapping[str, int] | None = None,
+    device: torch.device | str = "cpu",
+    dtype: torch.dtype = torch.float32,
+    compiled: bool = False,
+    seconds: float = 1,
+) -> BenchReport:
+    """Times a function beside fastmlr's own and the fastest plain PyTorch, gradients included.
+
+    Each is first compared with float64 at the shape to be timed. A wrong rival is left out, and
+    named. Your function also takes `check`'s hard cases, and the report lists those it fails.
+
+    Args:
+        op: The op's name, such as "smacof_stress".
+        function: Has the op's signature, less `backend`. By default only fastmlr's is timed.
+        shape: Sizes such as {"n": 200, "m": 64}. By default, each of the op's benchmark shapes.
+        device: Where the inputs are made.
+        dtype: Of the inputs: float32, float16, bfloat16 or float64.
+        compiled: Also times the rivals under `torch.compile`, which is slow to start.
+        seconds: Spent on timing each shape. At least five rounds are run.
+
+    Returns:
+        A `BenchReport`, which prints as a table, and can `save` JSON and `plot` a chart.
+
+    Raises:
+        MismatchError: If your function is wrong at a shape that was to be timed.
+
+    Example:
+        >>> import fastmlr
+        >>> mine = fastmlr.reference.dcca_penalty
+        >>> report = fastmlr.testing.bench("dcca_penalty", mine, shape={"n": 8, "m": 4}, seconds=0)
+        >>> report.passed, report.results[0].yours.median > 0
+        (True, True)
+    """
+    problem, place, dtype = find_op(op), checks.device("device", device), find_dtype(dtype)
+    seconds = checks.number("seconds", seconds, low=0)
+    cases = problem.benchmarks if shape is None else [shaped_case(problem, shape)]
+    results = [
+        measure(problem, case, place, dtype, function=function, compiled=compiled, seconds=seconds)
+        for case in cases
+    ]
+    hard_cases = None if function is None else check(op, function, device=place, dtype=dtype)
+    return BenchReport(results, _hardware.describe(place), hard_cases)
+
+
+def _contenders(row: Measurement) -> Iterator[tuple[str, Timing]]:
+    if row.yours:
+        yield str(row.function), row.yours
+    yield "fastmlr", row.ours
+    yield from ((f"route {name}", timing) for name, timing in row.routes.items())
+
+
+def _lines(row: Measurement) -> Iterator[list[str]]:
+    timed = list(_contenders(row))
+    if row.best_torch and len(timed) > 1:
+        timed.append((f"torch: {row.best_torch}", row.torch_forms[row.best_torch]))
+    for place, (name, timing) in enumerate(timed):
+        ratios = (_ratio(row.speed_up(rival, timing)) for rival in (row.best_torch, "literal"))
+        share = f"{row.roofline_seconds / timing.median:.0%}"
+        heading = ["", ""] if place else [row.op, row.case]
+        yield [*heading, name, f"{1000 * timing.median:.3f}", *ratios, share]
+
+
+def _notes(row: Measurement) -> list[str]:
+    notes = [f"fastmlr is {_ratio(row.speed_up(peer))} over {peer}" for peer in row.peers]
+    notes += [f"{name} is {error:.1e} off float64" for name, error in row.imprecise.items()]
+    notes += [f"{name} was not timed: {reason}" for name, reason in row.not_timed.items()]
+    if replayed := row.record()["speed_up_replayed"]:
+        notes.append(f"fastmlr is {_ratio(replayed)} as CUDA graphs")
+    if row.yours and routing.interpreting():
+        notes.append("Triton's interpreter is on, and its times say nothing about a GPU")
+    return notes
+
+
+def _ratio(value: float | None) -> str:
+    return "" if value is None else f"{value:.1f}×" if value >= 0.95 else f"{value:.2g}×"
