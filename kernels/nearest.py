@@ -7,6 +7,7 @@ vectors for the cosine metric.
 
 import triton
 import triton.language as tl
+
 from fastmlr.kernels import selection
 from fastmlr.kernels.products import HEIGHT, WIDTH, own_tiles, product_tile
 from fastmlr.kernels.rows import STEP, inverse_norms, load_rows, pair_sums

@@ -6,6 +6,7 @@ itself puts it in slot 0.
 
 import triton
 import triton.language as tl
+
 from fastmlr.kernels import selection
 from fastmlr.kernels.products import HEIGHT, WIDTH, own_tiles, product_tile
 from fastmlr.kernels.rows import STEP, inverse_root, load_rows, pair_sums

@@ -7,6 +7,7 @@ TF32 ones at twice the rate, and the split is paid once per row and not once per
 
 import triton
 import triton.language as tl
+
 from fastmlr.kernels.rows import STEP, inverse_norms, inverse_root, load_rows
 from fastmlr.kernels.selection import ROWS, own_rows
 

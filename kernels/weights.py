@@ -6,6 +6,7 @@ for no softmax.
 
 import triton
 import triton.language as tl
+
 from fastmlr.kernels.rows import inverse_norms
 from fastmlr.kernels.selection import ROWS, SLOTS, own_rows
 

@@ -25,9 +25,8 @@ assert cpu.module.__file__ == sys.argv[1]
 sys.exit(pytest.main(sys.argv[2:]))
 """
 WRITE_PAST_THE_END = """
-from fastmlr.ops._runtime import outputs
 from fastmlr.ops.smacof_stress import cpu
-outputs.floats = lambda like, shape, wanted=True: torch.empty(16)
+torch.empty = lambda *n, dtype, device: torch.zeros(n if dtype == torch.uint8 else 16, dtype=dtype)
 cpu.smacof_stress(torch.ones(40, 8), torch.ones(40, 40), None, True)
 """
 

@@ -3,7 +3,17 @@ if(NOT OpenMP_CXX_FOUND)
   message(WARNING "OpenMP was not found, so the CPU kernels will use one thread.")
 endif()
 
-pybind11_add_module(_cpu NO_EXTRAS bindings.cpp graph.cpp)
+# A binding.cpp is compiled once, and every other source once for each instruction set.
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS binding.cpp)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cpp)
+list(REMOVE_ITEM kernels ${bindings})
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(x86 ON)
+  add_compile_definitions(FASTMLR_X86)
+endif()
+
+pybind11_add_module(_cpu NO_EXTRAS ../common/call.cpp ${bindings})
+target_compile_definitions(_cpu PRIVATE FASTMLR_MODULE=_cpu)
 install(TARGETS _cpu DESTINATION fastmlr)
 
 function(configure_cpu_target target)
@@ -22,9 +32,7 @@ function(configure_cpu_target target)
 endfunction()
 
 function(add_instruction_set name lanes)
-  add_library(${name} OBJECT dcca.cpp edge_gradient.cpp kernels.cpp nearest.cpp peak.cpp prior.cpp
-              prior_backward.cpp propagate.cpp radii.cpp select.cpp stress.cpp stress_narrow.cpp
-              tile.cpp)
+  add_library(${name} OBJECT ${kernels})
   configure_cpu_target(${name})
   target_compile_definitions(${name} PRIVATE FASTMLR_ISA=${name} FASTMLR_LANES=${lanes})
   target_compile_options(${name} PRIVATE ${ARGN})
@@ -35,9 +43,8 @@ configure_cpu_target(_cpu)
 
 # Narrowest first: of several copies of a standard library function, the linker keeps the first.
 add_instruction_set(baseline 4)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(x86)
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2)
-  target_compile_definitions(_cpu PRIVATE FASTMLR_X86)
   add_instruction_set(avx2 8 ${avx2_flags})
   if(FASTMLR_EMULATE_AVX512)
     target_compile_definitions(_cpu PRIVATE FASTMLR_EMULATE_AVX512)

@@ -18,7 +18,9 @@ if(NOT CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA" OR CMAKE_CUDA_COMPILER_VERSION V
   give_up("they need nvcc 12 or later")
 endif()
 
-pybind11_add_module(_cuda NO_EXTRAS bindings.cpp dcca.cu stress.cu)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+pybind11_add_module(_cuda NO_EXTRAS ../common/call.cpp ${sources})
+target_compile_definitions(_cuda PRIVATE FASTMLR_MODULE=_cuda FASTMLR_ANY_DEVICE)
 install(TARGETS _cuda DESTINATION fastmlr)
 target_include_directories(_cuda PRIVATE ..)
 set_target_properties(_cuda PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES OFF

@@ -12,7 +12,7 @@ import pybind11
 ROOT = Path(__file__).parents[2]
 CSRC = ROOT / "csrc"
 HOST = Path(__file__).parent / "host"
-KERNEL_FILES = ("stress.cu", "dcca.cu")
+KERNEL_FILES = sorted(path.name for path in CSRC.rglob("*.cu"))
 COMPILER = os.environ.get("CXX", "g++")
 
 _FLAGS = ["-std=c++20", "-fPIC", "-fvisibility=hidden", "-fno-strict-aliasing", "-march=native"]
@@ -25,11 +25,16 @@ def run(*command):
     return result.stdout + result.stderr
 
 
+def cuda_file(name, csrc=CSRC):
+    (path,) = (csrc / "cuda").rglob(name)
+    return path
+
+
 def with_faults(folder, *faults):
     """A copy of csrc, with each (file, text, replacement) planted in it."""
     copy = shutil.copytree(CSRC, folder / "csrc")
     for name, text, replacement in faults:
-        path = copy / "cuda" / name
+        path = cuda_file(name, copy)
         source = path.read_text()
         assert source.count(text) == 1, f"{name} must hold {text!r} once"
         path.write_text(source.replace(text, replacement))
@@ -37,7 +42,7 @@ def with_faults(folder, *faults):
 
 
 def compile_for_host(source, folder, *flags, csrc=CSRC):
-    target = folder / f"{source.stem}.o"
+    target = folder / f"{source.parent.name}-{source.stem}.o"
     includes = f"-I{HOST}", f"-I{csrc}"
     run(COMPILER, *_FLAGS, *_WARNINGS, *includes, *flags, "-xc++", "-c", source, "-o", target)
     return target
@@ -61,7 +66,7 @@ class Build:
 
     def __post_init__(self):
         for name in set(KERNEL_FILES) - set(self.kernels):
-            source = self.csrc / "cuda" / name
+            source = cuda_file(name, self.csrc)
             self.kernels[name] = compile_for_host(source, self.folder, *self.flags, csrc=self.csrc)
         self.path = self.folder / "linked"
         run(COMPILER, *self.flags, *self.kernels.values(), *self.others, "-o", self.path)
@@ -76,8 +81,10 @@ class Build:
 def build_module(folder, emulator):
     includes = pybind11.get_include(), sysconfig.get_path("include")
     flags = [f"-isystem{path}" for path in includes]
-    bindings = compile_for_host(CSRC / "cuda" / "bindings.cpp", folder, *flags)
-    return Build(folder, ["-O2", "-shared"], [bindings, *emulator])
+    flags += "-DFASTMLR_MODULE=_cuda", "-DFASTMLR_ANY_DEVICE"
+    sources = CSRC / "common" / "call.cpp", *(CSRC / "cuda").rglob("binding.cpp")
+    bindings = [compile_for_host(source, folder, *flags) for source in sources]
+    return Build(folder, ["-O2", "-shared"], [*bindings, *emulator])
 
 
 def build_driver(folder, emulator, sanitizers):

@@ -13,9 +13,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
+from torch.overrides import TorchFunctionMode
 
 from fastmlr.ops._runtime import cuda as launcher
-from fastmlr.ops._runtime import outputs, routing
+from fastmlr.ops._runtime import routing
 
 STREAM = 0x5712EA0
 PROCESSORS = 132  # an H100's
@@ -74,11 +76,29 @@ def emulate(patch, path):
     return controls
 
 
+class Spoiling(TorchFunctionMode):
+    """Fills what torch.empty makes with NaN, so that reading before writing shows."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        if function is torch.empty:
+            result.fill_(float("nan") if result.is_floating_point() else 0xFF)
+        return result
+
+
 def spoil_new_memory(patch):
-    """Fills outputs and workspaces with NaN, so that reading before writing shows."""
-    floats, workspace = outputs.floats, launcher._workspace
-    patch.setattr(outputs, "floats", lambda *arguments: floats(*arguments).fill_(float("nan")))
-    patch.setattr(launcher, "_workspace", lambda *arguments: workspace(*arguments).fill_(0xFF))
+    """The bindings make their outputs and workspaces with torch.empty."""
+
+    class SpoilingModule:
+        def __getattr__(self, name):
+            def binding(*arguments):
+                with Spoiling():
+                    return getattr(module, name)(*arguments)
+
+            return binding
+
+    module = launcher._module()
+    patch.setattr(launcher, "_module", SpoilingModule)
 
 
 def pytest_addoption(parser):

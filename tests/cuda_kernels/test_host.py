@@ -12,7 +12,6 @@ from cuda_kernels.branches import BRANCHES, NAMED
 from cuda_kernels.building import ROOT
 from support import assert_same_bits, small_problem
 
-from fastmlr.ops._runtime import cuda as launcher
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.dcca_penalty import cuda as dcca_cuda
 from fastmlr.ops.smacof_stress import cuda as stress_cuda
@@ -29,7 +28,7 @@ def test_the_shared_op_tests(host_build):
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *plugin, *chosen],
         cwd=ROOT,
-        env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
+        env=os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT / "tests"), *sys.path])},
         capture_output=True,
         text=True,
     )
@@ -56,6 +55,11 @@ def test_two_hundred_points_fill_an_h100(emulator):
     assert launches(emulator)[1].blocks >= emulation.PROCESSORS
 
 
+def hollow(*shape, dtype=torch.float32, device=None):
+    """A tensor of any size in a few bytes, for a call that ends before a kernel runs."""
+    return torch.zeros((), dtype=dtype).expand(*shape)
+
+
 class WorkspaceRequestError(Exception):
     pass
 
@@ -71,15 +75,19 @@ class WorkspaceRequestError(Exception):
     ids=str,
 )
 def test_the_workspace_is_linear(op, shape, emulator, monkeypatch):
-    def refuse(_, size):
-        raise WorkspaceRequestError(size)
+    def allocate(*sizes, dtype, device):
+        if dtype == torch.uint8:
+            raise WorkspaceRequestError(*sizes)
+        return hollow(*sizes)
 
-    monkeypatch.setattr(launcher, "_workspace", refuse)
-    x = torch.empty(shape, device="meta")
+    monkeypatch.setattr(torch, "empty", allocate)
+    x = hollow(shape)
+    launch = {
+        "stress": lambda: stress_cuda.smacof_stress(x, hollow(shape[1], shape[1]), None, True),
+        "dcca": lambda: dcca_cuda.dcca_penalty(x, x, 1, True, True),
+    }
     with pytest.raises(WorkspaceRequestError) as request:
-        stress_cuda.smacof_stress(x, x, None, True) if op == "stress" else dcca_cuda.dcca_penalty(
-            x, x, 1, True, True
-        )
+        launch[op]()
     assert request.value.args[0] <= 5 * x.nbytes + 64e6
 
 
@@ -101,8 +109,8 @@ def test_every_failed_runtime_call_raises(name, emulator, monkeypatch):
 
 
 def test_too_large_a_grid_raises(emulator, monkeypatch):
-    monkeypatch.setattr(launcher, "_workspace", lambda *_: torch.empty(1))
-    x = torch.empty(2**32 + 1, 1, 1, device="meta")
+    monkeypatch.setattr(torch, "empty", hollow)
+    x = hollow(2**32 + 1, 1, 1)
     with pytest.raises(RuntimeError, match="split the batch"):
         dcca_cuda.dcca_penalty(x, x, 0.5, False, False)
 

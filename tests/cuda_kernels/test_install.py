@@ -14,7 +14,6 @@ from cuda_kernels.building import ROOT
 
 from fastmlr import dcca_penalty, smacof_stress
 from fastmlr.ops._runtime import routing
-from fastmlr.ops._runtime.native import address, matrix
 
 
 @pytest.mark.skipif(not shutil.which("cmake"), reason="cmake is not on PATH")
@@ -43,13 +42,11 @@ def test_an_unusable_nvcc_fails_only_a_build_that_insists_on_it(tmp_path):
 
 @pytest.mark.skipif(not routing.INSTALLED["cuda"], reason="fastmlr was built without nvcc")
 def test_the_built_module_raises_the_errors_of_the_real_runtime():
-    """There is no device -1, and on a machine without a GPU no driver either."""
+    """A CPU tensor's device is -1, which the runtime refuses, with or without a driver."""
     module = importlib.import_module("fastmlr._cuda")
-    x, value = torch.ones(1, 1), torch.empty(())
+    x = torch.ones(1, 1)
     with pytest.raises(RuntimeError, match=r"could not launch the CUDA kernel dcca_pack: \w"):
-        module.dcca(
-            (-1, 0, 1, False), torch.empty, 1, 1, 1, 0.5, matrix(x), matrix(x), address(value), 0, 0
-        )
+        module.dcca_penalty(0, 1, False, x, x, 0.5, False, False)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from cuda_kernels.building import CSRC, KERNEL_FILES, run, with_faults
+from cuda_kernels.building import CSRC, KERNEL_FILES, cuda_file, run, with_faults
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
 
@@ -22,13 +22,14 @@ def kernel_name(symbol):
     return f"{name}<{tile}>" if tile else name
 
 
-def compile_kernels(source, folder, architectures):
+def compile_kernels(name, folder, architectures, csrc=CSRC):
     """The fat binary, and ptxas's report on each kernel for each architecture."""
+    source = cuda_file(name, csrc)
     binary = folder / f"{source.stem}.fatbin"
     log = run(
         "nvcc", "-std=c++17", "-O3", "--Werror=all-warnings", "-Xptxas=-v", "-fatbin",
         f"-gencode=arch=compute_80,code=[{','.join(architectures)}]",
-        f"-I{source.parents[1]}", source, "-o", binary,
+        f"-I{csrc}", source, "-o", binary,
     )  # fmt: skip
     pattern = r"entry function '(\w+)' for '(\w+)'(.*?Used [^\n]*)"
     reports = re.findall(pattern, log, re.DOTALL)
@@ -54,7 +55,7 @@ def using_tensor_cores(binary, architecture):
 @pytest.fixture(scope="module")
 def compiled(tmp_path_factory):
     folder = tmp_path_factory.mktemp("nvcc")
-    return [compile_kernels(CSRC / "cuda" / name, folder, ARCHITECTURES) for name in KERNEL_FILES]
+    return [compile_kernels(name, folder, ARCHITECTURES) for name in KERNEL_FILES]
 
 
 @pytest.fixture(scope="module")
@@ -82,13 +83,13 @@ def test_the_products_are_on_tensor_cores(architecture, compiled):
 def test_too_much_shared_memory_is_caught(tmp_path):
     csrc = with_faults(tmp_path, ("product.cuh", "kLarge ? 3 : 4", "kLarge ? 6 : 4"))
     with pytest.raises(AssertionError, match="shared memory must fit"):
-        compile_kernels(csrc / "cuda" / "dcca.cu", tmp_path, ["sm_90"])
+        compile_kernels("dcca.cu", tmp_path, ["sm_90"], csrc)
 
 
 def test_spills_and_missing_tensor_cores_are_caught(tmp_path):
     instruction = '"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "'
     faults = ("product.cuh", "kResident = 3", "kResident = 12"), ("ptx.cuh", instruction, '"// "')
-    source = with_faults(tmp_path, *faults) / "cuda" / "dcca.cu"
-    binary, reports = compile_kernels(source, tmp_path, ["sm_90"])
+    csrc = with_faults(tmp_path, *faults)
+    binary, reports = compile_kernels("dcca.cu", tmp_path, ["sm_90"], csrc)
     assert "dcca_gram<64>" in using_local_memory(reports)
     assert not using_tensor_cores(binary, "sm_90")

@@ -9,8 +9,7 @@ import torch
 from cuda_kernels.branches import BRANCHES, NAMED
 from cuda_kernels.building import CSRC, build_driver
 
-from fastmlr.ops._runtime.native import matrix
-
+DTYPES = torch.float32, torch.float16, torch.bfloat16  # as csrc/common/matrix.h numbers them
 OPTIONS = {
     "TSAN_OPTIONS": "halt_on_error=1 symbolize=0",
     "ASAN_OPTIONS": "detect_leaks=0 detect_stack_use_after_return=0 symbolize=0",
@@ -28,7 +27,7 @@ NEEDED_BY = {
 
 def barriers():
     """All but the one after a fence: it orders two blocks, which the emulator runs in turn."""
-    for path in sorted((CSRC / "cuda").glob("*.cu*")):
+    for path in sorted((CSRC / "cuda").rglob("*.cu*")):
         for number, (before, line) in enumerate(pairwise(path.read_text().splitlines()), 2):
             if "__syncthreads();" in line and "__threadfence" not in before:
                 yield path.name, number
@@ -46,7 +45,7 @@ def address_build(emulator_objects, tmp_path_factory):
 
 def drive(build, branch, *skipped_barrier, gradient=True):
     """The exit status, and the sanitizer's report."""
-    dtype = matrix(torch.empty(1, 1, dtype=branch.dtype))[1]
+    dtype = DTYPES.index(branch.dtype)
     switches = int(gradient), int("weighted" in branch.case.options)
     arguments = branch.op, *branch.case.shape.values(), dtype, branch.processors, *switches
     done = subprocess.run(

@@ -1,41 +1,16 @@
-"""What the launchers of the C++ kernels in csrc/cpu share."""
+"""The C++ kernels of csrc/cpu. Their bindings check their arguments and allocate their results."""
 
 import importlib
-import os
-from typing import Any
+from collections.abc import Callable
 
-import torch
-from torch import Tensor
+import torch  # noqa: F401  (loaded first, so that the kernels share its OpenMP runtime)
 
-module = importlib.import_module("fastmlr._cpu")  # after torch, to share its OpenMP runtime
-_KERNELS: dict[str, Any] = module.instruction_sets()
+module = importlib.import_module("fastmlr._cpu")
 
-INSTRUCTION_SETS = tuple(_KERNELS)  # those that this processor runs, best first
-THREADED: bool = module.threaded
+INSTRUCTION_SETS = tuple(module.instruction_sets().split(", "))  # this processor's, best first
+THREADED: bool = module.threading() == "OpenMP"
 
-
-def instruction_set() -> str:
-    name = os.environ.get("FASTMLR_CPU_ISA") or INSTRUCTION_SETS[0]
-    if name not in _KERNELS:
-        raise ValueError(
-            "FASTMLR_CPU_ISA must be an instruction set that this processor runs "
-            f"({', '.join(INSTRUCTION_SETS)}), got {name!r}"
-        )
-    return name
-
-
-def _workspace(size: int) -> Tensor:
-    return torch.empty(size, dtype=torch.uint8, device="cpu")
-
-
-def launch(kernel: str, *arguments: object) -> None:
-    getattr(_KERNELS[instruction_set()], kernel)(torch.get_num_threads(), _workspace, *arguments)
-
-
-def floats(x: Tensor) -> Tensor:
-    return x.float().contiguous()
-
-
-def multiply_add(rounds: int) -> float:
-    """Keeps every thread's FMA units busy, and returns the floating-point operations done."""
-    return float(_KERNELS[instruction_set()].multiply_add(torch.get_num_threads(), rounds))
+# The best instruction set, or the one that FASTMLR_CPU_ISA names.
+instruction_set: Callable[[], str] = module.instruction_set
+# Keeps every thread's FMA units busy for some rounds, and returns the operations done.
+multiply_add: Callable[[int], float] = module.multiply_add

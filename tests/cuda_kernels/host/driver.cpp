@@ -3,7 +3,8 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "cuda/api.h"
+#include "cuda/ops/dcca_penalty/job.h"
+#include "cuda/ops/smacof_stress/job.h"
 #include "emulator.h"
 
 using namespace fastmlr;

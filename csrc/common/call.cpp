@@ -1,0 +1,348 @@
+// `Call`, and the Python module made of all the bindings that are linked with this file. The build
+// names the module with FASTMLR_MODULE, and sets FASTMLR_ANY_DEVICE for the CUDA one.
+#include "common/call.h"
+
+#include <pybind11/pybind11.h>
+
+#include <cstring>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace py = pybind11;
+
+namespace fastmlr {
+namespace {
+
+using dlpack::DataType;
+using enum dlpack::Kind;
+
+#if defined(FASTMLR_ANY_DEVICE)
+constexpr bool kCpuOnly = false;
+#else
+constexpr bool kCpuOnly = true;
+#endif
+
+constexpr std::pair<DataType, const char*> kDtypes[] = {
+    {{real, 32}, "float32"},         {{real, 16}, "float16"},
+    {{bfloat, 16}, "bfloat16"},      {{real, 64}, "float64"},
+    {{signed_integer, 64}, "int64"}, {{signed_integer, 32}, "int32"},
+    {{signed_integer, 16}, "int16"}, {{signed_integer, 8}, "int8"},
+    {{unsigned_integer, 8}, "uint8"}};
+constexpr int kDtypeCount = std::size(kDtypes);
+constexpr int kFloatingDtypes = 4;  // they come first, in the order of `Dtype`
+
+int place_of(DataType dtype) {
+  int place = 0;
+  while (place < kDtypeCount && kDtypes[place].first != dtype) ++place;
+  return place;
+}
+
+// What the calls need of torch, looked up once. These references are never dropped.
+struct Torch {
+  py::handle module, tensor_type, get_num_threads, cpu, dtypes[kDtypeCount];
+  py::handle empty_word, dtype_word, device_word;
+  const dlpack::ExchangeApi* exchange;
+} torch;
+
+void find_torch() {
+  const auto kept = [](py::object object) { return object.release(); };
+  torch.module = kept(py::module_::import("torch"));
+  torch.tensor_type = kept(torch.module.attr("Tensor"));
+  torch.get_num_threads = kept(torch.module.attr("get_num_threads"));
+  torch.cpu = kept(torch.module.attr("device")("cpu"));
+  for (int place = 0; place < kDtypeCount; ++place) {
+    torch.dtypes[place] = kept(torch.module.attr(kDtypes[place].second));
+  }
+  torch.empty_word = PyUnicode_InternFromString("empty");
+  torch.dtype_word = PyUnicode_InternFromString("dtype");
+  torch.device_word = PyUnicode_InternFromString("device");
+
+  const py::object capsule = torch.tensor_type.attr("__dlpack_c_exchange_api__");
+  auto* exchange = static_cast<const dlpack::ExchangeApi*>(
+      PyCapsule_GetPointer(capsule.ptr(), dlpack::kCapsuleName));
+  if (!exchange) throw py::error_already_set();
+  while (exchange && exchange->major_version != dlpack::kMajorVersion) exchange = exchange->older;
+  if (!exchange) throw py::import_error("fastmlr needs a torch that offers version 1 of DLPack");
+  torch.exchange = exchange;
+}
+
+// A tensor's description, copied so that it outlasts any change to the tensor's own.
+struct View {
+  py::handle tensor;
+  char* data;
+  DataType dtype;
+  dlpack::Device device;
+  Shape shape;
+  int64_t strides[Shape::kMostAxes];
+
+  bool empty() const {
+    for (int axis = 0; axis < shape.rank; ++axis) {
+      if (shape[axis] == 0) return true;
+    }
+    return false;
+  }
+
+  bool contiguous() const {
+    int64_t expected = 1;
+    for (int axis = shape.rank - 1; axis >= 0; expected *= shape[axis--]) {
+      if (shape[axis] > 1 && strides[axis] != expected) return empty();
+    }
+    return true;
+  }
+};
+
+std::string text_of(py::handle object) { return py::str(object); }
+
+std::string text_of(const Shape& shape) {
+  std::string text = "[";
+  for (int axis = 0; axis < shape.rank; ++axis) {
+    text += (axis ? ", " : "") + std::to_string(shape[axis]);
+  }
+  return text + "]";
+}
+
+template <typename Error>
+[[noreturn]] void refuse(const char* name, const std::string& wanted, const std::string& got) {
+  throw Error(name + (" must " + wanted) + ", got " + got);
+}
+
+View view_of(const char* name, py::handle tensor) {
+  if (!PyObject_TypeCheck(tensor.ptr(), reinterpret_cast<PyTypeObject*>(torch.tensor_type.ptr()))) {
+    refuse<py::type_error>(name, "be a tensor", Py_TYPE(tensor.ptr())->tp_name);
+  }
+  const auto refuse_storage = [&] {
+    refuse<py::value_error>(name, "be a dense tensor that holds its data",
+                            "one of layout " + text_of(tensor.attr("layout")) + " on " +
+                                text_of(tensor.attr("device")) + " that does not");
+  };
+  dlpack::Tensor raw;
+  if (torch.exchange->view(tensor.ptr(), &raw) != 0) {
+    PyErr_Clear();  // torch's own message names no argument
+    refuse_storage();
+  }
+  if (raw.rank > Shape::kMostAxes) {
+    refuse<py::value_error>(name, "have fewer axes", std::to_string(raw.rank));
+  }
+  View view{tensor, static_cast<char*>(raw.data), raw.dtype, raw.device, {}, {}};
+  view.shape.rank = raw.rank;
+  for (int axis = 0; axis < raw.rank; ++axis) {
+    view.shape.sizes[axis] = raw.shape[axis];
+    view.strides[axis] = raw.strides[axis];
+  }
+  if (view.empty()) return view;
+  if (!view.data) refuse_storage();
+  view.data += raw.byte_offset;
+  return view;
+}
+
+const Binding* last_binding = nullptr;
+
+}  // namespace
+
+Binding::Binding(const char* name, std::initializer_list<const char*> names,
+                 void (*function)(const Call&))
+    : name(name), function(function), previous(std::exchange(last_binding, this)) {
+  for (const char* parameter : names) parameters[parameter_count++] = parameter;
+}
+
+struct Call::State {
+  const Binding& binding;
+  const py::args& arguments;
+  std::optional<View> first = {};  // the first tensor that was read: it sets the device
+  std::vector<py::object> results = {}, temporaries = {};
+
+  py::handle argument(const char* name) const {
+    for (int place = 0; place < binding.parameter_count; ++place) {
+      if (std::strcmp(binding.parameters[place], name) == 0) {
+        return PyTuple_GET_ITEM(arguments.ptr(), place);
+      }
+    }
+    throw std::logic_error(binding.name + (" has no parameter " + std::string(name)));
+  }
+
+  bool on_cpu() const { return !first || first->device.type == dlpack::DeviceType::cpu; }
+
+  View tensor(const char* name) {
+    const View view = view_of(name, argument(name));
+    const auto refuse_device = [&](const std::string& wanted) {
+      refuse<py::value_error>(name, "be on " + wanted, text_of(view.tensor.attr("device")));
+    };
+    if (view.device.type != dlpack::DeviceType::cpu) {
+      if (kCpuOnly) refuse_device("the CPU");
+      if (view.device.type != dlpack::DeviceType::cuda) refuse_device("an NVIDIA GPU");
+    }
+    if (!first) first = view;
+    if (view.device.type != first->device.type || (!on_cpu() && view.device != first->device)) {
+      refuse_device(text_of(first->tensor.attr("device")));
+    }
+    return view;
+  }
+
+  View tensor(const char* name, const Shape& shape) {
+    const View view = tensor(name);
+    if (view.shape != shape) {
+      refuse<py::value_error>(name, "have the shape " + text_of(shape), text_of(view.shape));
+    }
+    return view;
+  }
+
+  View floating(const char* name, const Shape& shape) {
+    const View view = tensor(name, shape);
+    if (place_of(view.dtype) >= kFloatingDtypes) {
+      refuse<py::type_error>(name, "be float32, float16, bfloat16 or float64",
+                             text_of(view.tensor.attr("dtype")));
+    }
+    return view;
+  }
+
+  // The result of the tensor's method, which lives until the call returns.
+  View converted(const char* name, const View& view, const char* method) {
+    return view_of(name, temporaries.emplace_back(view.tensor.attr(method)()));
+  }
+};
+
+bool Call::given(const char* name) const { return !state_.argument(name).is_none(); }
+
+bool Call::flag(const char* name) const {
+  const py::handle value = state_.argument(name);
+  if (!PyBool_Check(value.ptr())) {
+    refuse<py::type_error>(name, "be True or False", Py_TYPE(value.ptr())->tp_name);
+  }
+  return value.ptr() == Py_True;
+}
+
+double Call::number(const char* name) const {
+  const py::handle value = state_.argument(name);
+  if (!PyFloat_Check(value.ptr()) && !PyLong_Check(value.ptr())) {
+    refuse<py::type_error>(name, "be a number", Py_TYPE(value.ptr())->tp_name);
+  }
+  return value.cast<double>();
+}
+
+int64_t Call::integer(const char* name, int64_t lowest, int64_t highest) const {
+  const py::handle value = state_.argument(name);
+  if (!PyLong_Check(value.ptr())) {
+    refuse<py::type_error>(name, "be an integer", Py_TYPE(value.ptr())->tp_name);
+  }
+  int overflow = 0;
+  const int64_t integer = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+  if (overflow || integer < lowest || integer > highest) {
+    refuse<py::value_error>(name, "lie in " + text_of(Shape{lowest, highest}), text_of(value));
+  }
+  return integer;
+}
+
+Shape Call::shape(const char* name, int lowest_rank, int highest_rank) const {
+  const View view = state_.tensor(name);
+  if (view.shape.rank < lowest_rank || view.shape.rank > highest_rank) {
+    const std::string most =
+        highest_rank > lowest_rank ? " to " + std::to_string(highest_rank) : "";
+    refuse<py::value_error>(name, "have " + std::to_string(lowest_rank) + most + " axes",
+                            "the shape " + text_of(view.shape));
+  }
+  if (view.empty()) refuse<py::value_error>(name, "not be empty", text_of(view.shape));
+  return view.shape;
+}
+
+int64_t Call::length(const char* name) const {
+  const Shape shape = state_.tensor(name).shape;
+  if (shape.rank != 1) refuse<py::value_error>(name, "have 1 axis", "the shape " + text_of(shape));
+  return shape[0];
+}
+
+Matrix Call::matrix(const char* name, const Shape& shape) const {
+  const View view = state_.floating(name, shape);
+  return {view.data, Dtype{place_of(view.dtype)}, shape.rank == 3 ? view.strides[0] : 0,
+          view.strides[shape.rank - 2], view.strides[shape.rank - 1]};
+}
+
+const float* Call::floats(const char* name, const Shape& shape) const {
+  View view = state_.floating(name, shape);
+  if (view.dtype != data_type_of<float>()) view = state_.converted(name, view, "float");
+  if (!view.contiguous()) view = state_.converted(name, view, "contiguous");
+  return reinterpret_cast<const float*>(view.data);
+}
+
+void* Call::elements(const char* name, const Shape& shape, DataType dtype, Access access) const {
+  const View view = state_.tensor(name, shape);
+  if (view.dtype != dtype) {
+    refuse<py::type_error>(name, "be " + text_of(torch.dtypes[place_of(dtype)]),
+                           text_of(view.tensor.attr("dtype")));
+  }
+  if (view.contiguous()) return view.data;
+  if (access == Access::write) {
+    refuse<py::value_error>(name, "be contiguous",
+                            "the strides " + text_of(view.tensor.attr("stride")()));
+  }
+  return state_.converted(name, view, "contiguous").data;
+}
+
+// By torch.empty: DLPack's own allocator is little quicker, and its storages cannot be resized.
+void* Call::allocate(const Shape& shape, DataType dtype, Lifetime lifetime) const {
+  py::tuple sizes(shape.rank);
+  for (int axis = 0; axis < shape.rank; ++axis) sizes[axis] = shape[axis];
+  if (shape.rank == 0) sizes = py::make_tuple(sizes);  // torch parses loose sizes faster
+  py::dict options;
+  options[torch.dtype_word] = torch.dtypes[place_of(dtype)];
+  options[torch.device_word] = state_.on_cpu() ? py::reinterpret_borrow<py::object>(torch.cpu)
+                                               : state_.first->tensor.attr(torch.device_word);
+  const py::object empty = torch.module.attr(torch.empty_word);
+  PyObject* tensor = PyObject_Call(empty.ptr(), sizes.ptr(), options.ptr());
+  if (!tensor) throw py::error_already_set();
+  auto& owner = lifetime == Lifetime::returned ? state_.results : state_.temporaries;
+  return view_of("a new tensor", owner.emplace_back(py::reinterpret_steal<py::object>(tensor)))
+      .data;
+}
+
+void Call::output_number(double value) const { state_.results.push_back(py::float_(value)); }
+
+void Call::output_text(const char* text) const { state_.results.push_back(py::str(text)); }
+
+void Call::require(bool condition, const char* message) const {
+  if (!condition) throw py::value_error(message);
+}
+
+int Call::threads() const { return torch.get_num_threads().cast<int>(); }
+
+int Call::device_index() const { return state_.on_cpu() ? -1 : state_.first->device.index; }
+
+void Call::without_gil(void (*work)(const void*), const void* argument) {
+  const py::gil_scoped_release release;
+  work(argument);
+}
+
+namespace {
+
+py::object invoke(const Binding& binding, const py::args& arguments) {
+  if (std::cmp_not_equal(arguments.size(), binding.parameter_count)) {
+    refuse<py::type_error>(binding.name,
+                           "be given " + std::to_string(binding.parameter_count) + " arguments",
+                           std::to_string(arguments.size()));
+  }
+  Call::State state{binding, arguments};
+  binding.function(Call(state));
+  if (state.results.empty()) return py::none();
+  if (state.results.size() == 1) return state.results[0];
+  py::tuple results(state.results.size());
+  for (size_t place = 0; place < state.results.size(); ++place)
+    results[place] = state.results[place];
+  return results;
+}
+
+void define_module(py::module_& module) {
+  find_torch();
+  for (const Binding* binding = last_binding; binding; binding = binding->previous) {
+    module.def(binding->name,
+               [binding](const py::args& arguments) { return invoke(*binding, arguments); });
+  }
+}
+
+}  // namespace
+}  // namespace fastmlr
+
+// One more level of macro, so that FASTMLR_MODULE is expanded before pybind11 pastes it.
+#define FASTMLR_DEFINE_MODULE(name) \
+  PYBIND11_MODULE(name, module) { fastmlr::define_module(module); }
+FASTMLR_DEFINE_MODULE(FASTMLR_MODULE)

@@ -1,0 +1,161 @@
+// Threads and workspace. Every task owns what it writes, so the order in which threads take
+// tasks never changes a bit of the result.
+#pragma once
+
+#include <atomic>
+
+#if defined(_OPENMP)
+#include <omp.h>
+#endif
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#endif
+
+#include "cpu/common/kernel.h"
+#include "cpu/common/simd.h"
+
+namespace fastmlr::FASTMLR_ISA {
+
+// `copies` arrays of equal length in the workspace, one per thread or per problem in flight.
+template <typename T>
+class Buffers {
+ public:
+  Buffers(Context& context, int64_t copies, int64_t length)
+      : stride_(round_up(length * sizeof(T), kLine) + kLine) {
+    if (!context.sizing()) {
+      first_ = context.workspace + context.bytes;
+      first_ += -reinterpret_cast<uintptr_t>(first_) % kLine;
+#if defined(__SANITIZE_ADDRESS__)
+      for (int64_t copy = 0; copy < copies; ++copy) {
+        ASAN_POISON_MEMORY_REGION((*this)[copy] + length, stride_ - length * sizeof(T));
+      }
+#endif
+    }
+    context.bytes += copies * stride_ + kLine;
+  }
+
+  T* operator[](int64_t copy) const { return reinterpret_cast<T*>(first_ + copy * stride_); }
+
+ private:
+  static constexpr int64_t kLine = 64;
+  int64_t stride_;
+  char* first_ = nullptr;
+};
+
+template <typename T>
+T* reserve(Context& context, int64_t length) {
+  return Buffers<T>(context, 1, length)[0];
+}
+
+// The threads worth waking for `work` multiply-adds.
+inline int useful_threads(double work, int available) {
+  constexpr double kGrain = 2e5;
+  return work >= kGrain * available ? available : static_cast<int>(larger(1, work / kGrain));
+}
+
+// Workers first to first + size - 1.
+struct Team {
+  static constexpr int kMostShares = 32;
+
+  int size;
+  int first = 0;
+
+  // Calls body(task, worker) for each task in [0, count).
+  template <typename Body>
+  void run(int64_t count, const Body& body) const {
+#if defined(_OPENMP)
+    // A lone thread stays out of OpenMP, whose pool does not survive a fork.
+    if (size > 1 && count > 1) {
+      // Each thread starts on its own share of the tasks, whose data its cache may hold from the
+      // step before, and then helps with the others'.
+      struct alignas(64) Share {
+        std::atomic<int64_t> next;
+      } shares[kMostShares];
+      const int share_count = static_cast<int>(smaller(size, kMostShares));
+      const int64_t step = ceil_div(count, 32 * size);
+      for (int share = 0; share < share_count; ++share)
+        shares[share].next.store(count * share / share_count, std::memory_order_relaxed);
+#pragma omp parallel num_threads(size)
+      for (int turn = 0, thread = omp_get_thread_num(); turn < share_count; ++turn) {
+        const int share = (thread + turn) % share_count;
+        const int64_t last = count * (share + 1) / share_count;
+        while (shares[share].next < last) {
+          int64_t task = shares[share].next.fetch_add(step);
+          for (const int64_t end = smaller(last, task + step); task < end; ++task)
+            body(task, first + thread);
+        }
+      }
+      return;
+    }
+#endif
+    for (int64_t task = 0; task < count; ++task) body(task, first);
+  }
+
+  // Calls body(begin, end, worker) for consecutive ranges of `step` that cover [0, count).
+  template <typename Body>
+  void run_ranges(int64_t count, int64_t step, const Body& body) const {
+    run(ceil_div(count, step), [&](int64_t task, int worker) {
+      body(task * step, smaller(count, (task + 1) * step), worker);
+    });
+  }
+};
+
+// Independent problems of one size: a thread for each, or all threads on one after another.
+struct Batch {
+  Batch(int64_t count, double work_each, int available)
+      : count(count), team_size(useful_threads(work_each, available)) {
+    const int outer =
+        static_cast<int>(smaller(count, useful_threads(count * work_each, available)));
+    const double outer_speed_up = static_cast<double>(count) / ceil_div(count, outer);
+    if (outer > 1 && outer_speed_up >= 0.8 * team_size) slots = outer, team_size = 1;
+  }
+
+  int64_t count;
+  int team_size, slots = 1;
+
+  int workers() const { return slots * team_size; }
+
+  // Calls body(problem, slot, team); no two problems in flight share a slot.
+  template <typename Body>
+  void run(const Body& body) const {
+    Team{slots}.run(count,
+                    [&](int64_t problem, int slot) { body(problem, slot, Team{team_size, slot}); });
+  }
+};
+
+// n rows cut into nearly equal blocks that start on whole vectors, for work on a symmetric matrix.
+class Blocks {
+ public:
+  Blocks(int64_t n, int64_t longest, int threads) : n_(n), vectors_(ceil_div(n, kLanes)) {
+    constexpr int64_t kShortest = 32;
+    count_ = ceil_div(n, longest);
+    if (threads > 1) {  // a round of for_each_pair has count / 2 tasks
+      count_ = larger(count_, smaller(round_up(count_, 2 * threads), n / kShortest));
+    }
+  }
+
+  int64_t count() const { return count_; }
+  int64_t start(int64_t block) const { return smaller(n_, vectors_ * block / count_ * kLanes); }
+  int64_t length(int64_t block) const { return start(block + 1) - start(block); }
+  int64_t longest() const { return ceil_div(vectors_, count_) * kLanes; }
+
+  // Calls body(i, j, worker) for all blocks i ≤ j, as the rounds of a round-robin tournament. No
+  // block plays twice in a round, so a task may update the rows of both its blocks.
+  template <typename Body>
+  void for_each_pair(Team team, const Body& body) const {
+    team.run(count_, [&](int64_t block, int worker) { body(block, block, worker); });
+    const int64_t circle = round_up(count_, 2) - 1;  // block `circle`, if there is one, sits still
+    for (int64_t round = 0; round < circle; ++round) {
+      team.run((circle + 1) / 2, [&](int64_t seat, int worker) {
+        const int64_t i = (round + seat) % circle;
+        const int64_t j = seat == 0 ? circle : (round + circle - seat) % circle;
+        if (j < count_) body(smaller(i, j), larger(i, j), worker);
+      });
+    }
+  }
+
+ private:
+  int64_t n_, vectors_, count_;
+};
+
+}  // namespace fastmlr::FASTMLR_ISA

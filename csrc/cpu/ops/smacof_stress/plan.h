@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/common/kernel.h"
+
+namespace fastmlr {
+
+enum class Weighting { uniform, given };
+
+struct StressPlan {
+  int64_t batch, n, m;
+  Weighting weighting;
+  Gradient gradient_mode;
+  const float* z;                 // [batch, n, m]
+  Matrix dissimilarity, weights;  // [batch, n, n]
+  float* value;                   // [batch]
+  float* gradient;                // [batch, n, m]
+};
+
+// Up to this m, direct differences beat the products.
+constexpr int kNarrow = 4;
+
+FASTMLR_KERNEL(narrow_stress, StressPlan);
+FASTMLR_KERNEL(wide_stress, StressPlan);
+
+}  // namespace fastmlr

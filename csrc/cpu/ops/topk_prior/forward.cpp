@@ -1,0 +1,137 @@
+// The top-k label prior, with no n × n matrix. Cosines are symmetric, so each tile of them is
+// computed once and offered both to its rows and to its columns. A cost is a negated similarity.
+#include "cpu/common/select.h"
+#include "cpu/common/tile.h"
+#include "cpu/ops/topk_prior/plan.h"
+#include "cpu/ops/topk_prior/weights.h"
+
+namespace fastmlr::FASTMLR_ISA {
+namespace {
+
+constexpr int64_t kBlock = 192;
+constexpr int64_t kGivenRows = 16, kGivenColumns = 1024;  // a tile of a given similarity
+// A kept cosine this small is recomputed in double: its sign decides whether the edge exists.
+constexpr float kSmallCosine = 1e-3f;
+
+// Offers similarities[0 : count] to `row` as labels first to first + count - 1, except itself.
+FASTMLR_INLINE void offer_to_row(const Selection selection, int64_t row, const float* similarities,
+                                 int64_t first, int64_t count) {
+  const Vec floor = splat(-selection.bounds()[row]);
+  for_each_survivor(
+      count, [&](int64_t c) { return load(similarities + c) < floor; },
+      [&](int64_t c) {
+        if (first + c != row) selection.offer(row, -similarities[c], first + c);
+      });
+}
+
+// Offers `label` to rows first to first + count - 1.
+FASTMLR_INLINE void offer_to_columns(const Selection selection, int64_t label,
+                                     const float* similarities, int64_t first, int64_t count) {
+  const float* bounds = selection.bounds() + first;
+  for_each_survivor(
+      count, [&](int64_t c) { return -load(similarities + c) > load(bounds + c); },
+      [&](int64_t c) { selection.offer(first + c, -similarities[c], label); });
+}
+
+void select_given(const PriorPlan& plan, const Selection& selection, Team team, Context& context) {
+  const int64_t width = smaller(plan.n, kGivenColumns), stride = padded_stride(width);
+  const Buffers<float> tiles(context, team.size, kGivenRows * stride);
+  if (context.sizing()) return;
+  team.run_ranges(plan.n, kGivenRows, [&](int64_t begin, int64_t end, int worker) {
+    const Tile tile{tiles[worker], stride};
+    selection.reset(begin, end);
+    for (int64_t j = 0; j < plan.n; j += width) {
+      const int64_t columns = smaller(width, plan.n - j);
+      pack(shifted(plan.similarity, 0, begin, j), end - begin, columns, tile);
+      for (int64_t i = begin; i < end; ++i) {
+        offer_to_row(selection, i, tile.row(i - begin), j, columns);
+      }
+    }
+  });
+}
+
+void select_cosines(const PriorPlan& plan, const Selection& selection, double* scales, Team team,
+                    Context& context) {
+  const int64_t d = plan.d;
+  const Blocks blocks(plan.n, kBlock, team.size);
+  const int64_t block_stride = padded_stride(blocks.longest());
+  const Tile unit{reserve<float>(context, plan.n * padded_stride(d)), padded_stride(d)};
+  const Buffers<float> transposed_blocks(context, blocks.count(), d * block_stride),
+      tiles(context, team.size, blocks.longest() * block_stride);
+  if (context.sizing()) return;
+
+  team.run(blocks.count(), [&](int64_t block, int) {
+    const int64_t begin = blocks.start(block), end = blocks.start(block + 1);
+    selection.reset(begin, end);
+    for (int64_t i = begin; i < end; ++i) {
+      const float* row = plan.embeddings + i * d;
+      const double scale = scales[i] = inverse_norm(row, d);
+      float* __restrict target = unit.row(i);
+      for (int64_t c = 0; c < d; ++c) target[c] = static_cast<float>(row[c] * scale);
+    }
+    pack(transposed(unit.from(begin, 0)), d, end - begin, {transposed_blocks[block], block_stride});
+  });
+
+  blocks.for_each_pair(team, [&](int64_t row_block, int64_t column_block, int worker) {
+    const int64_t i = blocks.start(row_block), rows = blocks.length(row_block);
+    const int64_t j = blocks.start(column_block), columns = blocks.length(column_block);
+    const Tile tile{tiles[worker], block_stride},
+        right{transposed_blocks[column_block], block_stride};
+    if (i == j) {
+      multiply_upper(unit.from(i, 0), right, rows, d, tile, Into::overwrite);
+      mirror_upper(tile, rows);
+    } else {
+      multiply(unit.from(i, 0), right, rows, columns, d, tile, Into::overwrite);
+    }
+    for (int64_t r = 0; r < rows; ++r) {
+      offer_to_row(selection, i + r, tile.row(r), j, columns);
+      if (i != j) offer_to_columns(selection, i + r, tile.row(r), j, columns);
+    }
+  });
+}
+
+void write_row(const PriorPlan& plan, int64_t i, Key* neighbours, const double* scales,
+               double* values) {
+  const int64_t d = plan.d, k = plan.k;
+  for (int64_t slot = 0; plan.source == Source::embeddings && slot < k - 1; ++slot) {
+    if (!(std::abs(cost_of(neighbours[slot])) < kSmallCosine)) continue;
+    const int64_t j = index_of(neighbours[slot]);
+    const double cosine =
+        precise_dot(plan.embeddings + i * d, plan.embeddings + j * d, d) * (scales[i] * scales[j]);
+    neighbours[slot] = make_key(static_cast<float>(-cosine), j);
+  }
+  sort_keys(neighbours, k - 1);
+  int64_t* indices = plan.indices + i * k;
+  float* kept = plan.kept + i * k;
+  indices[0] = i, kept[0] = 0;
+  for (int64_t slot = 1; slot < k; ++slot) {
+    indices[slot] = index_of(neighbours[slot - 1]);
+    kept[slot] = -cost_of(neighbours[slot - 1]);
+  }
+  weigh_row(kept, k, plan.weights, values);
+  for (int64_t slot = 0; slot < k; ++slot)
+    plan.values[i * k + slot] = static_cast<float>(values[slot]);
+}
+
+}  // namespace
+
+void prior(const PriorPlan& plan, Context& context) {
+  const int64_t n = plan.n, k = plan.k;
+  const bool embedded = plan.source == Source::embeddings;
+  const double per_pair = embedded ? plan.d / 2 + 4 : 4;
+  const Team team{useful_threads(n * (n * per_pair + 256.0 * k), context.threads)};
+  const Selection selection(context, n, n - 1, k - 1);
+  double* scales = reserve<double>(context, n);
+  const Buffers<double> values(context, team.size, k);
+  if (k > 1 && embedded) select_cosines(plan, selection, scales, team, context);
+  if (k > 1 && !embedded) select_given(plan, selection, team, context);
+  if (context.sizing()) return;
+
+  team.run_ranges(n, 8, [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t i = begin; i < end; ++i) {
+      write_row(plan, i, k > 1 ? selection.best(i) : nullptr, scales, values[worker]);
+    }
+  });
+}
+
+}  // namespace fastmlr::FASTMLR_ISA

@@ -1,0 +1,32 @@
+// One row of the label prior, from its kept similarities. Slot 0 is the label itself.
+#pragma once
+
+#include "cpu/common/rows.h"
+#include "cpu/ops/topk_prior/plan.h"
+
+namespace fastmlr::FASTMLR_ISA {
+
+// max(x, 0) that keeps NaN.
+FASTMLR_INLINE double positive_part(float x) { return x <= 0 ? 0 : x; }
+
+// Writes the row of Ā or of A*, and returns σ.
+inline double weigh_row(const float* kept, int64_t k, RowWeights weights,
+                        double* __restrict values) {
+  const double s = weights.s, tau = weights.tau;
+  const double sigma = sum_in_double(k - 1, [=](int64_t j) { return positive_part(kept[j + 1]); });
+  const double scale = sigma == 0 ? 0 : s / sigma;
+  values[0] = sigma == 0 ? 1 : 1 - s;
+  for (int64_t j = 1; j < k; ++j) values[j] = scale * positive_part(kept[j]);
+  if (weights.form == RowWeights::Form::softmax) {
+    const double top = k > 1 && values[1] > values[0] ? values[1] : values[0];  // kept descends
+    double total = 0;
+    for (int64_t j = 0; j < k; ++j) {
+      if (values[j] != 0) values[j] = std::exp(static_cast<float>((values[j] - top) / tau));
+      total += values[j];
+    }
+    for (int64_t j = 0; j < k; ++j) values[j] /= total;
+  }
+  return sigma;
+}
+
+}  // namespace fastmlr::FASTMLR_ISA
