@@ -12,6 +12,9 @@ AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AV
 	FAISS_SIMD_LEVEL=AVX2 OPENBLAS_CORETYPE=Haswell \
 	TORCHINDUCTOR_CACHE_DIR=$(abspath build/inductor-avx2)
 
+# A missed target fails the benchmarks, but the tables are redrawn all the same.
+REPORT := status=$$?; $(BIN)/python bench/report.py && exit $$status
+
 .PHONY: demo test install lint format bench bench-avx2 check-install gpu-report
 
 demo: $(VENV)/.core
@@ -23,14 +26,12 @@ test: install
 install: $(VENV)/.everything
 
 bench: install
-	$(BIN)/pytest bench
-	$(BIN)/python bench/report.py
+	$(BIN)/pytest bench; $(REPORT)
 
 # The op rows again, with the kernels and their rivals all held to AVX2. Inductor needs a cache
 # of its own, or it would reuse code that it wrote for 16 lanes.
 bench-avx2: install
-	$(AVX2) $(BIN)/pytest bench/test_ops.py -k test_target
-	$(BIN)/python bench/report.py
+	$(AVX2) $(BIN)/pytest bench/test_ops.py -k test_target; $(REPORT)
 
 check-install: install
 	$(BIN)/python tools/check_install.py

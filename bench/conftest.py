@@ -6,7 +6,7 @@ from measuring import save
 
 @pytest.fixture(scope="session")
 def record():
-    """`record(table, rows)` adds flat dicts to a table; their keys are its headings."""
+    """`record(table, rows)` adds dicts of numbers to a table."""
     tables = {}
 
     def add(table, rows):

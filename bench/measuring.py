@@ -16,9 +16,23 @@ CPU = torch.device("cpu")
 
 
 def save(table, rows):
-    content = {"hardware": hardware.describe(CPU), "rows": rows}
-    text = json.dumps(content, indent=1, ensure_ascii=False)
-    (RESULTS / f"{table}.json").write_text(text + "\n", "utf-8")
+    """Rows hold numbers and plain names. Only report.py formats them."""
+    path = RESULTS / f"{table}.json"
+    path.parent.mkdir(exist_ok=True)
+    lines = ",\n".join(json.dumps(row, ensure_ascii=False) for row in rows)  # one for each row
+    machine = json.dumps(hardware.describe(CPU), ensure_ascii=False)
+    path.write_text(f'{{"hardware": {machine},\n"rows": [\n{lines}\n]}}\n', "utf-8")
+
+
+def load(table):
+    return json.loads((RESULTS / f"{table}.json").read_text("utf-8"))
+
+
+def on_this_processor(table):
+    """The name of a table that is kept once for each kind of processor."""
+    machine = hardware.describe(CPU)
+    words = re.findall(r"[a-z0-9]+", re.sub(r"\(\w+\)|@ \S+", "", machine["processor"].lower()))
+    return f"{table}/{'-'.join(words)}-{machine['instruction set']}"
 
 
 def extra_megabytes(work):

@@ -1,32 +1,36 @@
-"""Rewrites the docs' tables and the speed chart from bench/results.
+"""Rewrites the docs' tables and the speed chart from the numbers in bench/results.
 
-A table stands between `<!-- table: NAME -->` and `<!-- end -->`. Keys that start with an
-underscore are kept as data only.
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`. A function in op_tables.py or
+trainer_tables.py turns its stored numbers into text, as a dict from heading to cell for each row.
 """
 
-import json
 import re
 from pathlib import Path
 
-from fastmlr.testing._chart import draw_speed_ups
+import op_tables
+import trainer_tables
+from measuring import load
 
 ROOT = Path(__file__).parents[1]
 MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
-def results(name):
-    return json.loads((ROOT / "bench" / "results" / f"{name}.json").read_text("utf-8"))
-
-
 def markdown(name):
-    rows, machine = results(name)["rows"], results(name)["hardware"]
-    headings = [key for key in {key: 0 for row in rows for key in row} if key[0] != "_"]
+    if name in op_tables.BY_PROCESSOR:
+        runs = op_tables.runs(name)
+        rows = op_tables.BY_PROCESSOR[name](runs)
+    else:
+        runs = [load(name)]
+        rows = (op_tables.TABLES | trainer_tables.TABLES)[name](runs[0]["rows"])
+    headings = list(dict.fromkeys(heading for row in rows for heading in row))
     lines = [headings, ["---"] * len(headings)]
     lines += [["" if row.get(key) is None else str(row[key]) for key in headings] for row in rows]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + (
-        f"\n<sub>{machine['processor']}, {machine['instruction set']}, "
-        f"threads: {machine['threads']}, torch {machine['torch']}</sub>\n"
+    machines = "<br>".join(
+        f"{x['processor']}, {x['instruction set']}, {x['threads']} threads, torch {x['torch']}, "
+        f"fastmlr {x['fastmlr']}"
+        for x in (run["hardware"] for run in runs)
     )
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines) + f"\n<sub>{machines}</sub>\n"
 
 
 def with_tables(text):
@@ -36,6 +40,4 @@ def with_tables(text):
 if __name__ == "__main__":
     for page in (ROOT / "docs").glob("*.md"):
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
-    if (ROOT / "bench" / "results" / "ops.json").exists():
-        records = [row["_record"] for row in results("ops")["rows"]]
-        draw_speed_ups(records, ROOT / "docs" / "speed.png")
+    op_tables.draw_chart(ROOT / "docs" / "speed.png")

@@ -26,11 +26,13 @@ def describe(device: torch.device) -> dict[str, Any]:
 
 
 def _processor() -> str:
+    """With its family and model, since a virtual machine gives many processors one name."""
     listing = Path("/proc/cpuinfo")
-    for line in listing.read_text().splitlines() if listing.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    facts = {key.strip(): value.strip() for key, _, value in (x.partition(":") for x in lines)}
+    if not {"model name", "cpu family", "model"} <= facts.keys():
+        return platform.processor() or platform.machine()
+    return f"{facts['model name']}, family {facts['cpu family']} model {facts['model']}"
 
 
 def _gpu(device: torch.device) -> dict[str, Any]:

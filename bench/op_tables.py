@@ -1,0 +1,115 @@
+"""Draws the ops' tables and the README's chart from their stored numbers."""
+
+import json
+import statistics
+
+from measuring import RESULTS, milliseconds, ratio
+
+from fastmlr.testing._chart import draw_speed_ups
+from fastmlr.testing._ops import OPS
+
+FLOOR, FLOOR_SECONDS = 0.9, 15e-6  # no shape may be under this ratio and that far behind too
+ENOUGH_OF_ROOFLINE = 0.8  # meets a row's target, whatever its ratio
+
+
+def runs(table):
+    """One for each kind of processor; those of the newest release and widest vectors first."""
+    found = [json.loads(x.read_text("utf-8")) for x in sorted((RESULTS / table).glob("*.json"))]
+    return sorted(found, key=_release_and_vectors, reverse=True)
+
+
+def _release_and_vectors(run):
+    machine = run["hardware"]
+    vectors = ["baseline", "avx2", "avx512"].index(machine["instruction set"])
+    return tuple(map(int, machine["fastmlr"].split("."))), vectors
+
+
+def _processor(run):
+    machine = run["hardware"]
+    maker = machine["processor"].split()[0].removesuffix("(R)")
+    return f"{maker}, {machine['instruction set']}, {machine['fastmlr']}"
+
+
+def meets_target(row):
+    return row["speed_up"] >= (row["target"] or 0) or row["roofline_share"] >= ENOUGH_OF_ROOFLINE
+
+
+def under_floor(row):
+    return row["ours"] * FLOOR > row["torch"] and row["ours"] - row["torch"] > FLOOR_SECONDS
+
+
+def _by_case(run):
+    return {(row["op"], row["case"]): row for row in run["rows"]}
+
+
+def ops(runs):
+    """The first run names the rows, and gives the details."""
+    lines = []
+    for key, row in _by_case(runs[0]).items():
+        line = {
+            "op": f"`{key[0]}`",
+            "case": key[1],
+            "target": row["target"] and f"{row['target']}×",
+        }
+        for run in runs:
+            if found := _by_case(run).get(key):
+                met = meets_target(found | {"target": row["target"]})
+                line[_processor(run)] = ratio(found["speed_up"]) + ("" if met else " ✗")
+        rivals = {"literal": row["torch_forms"].get("literal")} | row["peers"]
+        over = (
+            f"{name} {ratio(x['median'] / row['ours']['median'])}"
+            for name, x in rivals.items()
+            if x
+        )
+        lines.append((line, row, ", ".join(over)))
+    processors = dict.fromkeys(map(_processor, runs))
+    return [
+        dict.fromkeys(["op", "case", "target"]) | processors | line | {
+            "ms": milliseconds(row["ours"]["median"]),
+            "roofline": f"{row['roofline_share']:.0%}",
+            "over others": others,
+            "MB (torch's)": f"{row['megabytes']:.0f} ({row['torch_megabytes']:.0f})",
+        }
+        for line, row, others in lines
+    ]  # fmt: skip
+
+
+def growth(rows):
+    lines = {}
+    for row in rows:
+        line = lines.setdefault(row["op"], {"op": f"`{row['op']}`", "usual size": row["case"]})
+        speed_up = ratio(row["torch"] / row["ours"])
+        line[f"n × {row['factor']}"] = f"{milliseconds(row['ours'])} ms ({speed_up})"
+    return list(lines.values())
+
+
+def shapes(rows):
+    lines = []
+    for op in dict.fromkeys(row["op"] for row in rows):
+        own = [row for row in rows if row["op"] == op]
+        worst = min(own, key=lambda row: row["torch"] / row["ours"])
+        lowest, lag = ratio(worst["torch"] / worst["ours"]), 1e6 * (worst["ours"] - worst["torch"])
+        lines.append(
+            {
+                "op": f"`{op}`",
+                "shapes": len(own),
+                "median": ratio(statistics.median(row["torch"] / row["ours"] for row in own)),
+                "under the floor": sum(map(under_floor, own)),
+                "lowest ratio": f"{lowest} ({lag:+.0f} µs) at {worst['case']}",
+            }
+        )
+    return lines
+
+
+def memory(rows):
+    return [row | {"seconds": f"{row['seconds']:.1f}"} for row in rows]
+
+
+def draw_chart(path):
+    """The first run's rows that have a target."""
+    rows = [row for row in runs("ops")[0]["rows"] if row["target"] and row["op"] in OPS]
+    draw_speed_ups({"": {f"{row['op']}  {row['case']}": row["speed_up"] for row in rows}}, path)
+
+
+BY_PROCESSOR = {"ops": ops}  # bench/results/NAME/ holds a file for each processor
+TABLES = {"growth": growth, "shapes": shapes, "memory": memory}  # from bench/results/NAME.json
