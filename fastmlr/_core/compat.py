@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 PRIVATE_NAMES = (
+    "accelerate.state:AcceleratorState._reset_state",
     "torch._C:_AutoDispatchBelowAutograd",
     "torch._C:_are_functorch_transforms_active",
     "torch._C:_functorch.get_interpreter_stack",
@@ -53,6 +54,13 @@ def in_functional_gradient() -> bool:
 def below_autograd() -> Any:
     """A context in which operators skip their autograd rules."""
     return torch._C._AutoDispatchBelowAutograd()
+
+
+def reset_accelerate(keep_process_group: bool) -> None:
+    """Accelerate would otherwise keep its first precision and device for the whole process."""
+    from accelerate.state import AcceleratorState
+
+    AcceleratorState._reset_state(reset_partial_state=not keep_process_group)
 
 
 @cache

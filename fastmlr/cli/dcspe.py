@@ -2,17 +2,21 @@
 
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
 import typer
 
 import fastmlr
-from fastmlr import metrics
-from fastmlr._core.storage import write_json
 from fastmlr._core.terminal import say
+from fastmlr._trainers.curves import Panel
 from fastmlr.cli import options, saved
+
+_PANELS = [
+    Panel("loss per batch", {"loss": "stress and DCCA"}),
+    Panel("held-out Micro-F1", {"held_out_micro_f1": "the head alone"}),
+]
 
 
 def train(
@@ -46,28 +50,16 @@ def train(
         training.X, training.Y, known=training.known, feature_names=training.feature_names,
         label_names=training.label_names,
     )  # fmt: skip
-    _write_results(model, testing, out)
-
-
-def _write_results(model: "fastmlr.DCSPE", testing: "fastmlr.data.Table | None", out: Path) -> None:
-    from fastmlr.dcspe._curves import draw_curves
-
-    model.save(out)
-    draw_curves(model.history_, out / "curves.png")
     if model.lam_scores_:
         say(f"Held-out rows chose λ = {model.lam_:g}.")
-    figures = {}
-    if testing:
-        figures = metrics.summary(testing.Y, *_score(model, testing), known=testing.known)
-        saved.print_metrics(figures)
-    write_json(out / "metrics.json", figures)
-    say(f"Saved in {out}." + ("" if testing else " Pass --test to measure a model."))
+    figures = model.evaluate(testing.X, testing.Y, known=testing.known) if testing else {}
+    saved.write_run(model, figures, _PANELS, out, "--test")
 
 
-def score_labelled(model: Path, data: Path, device: torch.device) -> saved.Scored:
+def evaluate(model: Path, data: Path, device: torch.device, per_class: bool) -> dict[str, Any]:
     estimator, names = _load(model, device)
     table = _labelled(data, names)
-    return saved.Scored([], names.label_names, *_score(estimator, table), table.Y, table.known)
+    return estimator.evaluate(table.X, table.Y, known=table.known, per_class=per_class)
 
 
 def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
@@ -88,7 +80,8 @@ def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]
 
 def _load(folder: Path, device: torch.device) -> tuple["fastmlr.DCSPE", SimpleNamespace]:
     model = fastmlr.DCSPE.load(folder, device=device)
-    model.__dict__.pop("feature_names_in_", None)  # the reader matches the columns by name
+    if hasattr(model, "feature_names_in_"):
+        del model.feature_names_in_  # the reader matches the columns by name, and gives arrays
     return model, SimpleNamespace(
         feature_names=model.feature_names_, label_names=model.label_names_
     )
@@ -104,7 +97,8 @@ def _labelled(path: Path, like: "fastmlr.data.Table | SimpleNamespace") -> "fast
 def _score(model: "fastmlr.DCSPE", table: "fastmlr.data.Table") -> tuple[np.ndarray, np.ndarray]:
     """Scores and decisions, both [rows, labels]."""
     scores = model.predict_proba(table.X)
-    if model.threshold_ is not None and not model._one_class_per_row:
-        return scores, scores >= model.threshold_
-    predicted = model.predict(table.X)
-    return scores, predicted > 0 if predicted.ndim == 2 else predicted[:, None] == model.classes_
+    if model.predict(table.X[:1]).ndim == 1:  # it was fitted to one class per row
+        return scores, scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+    if model.threshold_ is None:
+        return scores, model.predict(table.X) > 0
+    return scores, scores >= model.threshold_

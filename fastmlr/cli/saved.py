@@ -1,4 +1,7 @@
-"""`evaluate`, `predict` and `neighbours`. Each kind of model has a module here that serves them."""
+"""The end of `train`, and `evaluate`, `predict` and `neighbours`, for both kinds of model.
+
+Each kind has a module here that serves them, through its estimator's public methods alone.
+"""
 
 import csv
 import importlib
@@ -7,14 +10,15 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated
+from typing import Annotated, Protocol
 
 import numpy as np
 import typer
 
-from fastmlr import _evaluation
 from fastmlr._core import checks, storage
-from fastmlr._core.terminal import plain, print_table
+from fastmlr._core.terminal import plain, print_table, say
+from fastmlr._trainers.curves import Panel, draw_curves
+from fastmlr._trainers.results import History
 from fastmlr.cli import options
 
 Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
@@ -26,10 +30,26 @@ class Scored:
 
     row_names: list[str]
     label_names: list[str]
-    scores: np.ndarray  # in [0, 1]; evaluate only ranks them, so logits serve there too
+    scores: np.ndarray  # in [0, 1]
     predicted: np.ndarray  # at the model's own threshold
-    truth: np.ndarray | None = None
-    known: np.ndarray | None = None
+
+
+class Trained(Protocol):
+    history_: History
+
+    def save(self, path: Path) -> None: ...
+
+
+def write_run(
+    model: Trained, figures: dict[str, float], panels: list[Panel], out: Path, data_flag: str
+) -> None:
+    """The model, metrics.json and curves.png. `data_flag` is how a user gets `figures`."""
+    model.save(out)
+    storage.write_json(out / "metrics.json", figures)
+    draw_curves(model.history_, panels, out / "curves.png")
+    if figures:
+        _print_figures(figures)
+    say(f"Saved in {out}." + ("" if figures else f" Pass {data_flag} to measure a model."))
 
 
 def evaluate(
@@ -48,22 +68,18 @@ def evaluate(
     if layout and storage.describe(model)["kind"] != "scpnet":
         raise ValueError("--images and --convention are for image models only")
     place = options.parse_device(device)
-    scored: Scored = _commands(model).score_labelled(model, data, place, **layout)
-    arrays = scored.truth, scored.scores, scored.predicted, scored.known
-    figures = _evaluation.overall(*arrays)
-    print_metrics(figures)
-
-    by_label = _evaluation.per_label(scored.label_names, *arrays) if per_class else {}
-    if per_class:
+    figures = _commands(model).evaluate(model, data, place, per_class, **layout)
+    _print_figures({name: x for name, x in figures.items() if name != "per_class"})
+    if by_label := figures.get("per_class"):
         print_table(
-            ["label", *by_label[scored.label_names[0]]],
+            ["label", *next(iter(by_label.values()))],
             (
                 [name, *("" if x is None else f"{x:.4f}" for x in row.values())]
                 for name, row in by_label.items()
             ),
         )
     if json_path:
-        storage.write_json(json_path, figures | ({"per_class": by_label} if per_class else {}))
+        storage.write_json(json_path, figures)
 
 
 def predict(
@@ -115,12 +131,12 @@ def neighbours(
     print_table(["neighbour", measure], ([label, f"{x:.5f}"] for label, x in values.items()))
 
 
-def print_metrics(figures: dict[str, float]) -> None:
+def _print_figures(figures: dict[str, float]) -> None:
     print_table(["metric", "value"], ([name, f"{value:.4f}"] for name, value in figures.items()))
 
 
 def _commands(model: Path) -> ModuleType:
-    """The module with `score_labelled`, `score_inputs` and `neighbours` for this kind of model."""
+    """The module with `evaluate`, `score_inputs` and `neighbours` for this kind of model."""
     kind = storage.describe(model)["kind"]
     checks.choice(f"the kind of model in {model}", kind, ("dcspe", "scpnet"))
     return importlib.import_module(f"fastmlr.cli.{kind}")

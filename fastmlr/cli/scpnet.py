@@ -2,15 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 import typer
 
 import fastmlr
-from fastmlr._core.storage import write_json
 from fastmlr._core.terminal import say
+from fastmlr._trainers.curves import Panel
 from fastmlr.cli import options, saved
 
 
@@ -54,10 +53,10 @@ def train(
 ) -> None:
     """Train an image tagger from photos with incomplete labels."""
     from fastmlr.data import load_images
-    from fastmlr.scpnet._settings import NAMES
 
     named = {"backbone": backbone, "seed": seed, "epochs": epochs, "batch_size": batch_size}
-    settings = options.parse_settings(assignments, NAMES)
+    # The settings have the same names for any classes, so a wrong one is found before any reading.
+    settings = options.parse_settings(assignments, fastmlr.SCPNet(["any"]).settings)
     settings |= {name: value for name, value in named.items() if value is not None}
     if single_positive and keep_fraction is not None:
         raise ValueError("choose one of --single-positive and --keep-fraction")
@@ -80,7 +79,7 @@ def train(
         say(f"training on {photos}", stderr=True)
     model.fit(photos, validation, checkpoint_dir=out, resume=resume, progress=True)
     if leads:
-        _write_results(model, out)
+        saved.write_run(model, model.metrics_, _panels(model), out, "--val")
     if "RANK" in os.environ and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
 
@@ -92,18 +91,14 @@ def _claim(out: Path, resume: bool, overwrite: bool) -> None:
         raise FileExistsError(f"{out} holds an unfinished run; pass --resume or --overwrite")
 
 
-def _write_results(model: "fastmlr.SCPNet", out: Path) -> None:
-    from fastmlr.scpnet._curves import draw_curves
-
-    model.save(out)
-    write_json(out / "metrics.json", model.metrics_)
-    if model.history_:
-        draw_curves(model.history_, model.metrics_.get("zero_shot_map"), out / "curves.png")
-    else:
-        (out / "curves.png").unlink(missing_ok=True)  # a replaced model's
-    if model.metrics_:
-        saved.print_metrics(model.metrics_)
-    say(f"Saved in {out}." + ("" if model.metrics_ else " Pass --val to measure a model."))
+def _panels(model: "fastmlr.SCPNet") -> list[Panel]:
+    terms = [name for record in model.history_ for name, x in record.items() if x]
+    losses = {name: name for name in terms if name not in ("epoch", "map")}
+    zero_shot = {"zero-shot": model.metrics_["zero_shot_map"]} if model.metrics_ else {}
+    return [
+        Panel("weighted loss per image", losses),
+        Panel("validation mAP", {"map": "weight average"}, zero_shot),
+    ]
 
 
 def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]:
@@ -111,24 +106,24 @@ def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]
     return "weight", dict(list(weights.items())[:top])
 
 
-def score_labelled(
+def evaluate(
     model: Path,
     data: Path,
     device: torch.device,
+    per_class: bool,
     images: Path | None = None,
     convention: str | None = None,
-) -> saved.Scored:
+) -> dict[str, Any]:
     from fastmlr.data import load_images
-    from fastmlr.scpnet._evaluation import judged
 
     tagger = fastmlr.SCPNet.load(model, device=device)
     photos = load_images(data, tagger.class_names, "negative", images=images, convention=convention)
-    logits, _, predicted = _score(tagger, photos.paths)
-    names = [str(path) for path in photos.paths]
-    return saved.Scored(names, tagger.class_names, logits, predicted, photos.Y, judged(photos))
+    return tagger.evaluate(photos, per_class=per_class, progress=True)
 
 
 def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
+    from scipy.special import expit
+
     from fastmlr.data._images import images_under
 
     paths = []
@@ -137,13 +132,6 @@ def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved
             raise FileNotFoundError(f"{path} holds no images")
         paths += found
     tagger = fastmlr.SCPNet.load(model, device=device)
-    _, scores, predicted = _score(tagger, paths)
+    scores = expit(tagger.decision_function(paths, progress=True))
+    predicted = scores >= tagger.settings["threshold"]
     return saved.Scored([str(path) for path in paths], tagger.class_names, scores, predicted)
-
-
-def _score(tagger: "fastmlr.SCPNet", paths: list[Path]) -> tuple[np.ndarray, ...]:
-    """Logits, probabilities and decisions."""
-    from scipy.special import expit
-
-    logits = tagger.decision_function(paths, progress=True)
-    return logits, expit(logits), expit(logits) >= tagger.settings["threshold"]

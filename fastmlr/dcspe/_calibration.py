@@ -9,19 +9,19 @@ from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
 
 from fastmlr.dcspe._arrays import Matrix
-from fastmlr.dcspe._decoding import Decoder
+from fastmlr.dcspe._decoding import VoteDecoder
 
 _BINS = 1000  # of √score, which is fine enough near 0 for very rare labels
 _LEAST_SHARE, _MOST_SHARE = 0.2, 0.8
 
 
 def calibrate(
-    decoder: Decoder,
+    decoder: VoteDecoder,
     x: Matrix,
     labels: sparse.csr_array,
     vote_share: float | None,
     threshold: float | None,
-) -> Decoder:
+) -> VoteDecoder:
     """Chooses whichever of the two is None."""
     if vote_share is None:
         vote_share = _least_squares_share(decoder, x, labels)
@@ -58,7 +58,7 @@ def best_threshold(
     return float((best[len(best) // 2] / _BINS) ** 2), float(f1.max())
 
 
-def _least_squares_share(decoder: Decoder, x: Matrix, labels: sparse.csr_array) -> float:
+def _least_squares_share(decoder: VoteDecoder, x: Matrix, labels: sparse.csr_array) -> float:
     along = length = 0.0
     for rows, head, vote in decoder.opinions(x):
         target = torch.from_numpy(labels[rows].toarray())

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import torch
+from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, TransformerMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -13,21 +14,70 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastmlr import metrics
 from fastmlr._core import checks, storage
 from fastmlr._core.terminal import progress_bar
-from fastmlr.dcspe import _saving, _settings, _training
+from fastmlr._trainers import results
+from fastmlr._trainers.settings import as_json
+from fastmlr.dcspe import _saving, _settings
 from fastmlr.dcspe._arrays import Matrix, from_torch, read_targets, split_known
 from fastmlr.dcspe._decoding import Decoder, embed
+from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
+from fastmlr.dcspe._search import search
+from fastmlr.dcspe._training import Report, Task
 from fastmlr.ops.nearest import nearest
 
 
 class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """Multi-label classification through a latent space that keeps the label sets' geometry.
 
-    An argument left at None takes its value from `preset`, "default" or "paper". docs/dcspe.md
-    lists them all. The paper's symbols are `n_components` (M, or as a float M/K), `lam` (λ, or a
-    list to search), `alpha` (α), `n_neighbors` (k), `margin` (m), `hidden_size` (q),
-    `hidden_layers` (h_p) and `batch_size` (r).
+    A scikit-learn estimator. Arrays may be NumPy, SciPy sparse, pandas or torch. An argument left
+    at None takes its value from the preset; docs/dcspe.md has those values.
+
+    Args:
+        n_components: the size M of the latent space, or as a float its share of the labels.
+        preset: "default", or "paper" for the published method.
+        lam: the weight λ of the deep CCA term, or a list to search on held-out rows.
+        alpha: the weight α of the Gram terms within that term.
+        stress_weight: the weight of the stress term.
+        n_neighbors: the paper's k: how many of the nearest label sets keep their distance.
+        margin: the paper's m: the distance of all other sets.
+        hidden_size: the width q of each hidden layer.
+        hidden_layers: their number h_p.
+        dropout: the rate after each hidden layer.
+        input_dropout: the rate on the features.
+        epochs: the most passes over the rows; by default more for fewer rows.
+        batch_size: the rows r of a step.
+        learning_rate: AdamW's peak rate.
+        weight_decay: AdamW's decay.
+        validation_fraction: the share of rows held out to choose λ, the stop and the decoding.
+        patience: checks with no gain before training finishes early, or None for never.
+        n_voters: how many of the nearest training rows vote on a row's labels.
+        vote_share: the vote's share of a score, beside the head's; by default chosen.
+        threshold: the score that `predict` needs; by default chosen.
+        n_jobs: joblib's workers for the search over λ.
+        device: where to train and predict.
+        backend: "auto" for the kernels, or "reference" for plain PyTorch.
+        verbose: show progress on standard error.
+        random_state: the same one, with the same device and threads, gives the same model.
+
+    Attributes:
+        history_: a record of each epoch, with its "epoch" and "loss".
+        lam_: the λ that was used.
+        lam_scores_: each searched λ's held-out Micro-F1.
+        feature_names_: one for each column of `X`.
+        label_names_: one for each column of the scores.
+
+    Example:
+        >>> import numpy as np
+        >>> import fastmlr
+        >>> X = np.random.default_rng(0).normal(size=(300, 4))
+        >>> Y = X[:, :2] > 0
+        >>> model = fastmlr.DCSPE(8, hidden_size=32, epochs=30, batch_size=50, random_state=0)
+        >>> model = model.fit(X, Y, label_names=["east", "north"])
+        >>> model.predict([[2, -2, 0, 0], [2, 2, 0, 0]]).tolist()
+        [[True, False], [True, True]]
+        >>> model.evaluate(X, Y)["micro_f1"] > 0.85
+        True
     """
 
     __module__ = "fastmlr.dcspe"
@@ -82,12 +132,21 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         feature_names: Sequence[str] | None = None,
         label_names: Sequence[str] | None = None,
     ) -> Self:
-        """`y` is 0/1 [rows, labels], or one class per row. A label is unknown where `y` is NaN or
-        `known` is false. The names, by default a DataFrame's, are saved with the model.
+        """Trains from the start. If it fails, a fitted model stays as it was.
+
+        Args:
+            X: features, [rows, features]. NaN marks a missing one.
+            y: 0/1 [rows, labels], with NaN for an unknown label; or one class per row, [rows].
+            known: booleans like `y`, false where a label is unknown.
+            feature_names: saved with the model; by default a DataFrame's columns, or numbers.
+            label_names: likewise.
+
+        Returns:
+            This estimator.
         """
         if y is None:
             raise ValueError("DCSPE requires y to be passed, but the target y is None")
-        fresh = type(self)(**self.get_params())  # a failure must leave a fitted model as it was
+        fresh = type(self)(**self.get_params())
         fresh._fit(X, y, known, feature_names, label_names)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fresh.__dict__)
@@ -98,11 +157,13 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         labels = targets.labels
         if labels.shape[0] != x.shape[0]:
             raise ValueError(f"Y must have X's {x.shape[0]} rows, got {labels.shape[0]}")
-        settings = _settings.resolve(self.get_params(), labels.shape[1])
-        if settings.paper and (unknown := int((labels.data != 1).sum())):
+        checks.choice("preset", self.preset, tuple(METHODS))
+        method = METHODS[self.preset]
+        settings = _settings.resolve(self.get_params(), method.defaults, labels.shape[1])
+        if not method.masks_unknown_labels and (unknown := int((labels.data != 1).sum())):
             raise ValueError(
-                f"preset='paper' needs every label known, got {unknown} unknown; the default "
-                "preset masks them"
+                f"preset={self.preset!r} needs every label known, got {unknown} unknown; the "
+                "default preset masks them"
             )
         self._one_class_per_row = targets.classes is not None
         self.classes_ = np.arange(labels.shape[1]) if targets.classes is None else targets.classes
@@ -117,34 +178,45 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         self._scaler = Scaler.fit(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         device = checks.device("device", self.device)
-        task = _training.Task(self._scaler(x), labels, settings, seed, device)
-        self.lam_, self.lam_scores_ = settings.lams[0], {}
-        if len(settings.lams) > 1:
+        task = Task(self._scaler(x), labels, settings, seed, device)
+        self.lam_, self.lam_scores_ = settings.lam[0], {}
+        if len(settings.lam) > 1:
             with self._progress("values of λ") as report:
-                self.lam_scores_ = _training.search(task, self.n_jobs, report)
-            self.lam_ = settings.lams[
-                np.nan_to_num([self.lam_scores_[x] for x in settings.lams], nan=-1).argmax()
+                self.lam_scores_ = search(method, task, self.n_jobs, report)
+            self.lam_ = settings.lam[
+                np.nan_to_num([self.lam_scores_[x] for x in settings.lam], nan=-1).argmax()
             ]
         with self._progress("epochs") as report:
-            self._decoder, self.history_ = _training.train(task, task.geometry(), self.lam_, report)
+            self._decoder, self.history_ = method.fit(
+                task, method.geometry(task), self.lam_, report
+            )
         self.network_.generator = None
 
     @property
     def network_(self) -> DCSPENetwork:
-        """Takes scaled features, so use `transform` for new rows."""
+        """The trained network. It takes scaled features, so use `transform` for new rows."""
         return self._fitted().network
 
     @property
     def threshold_(self) -> float | None:
-        """None for the paper's preset, which predicts a whole label set."""
-        return None if self.network_.paper else self._fitted().threshold
+        """The score that `predict` needs. None for the paper's preset, which predicts a set."""
+        return self._fitted().choices.get("threshold")
 
     @property
     def vote_share_(self) -> float | None:
-        return None if self.network_.paper else self._fitted().vote_share
+        """The vote's share of a score. None for the paper's preset, which has no vote."""
+        return self._fitted().choices.get("vote_share")
 
     def predict(self, X: Any) -> np.ndarray:
-        """0/1 [rows, labels], or one class per row if `fit` was given that."""
+        """Decides each row's labels.
+
+        Args:
+            X: features, [rows, features]. A DataFrame's columns are matched by name.
+
+        Returns:
+            0/1 [rows, labels] in the dtype that `fit` was given; or classes, [rows], if it was
+            given one class per row.
+        """
         x = self._scaled(X)
         if self._one_class_per_row:
             best = [scores.argmax(axis=1) for _, scores in self._scores(x)]
@@ -152,14 +224,26 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         return self._gather(self._decoder.decisions(x), x.shape[0], self._dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """float32 [rows, labels]. With the paper's preset they rank, but are not probabilities."""
+        """Scores every label. With the paper's preset they rank, but are not probabilities.
+
+        Args:
+            X: features, [rows, features].
+
+        Returns:
+            float32 [rows, labels], between 0 and 1.
+        """
         x = self._scaled(X)
         return self._gather(self._scores(x), x.shape[0], np.dtype(np.float32))
 
     def predict_topk(self, X: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """The scores and the indices of each row's k best labels, best first, both [rows, k].
+        """Finds each row's best labels. It never holds all the scores at once.
 
-        It never holds all the scores at once.
+        Args:
+            X: features, [rows, features].
+            k: how many labels.
+
+        Returns:
+            The float32 scores and the int64 label numbers, both [rows, k], best first.
         """
         x = self._scaled(X)
         k = checks.integer("k", k, 1, len(self.classes_))
@@ -168,29 +252,80 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         return scores, indices
 
     def transform(self, X: Any) -> np.ndarray:
-        """Fp(X), float32 [rows, n_components]."""
+        """Maps rows into the latent space.
+
+        Args:
+            X: features, [rows, features].
+
+        Returns:
+            Fp(X), float32 [rows, n_components].
+        """
         return embed(self.network_, self._scaled(X)).cpu().numpy()
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Names the columns of `transform`.
+
+        Args:
+            input_features: not used; scikit-learn passes it.
+
+        Returns:
+            "dcspe0", "dcspe1" and so on, [n_components].
+        """
         return np.array([f"dcspe{i}" for i in range(self._fitted().points.shape[1])], object)
 
     def score(self, X: Any, y: Any, *, known: Any = None) -> float:
-        """Micro-F1 over the known labels, which for one class per row is the accuracy."""
+        """Measures `predict` against the known labels.
+
+        Args:
+            X: features, [rows, features].
+            y: the truth, as for `fit`. A DataFrame's columns are matched by name.
+            known: booleans like `y`, false where a label is unknown.
+
+        Returns:
+            Micro-F1, which for one class per row is the accuracy.
+        """
         predicted = self.predict(X)
         if self._one_class_per_row:
             return float(np.mean(predicted == np.ravel(from_torch(y))))
-        if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.label_names_):
-            order = pd.Index(map(str, y.columns)).get_indexer(self.label_names_)
-            y, known = y.iloc[:, order], None if known is None else np.asarray(known)[:, order]
-        positive, unknown = split_known(read_targets(y, known, training=False).labels)
-        return metrics.micro_f1(
-            positive, predicted, known=unknown.toarray() == 0 if unknown.nnz else None
-        )
+        positive, known = self._truth(y, known)
+        return metrics.micro_f1(positive, predicted, known=known)
+
+    def evaluate(
+        self, X: Any, y: Any, *, known: Any = None, per_class: bool = False
+    ) -> dict[str, Any]:
+        """Gives the figures of `fastmlr evaluate`, over the known labels.
+
+        Args:
+            X: features, [rows, features].
+            y: the truth, as for `fit`. A DataFrame's columns are matched by name.
+            known: booleans like `y`, false where a label is unknown.
+            per_class: add the key "per_class", with each label's ap, precision, recall and f1.
+
+        Returns:
+            `metrics.summary`, with the micro and macro precision and recall.
+        """
+        scores = self.predict_proba(X)
+        positive, known = self._truth(y, known)
+        if self._one_class_per_row:
+            predicted = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+        elif self.threshold_ is None:
+            predicted = self.predict(X) > 0
+        else:
+            predicted = scores >= self.threshold_  # as `predict`, without scoring again
+        return results.measure(self.label_names_, positive, scores, predicted, known, per_class)
 
     def neighbours(self, label: str | int, k: int = 10) -> dict[str, float]:
-        """The k labels nearest to `label` (a name or an index) in the latent space, with their
-        distances. A label lies at the centre of its training rows or, with the paper's preset, at
-        Fe of the set that holds it alone.
+        """Finds the labels nearest to one in the latent space.
+
+        A label lies at the centre of its training rows or, with the paper's preset, at Fe of the
+        set that holds it alone.
+
+        Args:
+            label: a name or a column number.
+            k: the most neighbours to give.
+
+        Returns:
+            Their names with their distances, nearest first.
         """
         decoder, names = self._fitted(), self.label_names_
         if isinstance(label, str):
@@ -210,24 +345,37 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         return dict([(names[other], x) for other, x in found if other != label][:k])
 
     def save(self, path: storage.PathLike) -> None:
-        """Writes model.json and a safetensors file into the folder `path`."""
+        """Writes model.json and a safetensors file, and replaces a model that is there.
+
+        Args:
+            path: a folder, which is made if need be.
+        """
         decoder = self._fitted()
         description, tensors = _saving.flatten(self._scaler, decoder)
         description |= {
-            "arguments": {name: _saving.plain(x) for name, x in self.get_params().items()},
+            "arguments": {name: as_json(x) for name, x in self.get_params().items()},
             "feature_names": self.feature_names_,
             "label_names": self.label_names_,
             "named_columns": hasattr(self, "feature_names_in_"),
-            "classes": _saving.plain(self.classes_) if self._one_class_per_row else None,
+            "classes": as_json(self.classes_) if self._one_class_per_row else None,
             "dtype": self._dtype.str,
             "lam": self.lam_,
-            "lam_scores": _saving.plain(list(self.lam_scores_.items())),
+            "lam_scores": as_json(list(self.lam_scores_.items())),
             "history": self.history_,
         }
         storage.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
 
     @classmethod
     def load(cls, path: storage.PathLike, *, device: str | torch.device = "cpu") -> Self:
+        """Opens a saved model.
+
+        Args:
+            path: a folder that `save` or `fastmlr train dcspe` wrote.
+            device: where to predict.
+
+        Returns:
+            The fitted estimator.
+        """
         saved, tensors = storage.load(path, _saving.KIND, _saving.FORMAT_VERSION)
         try:
             model = cls(**saved["arguments"] | {"device": device})
@@ -248,6 +396,9 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"the model in {path} is damaged: {error!r}") from error
         model._decoder = decoder.to(checks.device("device", device))
         return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(_saving.migrate_pickled(state))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -273,6 +424,16 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
                 X = X.iloc[:, columns.get_indexer(self.feature_names_)]
         return self._scaler(self._validate(X, reset=False))
 
+    def _truth(self, y: Any, known: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
+        """The positives, [rows, labels] in the model's order, and the known ones unless all are."""
+        if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.label_names_):
+            order = pd.Index(map(str, y.columns)).get_indexer(self.label_names_)
+            y, known = y.iloc[:, order], None if known is None else np.asarray(known)[:, order]
+        elif self._one_class_per_row and np.shape(y)[1:] in ((), (1,)):
+            y = np.reshape(np.asarray(from_torch(y)), (-1, 1)) == self.classes_
+        positive, unknown = split_known(read_targets(y, known, training=False).labels)
+        return positive, unknown.toarray() == 0 if unknown.nnz else None
+
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         for rows, scores in self._decoder.scores(x):
             yield rows, scores / scores.sum(1, keepdims=True) if self._one_class_per_row else scores
@@ -286,7 +447,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         return result
 
     @contextmanager
-    def _progress(self, what: str) -> Iterator[_training.Report]:
+    def _progress(self, what: str) -> Iterator[Report]:
         if not self.verbose:
             yield lambda done, planned: None
             return

@@ -14,12 +14,24 @@ from fastmlr.ops.hamming_radii import hamming_radii
 
 
 class LabelGeometry(nn.Module):
-    """Δ and W for batches of label rows.
+    """The dissimilarities Δ and the weights W of a batch of label sets, for `DCSPELoss`.
 
     Without arguments, δ is the distance between label vectors scaled to unit length, and there are
-    no weights. Given the training labels `Y` it is the paper's: w is the product of two label
-    sets' frequencies, and δ their distance where one is among the other's `n_neighbors` nearest
-    sets, or else `margin` (by default the largest such distance). It keeps two numbers a row.
+    no weights. Given `Y` it is the paper's: w is the product of two label sets' frequencies, and δ
+    their distance where one is among the other's nearest sets. It keeps two numbers a row.
+
+    Args:
+        Y: all training labels, 0/1 [rows, labels], dense or sparse.
+        n_neighbors: how many of the nearest distinct sets count as near.
+        margin: δ of two sets that are not near; by default the largest distance of two that are.
+
+    Example:
+        >>> import torch
+        >>> from fastmlr.dcspe import LabelGeometry
+        >>> Y = torch.tensor([[1, 0], [1, 0], [1, 1]])
+        >>> dissimilarity, weights = LabelGeometry(Y)(Y[1:], rows=torch.tensor([1, 2]))
+        >>> dissimilarity.tolist(), weights.tolist()
+        ([[0.0, 1.0], [1.0, 0.0]], [[4.0, 2.0], [2.0, 1.0]])
     """
 
     squared_radii: Tensor | None
@@ -43,7 +55,15 @@ class LabelGeometry(nn.Module):
         self.margin = largest if margin is None else checks.positive("margin", margin)
 
     def forward(self, y: Rows, rows: Tensor | None = None) -> tuple[Tensor, Tensor | None]:
-        """`y` is [n, labels]. The paper's geometry also needs `rows`, their places in `Y`."""
+        """Compares every pair of a batch's rows.
+
+        Args:
+            y: 0/1 labels, [n, labels], dense or sparse.
+            rows: their places in `Y`, int64 [n]. Only the paper's geometry needs them.
+
+        Returns:
+            Δ, float32 [n, n], and W, which is [n, n] with `Y` and None without.
+        """
         if isinstance(y, SparseRows):
             overlap = y @ y.transposed().to_dense()
         else:

@@ -7,11 +7,28 @@ from fastmlr.ops.smacof_stress import smacof_stress
 
 
 class DCSPELoss(nn.Module):
-    """stress_weight · Φ(E) + lam · Ψ(P, E), for latent points [n, M].
+    """stress_weight · Φ(E) + lam · Ψ(P, E): SMACOF's stress, and the deep CCA penalty.
 
-    `reduction="sum"` is the paper's. "mean" divides Φ by n², and takes Ψ(√c·P, √c·E) / M with
-    c = M / n, which suits unit vectors. `stress_weight=0` leaves DCCA alone. `lam=0` leaves DMDS,
-    and as nothing would then train P, it is fitted to a detached E by least squares.
+    Φ keeps the label sets' distances among their latent points E. Ψ ties the features' points P to
+    E, and keeps both uncorrelated.
+
+    Args:
+        lam: the weight of Ψ. 0 leaves DMDS, and as nothing would then train P, it is fitted to a
+            detached E by least squares.
+        alpha: the weight of the two Gram terms within Ψ.
+        stress_weight: the weight of Φ. 0 leaves DCCA alone.
+        reduction: "sum" is the paper's. For points of [n, M], "mean" divides Φ by n², and takes
+            Ψ(√c·P, √c·E) / M with c = M / n, which suits unit vectors.
+        backend: passed to `smacof_stress` and `dcca_penalty`.
+
+    Example:
+        >>> import torch
+        >>> from fastmlr.dcspe import DCSPELoss
+        >>> e = torch.eye(2)  # uncorrelated, and √2 apart
+        >>> wanted = torch.tensor([[0, 2**0.5], [2**0.5, 0]])
+        >>> loss = DCSPELoss(lam=1, alpha=0.5, reduction="sum")
+        >>> round(loss(e, e, wanted).item(), 3), round(loss(-e, e, wanted).item(), 3)
+        (0.0, 8.0)
     """
 
     def __init__(
@@ -33,6 +50,17 @@ class DCSPELoss(nn.Module):
     def forward(
         self, p: Tensor, e: Tensor, dissimilarity: Tensor, weights: Tensor | None = None
     ) -> Tensor:
+        """The loss of one batch.
+
+        Args:
+            p: the features' latent points, [n, M].
+            e: the label sets' latent points, [n, M].
+            dissimilarity: the distances that `e` should keep, [n, n], as from `LabelGeometry`.
+            weights: of each pair, [n, n], or None for 1.
+
+        Returns:
+            A scalar.
+        """
         checks.tensor("p", p, (2,), "[n, M]")
         checks.tensor("e", e, (2,), "[n, M]")
         checks.shape("e", e, p.shape, "like p")

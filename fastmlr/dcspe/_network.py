@@ -1,4 +1,5 @@
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -8,12 +9,51 @@ from fastmlr._core import checks
 from fastmlr.dcspe._sparse import Rows, SparseRows
 
 
-class DCSPENetwork(nn.Module):
-    """The feature map Fp, the label map Fe and, except as in the paper, a linear head.
+def _unit(x: Tensor) -> Tensor:
+    return x * (x.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt()
 
-    By default both maps give unit vectors and Fe is linear. With `paper=True` they are left
-    unscaled, Fe ends in a leaky ReLU, and there is no head. Inputs may be sparse tensors. Weights
-    and dropout are drawn from `generator`, whose device is the module's.
+
+@dataclass(frozen=True)
+class _Architecture:
+    finish_features: Callable[[Tensor], Tensor]  # the last step of Fp
+    finish_labels: Callable[[Tensor], Tensor]  # the last step of Fe
+    label_bias: bool
+    has_head: bool
+
+
+_ARCHITECTURES = {  # by the argument `paper`
+    False: _Architecture(_unit, _unit, label_bias=False, has_head=True),
+    True: _Architecture(lambda p: p, functional.leaky_relu, label_bias=True, has_head=False),
+}
+
+
+class DCSPENetwork(nn.Module):
+    """The feature map Fp and the label map Fe into one latent space, and a linear head.
+
+    Fp is an MLP with leaky ReLUs, and the head reads its last hidden layer. By default both maps
+    give unit vectors, and Fe is linear. Inputs may be dense or sparse tensors.
+
+    Args:
+        n_features: the columns of `x`.
+        n_labels: the columns of `y`.
+        n_components: the size M of the latent space.
+        hidden_size: the width of each hidden layer of Fp.
+        hidden_layers: how many hidden layers Fp has.
+        dropout: the rate after each hidden layer, in steps of 1/256.
+        input_dropout: the rate on the features.
+        paper: the published network: neither map is scaled to unit length, Fe ends in a leaky
+            ReLU, and there is no head.
+        generator: draws the weights and the dropout. Its device becomes the module's.
+
+    Example:
+        >>> import torch
+        >>> from fastmlr.dcspe import DCSPENetwork
+        >>> network = DCSPENetwork(n_features=20, n_labels=5, n_components=3, hidden_size=16)
+        >>> points, logits = network(torch.randn(8, 20))
+        >>> points.shape, logits.shape
+        (torch.Size([8, 3]), torch.Size([8, 5]))
+        >>> network.embed_labels(torch.eye(5)).shape
+        torch.Size([5, 3])
     """
 
     def __init__(
@@ -46,23 +86,50 @@ class DCSPENetwork(nn.Module):
         self.hidden = nn.ModuleList(_Layer(width, hidden_size, generator) for width in widths)
         self.latent = _Layer(hidden_size, n_components, generator)
         # Without a bias only Fe's direction counts, so its rows start short and are soon outgrown.
-        bound = None if paper else 0.1 * (3 / n_components) ** 0.5
-        self.labels = _Layer(n_labels, n_components, generator, bias=paper, bound=bound)
-        self.head = None if paper else _Layer(hidden_size, n_labels, generator)
+        bias = self._architecture.label_bias
+        bound = None if bias else 0.1 * (3 / n_components) ** 0.5
+        self.labels = _Layer(n_labels, n_components, generator, bias=bias, bound=bound)
+        has_head = self._architecture.has_head
+        self.head = _Layer(hidden_size, n_labels, generator) if has_head else None
 
     def forward(self, x: Rows) -> tuple[Tensor, Tensor | None]:
-        """Fp(x) [rows, n_components], and the head's logits [rows, n_labels]."""
+        """Runs Fp and the head, which share their hidden layers.
+
+        Args:
+            x: float32 features, [rows, n_features].
+
+        Returns:
+            Fp(x), [rows, n_components], and the head's logits, [rows, n_labels]. The paper's
+            network has None for logits.
+        """
         hidden = self._hidden(x)
         return self._project(hidden), None if self.head is None else self.head(hidden)
 
     def embed_features(self, x: Rows) -> Tensor:
-        """Fp(x) alone."""
+        """Runs Fp without the head.
+
+        Args:
+            x: float32 features, [rows, n_features].
+
+        Returns:
+            Fp(x), [rows, n_components].
+        """
         return self._project(self._hidden(x))
 
     def embed_labels(self, y: Rows) -> Tensor:
-        """Fe(y) [rows, n_components], for 0/1 floats."""
-        e = self.labels(y)
-        return functional.leaky_relu(e) if self.paper else _unit(e)
+        """Runs Fe.
+
+        Args:
+            y: label sets as float32 zeros and ones, [rows, n_labels].
+
+        Returns:
+            Fe(y), [rows, n_components].
+        """
+        return self._architecture.finish_labels(self.labels(y))
+
+    @property
+    def _architecture(self) -> _Architecture:
+        return _ARCHITECTURES[bool(self.paper)]
 
     def _hidden(self, x: Rows) -> Tensor:
         if isinstance(x, SparseRows):
@@ -78,8 +145,7 @@ class DCSPENetwork(nn.Module):
         return hidden
 
     def _project(self, hidden: Tensor) -> Tensor:
-        p: Tensor = self.latent(hidden)
-        return p if self.paper else _unit(p)
+        return self._architecture.finish_features(self.latent(hidden))
 
     def _drop(self, x: Tensor, rate: float) -> Tensor:
         """Dropout from one random byte an element: drawing floats would cost a tenth of a step."""
@@ -116,7 +182,3 @@ class _Layer(nn.Module):
         if isinstance(x, SparseRows):
             return x @ self.weight + self.bias
         return torch.addmm(self.bias, x, self.weight)
-
-
-def _unit(x: Tensor) -> Tensor:
-    return x * (x.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt()

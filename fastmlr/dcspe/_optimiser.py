@@ -1,9 +1,10 @@
-"""AdamW as one fused call. torch.optim would add its compiler's import to every first fit."""
+"""AdamW as one fused call. The class in torch.optim would spend seconds importing the compiler."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.99, 1e-8
 
@@ -18,7 +19,9 @@ class AdamW:
         self._parameters, self._weight_decay = parameters, weight_decay
         self.rate, self._steps = parameters[0].new_zeros(()), parameters[0].new_zeros(())
         self._squares = [torch.zeros_like(x) for x in parameters]
-        self._means: dict[int, Tensor] = {}
+        # By a parameter's place: for a dense one its momentum and the count that `adamw` raises,
+        # and for a sparse one the step at which each row was last updated.
+        self._dense_state: dict[int, tuple[Tensor, Tensor]] = {}
         self._last_touched: dict[int, Tensor] = {}
 
     @torch.no_grad()
@@ -30,16 +33,16 @@ class AdamW:
                 self._step_rows(place, gradient.indices()[0], gradient.values())
                 continue
             parameter = self._parameters[place]
-            if place not in self._means:
-                self._means[place] = torch.zeros_like(parameter)
-            dense.append(
-                (parameter, gradient.contiguous(), self._means[place], self._squares[place])
-            )
-        torch._fused_adamw_(
-            *map(list, zip(*dense, strict=True)), [], [self._steps] * len(dense), lr=self.rate,
-            beta1=_MOMENTUM, beta2=_MEMORY, weight_decay=self._weight_decay, eps=_EPSILON,
-            amsgrad=False, maximize=False,
-        )  # type: ignore[call-overload]  # fmt: skip
+            if place not in self._dense_state:
+                self._dense_state[place] = torch.zeros_like(parameter), self._steps - 1
+            mean, count = self._dense_state[place]
+            dense.append((parameter, gradient.contiguous(), mean, self._squares[place], count))
+        parameters, contiguous, means, squares, counts = map(list, zip(*dense, strict=True))
+        adamw(
+            parameters, contiguous, means, squares, [], counts, fused=True, capturable=True,
+            lr=self.rate, beta1=_MOMENTUM, beta2=_MEMORY, weight_decay=self._weight_decay,
+            eps=_EPSILON, amsgrad=False, maximize=False,
+        )  # fmt: skip
 
     def _step_rows(self, place: int, rows: Tensor, gradient: Tensor) -> None:
         """Moves a row at once as far as momentum would over the next steps, and catches up on

@@ -1,19 +1,23 @@
 """A fitted estimator's parts as JSON and tensors, and back."""
 
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from fastmlr.dcspe._decoding import Decoder
+from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 
 KIND, FORMAT_VERSION = "dcspe", 1
 _COLUMNS = ("means", "offsets", "scales")
 _CSR = ("data", "indices", "indptr")
+# The format tells the method by the network's flag `paper`, and has these keys for both.
+_METHOD_OF_FLAG = {False: METHODS["default"], True: METHODS["paper"]}
+_UNUSED_CHOICES = {"n_voters": 1, "vote_share": 0.5, "threshold": 0.5}
 
 
 def flatten(scaler: Scaler, decoder: Decoder) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -31,7 +35,7 @@ def flatten(scaler: Scaler, decoder: Decoder) -> tuple[dict[str, Any], dict[str,
             "paper": network.paper,
         },
         "scaler": {"gain": scaler.gain, "sparse": scaler.sparse},
-        "decoder": {x: getattr(decoder, x) for x in ("n_voters", "vote_share", "threshold")},
+        "decoder": _UNUSED_CHOICES | decoder.choices,
     }
     tensors = {f"network.{name}": x for name, x in network.state_dict().items()}
     tensors |= {f"scaler.{name}": torch.tensor(getattr(scaler, name)) for name in _COLUMNS}
@@ -53,16 +57,23 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Sc
     columns: dict[str, Any] = {name: tensors[f"scaler.{name}"].numpy() for name in _COLUMNS}
     return (
         Scaler(**columns, **description["scaler"]),
-        Decoder(network.eval(), points, labels, **description["decoder"]),
+        _decoder(network.eval(), points, labels, description["decoder"]),
     )
 
 
-def plain(value: Any) -> Any:
-    """An argument or a fitted attribute as JSON takes it."""
-    if isinstance(value, (list, tuple, np.ndarray)):
-        return [plain(x) for x in value]
-    if isinstance(value, np.generic):
-        value = value.item()
-    if isinstance(value, np.random.RandomState) or value != value:
-        return None
-    return str(value) if isinstance(value, torch.device) else value
+def migrate_pickled(state: dict[str, Any]) -> dict[str, Any]:
+    """The attributes of an estimator that any release pickled, as this one holds them.
+
+    Pickles name `_decoding.Decoder`, `_network.DCSPENetwork`, `_network._Layer` and
+    `_scaling.Scaler`, so those stay where they are. In 0.1, `Decoder` itself served both methods.
+    """
+    if type(old := state.get("_decoder")) is not Decoder:
+        return state
+    return state | {"_decoder": _decoder(old.network, old.points, old.labels, vars(old))}
+
+
+def _decoder(
+    network: DCSPENetwork, points: Tensor, labels: sparse.csr_array, stored: Mapping[str, Any]
+) -> Decoder:
+    kind, choices = _METHOD_OF_FLAG[bool(network.paper)].decoder, dict(stored)
+    return kind(network, points, labels, **{name: choices[name] for name in kind.choice_names()})

@@ -6,9 +6,8 @@ from torch import Tensor
 
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import source
-from fastmlr.dcspe._geometry import LabelGeometry
-from fastmlr.dcspe._loss import DCSPELoss
 from fastmlr.dcspe._network import DCSPENetwork
+from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._optimiser import AdamW
 
 _STEPS_BEFORE_CAPTURE = 3  # they create the optimiser's state and the libraries' workspaces
@@ -20,20 +19,18 @@ class Step:
     def __init__(
         self,
         network: DCSPENetwork,
-        geometry: LabelGeometry,
-        loss: DCSPELoss,
+        objective: Objective,
         x: Matrix,
         labels: sparse.csr_array,
         batch_size: int,
         weight_decay: float,
     ) -> None:
-        self._network, self._geometry, self._loss = network, geometry, loss
+        self._network, self._objective = network, objective
         self._parameters = list(network.parameters())
         self._optimiser = AdamW(self._parameters, weight_decay)
         self.total = torch.zeros_like(self._optimiser.rate)
         self._device = device = self.total.device
         self._x, self._labels = (source(matrix, device, batch_size) for matrix in (x, labels))
-        self._has_unknown = bool((labels.data != 1).any())
         self._rows = torch.zeros(batch_size, dtype=torch.int64, device=device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -60,18 +57,10 @@ class Step:
             self._graph.replay()
 
     def _run(self) -> None:
-        y = self._labels(self._rows)
-        p, logits = self._network(self._x(self._rows))
-        loss = self._loss(p, self._network.embed_labels(y), *self._geometry(y, self._rows))
-        outputs, upstream = [loss], [torch.ones_like(loss)]
-        if logits is not None:
-            # The gradient of each row's BCE. Its value would cost four more passes.
-            target = y.to_dense()
-            errors = logits.detach().sigmoid().sub_(target).div_(len(target))
-            if self._has_unknown:
-                errors *= target == target.floor()
-            outputs.append(logits)
-            upstream.append(errors)
-        gradients = torch.autograd.grad(outputs, self._parameters, upstream, materialize_grads=True)
+        rows, network = self._rows, self._network
+        roots, upstream = self._objective.backward_roots(
+            network, self._x(rows), self._labels(rows), rows
+        )
+        gradients = torch.autograd.grad(roots, self._parameters, upstream, materialize_grads=True)
         self._optimiser.step(gradients)
-        self.total += loss.detach()
+        self.total += roots[0].detach()

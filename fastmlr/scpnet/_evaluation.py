@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fastmlr._evaluation import overall, per_label
+from fastmlr._trainers.results import measure
 from fastmlr.data import ImageSet
 
 
@@ -17,6 +17,5 @@ def judged(photos: ImageSet) -> np.ndarray:
 def summarise(
     photos: ImageSet, logits: np.ndarray, threshold: float, per_class: bool = False
 ) -> dict[str, Any]:
-    arrays = photos.Y, logits, expit(logits) >= threshold, judged(photos)
-    classes = {"per_class": per_label(photos.class_names, *arrays)} if per_class else {}
-    return overall(*arrays) | classes
+    predicted = expit(logits) >= threshold
+    return measure(photos.class_names, photos.Y, logits, predicted, judged(photos), per_class)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from fastmlr._core.storage import replacing
 from fastmlr._core.terminal import progress_bar
-from fastmlr.scpnet._towers import ImageTower
+from fastmlr.scpnet._backbones import ImageTower
 from fastmlr.scpnet._views import Views, mixed_seed
 
 _CPU_BATCH, _GPU_BATCH = 8, 64

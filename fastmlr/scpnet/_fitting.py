@@ -10,16 +10,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr import metrics
+from fastmlr import LabelGraph, metrics
 from fastmlr._core import storage
 from fastmlr._core.terminal import say
-from fastmlr._graph import LabelGraph
+from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._backbones import load_backbone
 from fastmlr.scpnet._evaluation import judged, summarise
-from fastmlr.scpnet._network import Network
+from fastmlr.scpnet._methods import Method
 from fastmlr.scpnet._prior import given_similarity
-from fastmlr.scpnet._settings import LOGISTICS, Settings, as_json
+from fastmlr.scpnet._settings import LOGISTICS, Settings, described
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._training import Trainer, start_accelerator
 
@@ -30,7 +30,7 @@ _CHECKPOINT_VERSION = 1
 class Result:
     tagger: Tagger
     prior: LabelGraph
-    history: list[dict[str, float]]
+    history: History
     metrics: dict[str, float]
 
 
@@ -39,7 +39,7 @@ class Checkpoints:
     folder: Path
     run: dict[str, Any]  # what must be equal for a run to continue another
 
-    def save(self, trainer: Trainer, history: list[dict[str, float]]) -> None:
+    def save(self, trainer: Trainer, history: History) -> None:
         if trainer.accelerator.is_main_process:
             values, tensors = trainer.state()
             description = {"run": self.run, "history": history} | values
@@ -63,6 +63,7 @@ class Checkpoints:
 
 
 def fit(
+    method: Method,
     settings: Settings,
     photos: ImageSet,
     validation: ImageSet | None,
@@ -77,10 +78,11 @@ def fit(
     )
     saved = checkpoints.load() if checkpoints and resume else None
     accelerator, device = start_accelerator(settings, device)
-    backbone = load_backbone(settings.backbone, settings.image_size, settings.method == "dualcoop")
+    backbone = load_backbone(settings.backbone, settings.image_size, method.decoder.regions)
     torch.manual_seed(settings.seed)
-    network = Network(backbone, photos.class_names, settings, similarity)
-    trainer = Trainer(network, photos, validation, accelerator, device, progress)
+    network = method.network(backbone, photos.class_names, settings, similarity)
+    objective = method.objective(photos, network)
+    trainer = Trainer(network, objective, photos, validation, accelerator, device, progress)
 
     def report(line: str) -> None:
         if trainer.runner.progress:
@@ -127,8 +129,7 @@ def fit(
                 "epochs=0 gives the zero-shot model",
                 stacklevel=3,
             )
-    tagger.zero_grad()
-    return Result(tagger.eval(), network.prior.to("cpu"), history, figures)
+    return Result(tagger.for_prediction(), network.prior.to("cpu"), history, figures)
 
 
 def _identity(settings: Settings, photos: ImageSet, similarity: Tensor | None) -> dict[str, Any]:
@@ -136,5 +137,5 @@ def _identity(settings: Settings, photos: ImageSet, similarity: Tensor | None) -
     digest = hashlib.sha256(ascii([photos.class_names, [x.name for x in photos.paths]]).encode())
     for array in (photos.Y, photos.known, *([] if similarity is None else [similarity.numpy()])):
         digest.update(array.tobytes())
-    kept = {name: x for name, x in as_json(settings).items() if name not in LOGISTICS}
+    kept = {name: x for name, x in described(settings).items() if name not in LOGISTICS}
     return kept | {"the data's fingerprint": digest.hexdigest()[:16]}

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from fastmlr.data import ImageSet
+from fastmlr.scpnet._backbones import ImageTower
 from fastmlr.scpnet._features import FeatureCache, Runner
 from fastmlr.scpnet._settings import Settings
-from fastmlr.scpnet._towers import ImageTower
-from fastmlr.scpnet._views import STRONG, WEAK, Views, mixed_seed
+from fastmlr.scpnet._views import Views, mixed_seed
 
 _DEFAULT_CACHED_VIEWS = 3
 _CACHE_BYTES = 2**31  # a larger cache is made only when asked for
@@ -25,11 +25,10 @@ class Inputs:
         tower: ImageTower,
         settings: Settings,
         runner: Runner,
-        has_teacher: bool,
+        kinds: tuple[int, ...],
     ) -> None:
         self.paths, self.preprocessing = photos.paths, tower.preprocessing
-        self.settings, self.runner = settings, runner
-        self.kinds = (WEAK, STRONG, WEAK) if has_teacher else (WEAK,)
+        self.settings, self.runner, self.kinds = settings, runner, kinds
         self.steps_per_epoch = -(-len(photos) // settings.batch_size)
         self.cached_views = self._views_to_cache(tower)
         self.cache = FeatureCache(tower, runner, settings.cache_dir) if self.cached_views else None

@@ -12,14 +12,17 @@ import torch
 from PIL import Image
 from scipy.special import expit
 
+from fastmlr import LabelGraph
 from fastmlr._core import checks, storage
 from fastmlr._core.storage import PathLike
-from fastmlr._graph import LabelGraph
+from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
 from fastmlr.data._images import Picture, check_class_names, check_readable, name_key
+from fastmlr.scpnet import _pickles
 from fastmlr.scpnet._evaluation import summarise
 from fastmlr.scpnet._features import Runner, default_workers
-from fastmlr.scpnet._settings import Settings, as_json, resolve
+from fastmlr.scpnet._methods import METHODS, Method
+from fastmlr.scpnet._settings import Settings, described, resolve
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._views import Views
 
@@ -31,8 +34,46 @@ Pictures = Picture | Iterable[Picture] | ImageSet
 class SCPNet:
     """A multi-label image tagger that learns from incomplete labels.
 
-    `settings` override the `preset`: "coco", "voc", "nuswide" or "cub". After `fit`, `history_` has
-    a record of each epoch, and `metrics_` the figures on the validation images.
+    It scores an image against text prompts that it learns, and fills the gaps in the labels with a
+    prior over which classes go together.
+
+    Args:
+        class_names: in the order of the scores. It learns from what they mean.
+        backbone: the pretrained towers: open_clip's "MODEL:WEIGHTS" or "MODEL:FILE", a folder in
+            open_clip's format, "resnet18+minilm" or "resnet50+minilm".
+        preset: the authors' settings for "coco", "voc", "nuswide" or "cub".
+        device: where to train and predict; by default a GPU where there is one.
+        **settings: such as `epochs`, `method` or `threshold`. They override the preset, and
+            docs/scpnet.md lists them all.
+
+    Attributes:
+        history_: a record of each epoch, with its losses and the validation "map".
+        metrics_: `evaluate` of the validation images, and their "zero_shot_map" before training.
+
+    Example:
+        A tiny CLIP with random weights keeps this offline. For real photos, name a real backbone.
+
+        >>> import json, pathlib, open_clip, torch
+        >>> from PIL import Image
+        >>> import fastmlr
+        >>> _ = torch.manual_seed(0)
+        >>> vision = {"image_size": 32, "patch_size": 16, "width": 64, "layers": 1}
+        >>> text = {"width": 8, "heads": 1, "layers": 1}
+        >>> tiny = {"embed_dim": 16, "vision_cfg": vision, "text_cfg": text}
+        >>> torch.save(open_clip.CLIP(**tiny).state_dict(), "open_clip_pytorch_model.bin")
+        >>> _ = pathlib.Path("open_clip_config.json").write_text(json.dumps({"model_cfg": tiny}))
+
+        >>> names = ["red", "blue"]
+        >>> for name in names:
+        ...     Image.new("RGB", (32, 32), name).save(f"{name}.png")
+        >>> Y, known = [[1, 0], [0, 1]], [[1, 1], [1, 1]]
+        >>> photos = fastmlr.data.ImageSet(["red.png", "blue.png"], names, Y, known)
+        >>> quick = {"per_class_context": True, "prompt_lr": 0.01, "average_decay": 0}
+        >>> tagger = fastmlr.SCPNet(names, backbone=".", epochs=30, **quick).fit(photos)
+        >>> list(tagger.tag("blue.png", top=1))
+        ['blue']
+        >>> tagger.predict_proba(photos).shape
+        (2, 2)
     """
 
     __module__ = "fastmlr"
@@ -48,15 +89,17 @@ class SCPNet:
     ) -> None:
         self.class_names = check_class_names(class_names)
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self._settings = resolve(len(self.class_names), preset, settings | {"backbone": backbone})
+        defaults = _method(settings.get("method", Settings.method)).defaults
+        given = settings | {"backbone": backbone}
+        self._settings = resolve(len(self.class_names), preset, defaults, given)
         self._fitted: tuple[Tagger, LabelGraph] | None = None
-        self.history_: list[dict[str, float]] = []
+        self.history_: History = []
         self.metrics_: dict[str, float] = {}
 
     @property
     def settings(self) -> dict[str, Any]:
         """A copy of every setting, after the preset and the derived ones are filled in."""
-        return as_json(self._settings)
+        return described(self._settings)
 
     def fit(
         self,
@@ -67,9 +110,17 @@ class SCPNet:
         resume: bool = False,
         progress: bool = False,
     ) -> Self:
-        """Trains from the backbone's weights. `validation` is measured, and never chosen on.
+        """Trains from the backbone's weights. The model is the average of its weights over time.
 
-        With `checkpoint_dir` every epoch is saved there, and `resume` continues from the last.
+        Args:
+            photos: labelled images with this model's classes, as from `load_images`.
+            validation: measured after each epoch, and never chosen on.
+            checkpoint_dir: a folder in which every epoch is saved.
+            resume: continue from the checkpoint there, to the same result as an unbroken run.
+            progress: show progress on standard error.
+
+        Returns:
+            This estimator.
         """
         from fastmlr.scpnet._fitting import fit  # prediction needs no Accelerate and no text tower
 
@@ -87,16 +138,27 @@ class SCPNet:
                 "give the list of classes",
                 stacklevel=2,
             )
+        method = _method(self._settings.method)
         folder = None if checkpoint_dir is None else Path(checkpoint_dir)
         with torch.random.fork_rng(range(torch.cuda.device_count() * (self.device.type == "cuda"))):
-            result = fit(self._settings, photos, validation, self.device, folder, resume, progress)
+            result = fit(
+                method, self._settings, photos, validation, self.device, folder, resume, progress
+            )
         self._fitted = result.tagger, result.prior
         self.device = result.tagger.bias.device
         self.history_, self.metrics_ = result.history, result.metrics
         return self
 
     def decision_function(self, images: Pictures, *, progress: bool = False) -> np.ndarray:
-        """Logits [images, classes], for paths, PIL images or an `ImageSet`, or for one image."""
+        """Scores every class as a logit. These rank better than `predict_proba`, which can tie.
+
+        Args:
+            images: paths, PIL images or an `ImageSet`, or one image.
+            progress: show progress on standard error.
+
+        Returns:
+            float32 [images, classes].
+        """
         tagger, pictures = self._parts()[0], _as_list(images)
         if not pictures:
             return np.empty((0, len(self.class_names)), np.float32)
@@ -106,15 +168,37 @@ class SCPNet:
         return runner.map(tagger.to(self.device), views, "tagging").cpu().numpy()
 
     def predict_proba(self, images: Pictures) -> np.ndarray:
-        """Scores in [0, 1], as [images, classes]."""
+        """Scores every class between 0 and 1.
+
+        Args:
+            images: paths, PIL images or an `ImageSet`, or one image.
+
+        Returns:
+            float32 [images, classes].
+        """
         return np.asarray(expit(self.decision_function(images)))
 
     def predict(self, images: Pictures) -> np.ndarray:
-        """Whether each score reaches the setting `threshold`, as [images, classes]."""
+        """Decides each image's classes.
+
+        Args:
+            images: paths, PIL images or an `ImageSet`, or one image.
+
+        Returns:
+            Booleans [images, classes], true where a score reaches the setting `threshold`.
+        """
         return self.predict_proba(images) >= self._settings.threshold
 
     def tag(self, image: Picture, *, top: int | None = None) -> dict[str, float]:
-        """One image's classes and scores, best first: the `top` best, or those predicted."""
+        """Names one image's classes.
+
+        Args:
+            image: a path or a PIL image.
+            top: give this many, whatever their scores; by default those that `predict` gives.
+
+        Returns:
+            The classes' names with their scores, best first.
+        """
         logits = self.decision_function([image])[0]
         order, scores = np.argsort(-logits, kind="stable"), expit(logits)
         if top is None:
@@ -123,19 +207,32 @@ class SCPNet:
             order = order[: checks.integer("top", top, 1)]
         return {self.class_names[label]: float(scores[label]) for label in order}
 
-    def evaluate(self, photos: ImageSet, *, per_class: bool = False) -> dict[str, Any]:
-        """`metrics.summary` with precision and recall, over the known labels.
+    def evaluate(
+        self, photos: ImageSet, *, per_class: bool = False, progress: bool = False
+    ) -> dict[str, Any]:
+        """Gives the figures of `fastmlr evaluate`, over the known labels.
 
-        Photos with no known negative are taken to list every positive. `per_class` adds that key,
-        with each class's ap, precision, recall and f1.
+        Args:
+            photos: labelled images. With no known negative, they are taken to list every positive.
+            per_class: add the key "per_class", with each class's ap, precision, recall and f1.
+            progress: show progress on standard error.
+
+        Returns:
+            `metrics.summary`, with the micro and macro precision and recall.
         """
         self._check_photos("photos", photos)
-        return summarise(
-            photos, self.decision_function(photos), self._settings.threshold, per_class
-        )
+        logits = self.decision_function(photos, progress=progress)
+        return summarise(photos, logits, self._settings.threshold, per_class)
 
     def neighbours(self, class_name: str) -> dict[str, float]:
-        """The class's neighbours in the prior Ā with their weights, strongest first."""
+        """Looks a class up in the label prior Ā.
+
+        Args:
+            class_name: one of `class_names`, in any case.
+
+        Returns:
+            Its neighbours' names with their weights, strongest first.
+        """
         prior, keys = self._parts()[1], [name_key(name) for name in self.class_names]
         if name_key(class_name) not in keys:
             close = difflib.get_close_matches(class_name, self.class_names, cutoff=0)
@@ -145,7 +242,11 @@ class SCPNet:
         return {self.class_names[label]: weight for label, weight in slots if weight}
 
     def save(self, path: PathLike) -> None:
-        """Writes model.json and its tensors into the folder `path`."""
+        """Writes model.json and a safetensors file, and replaces a model that is there.
+
+        Args:
+            path: a folder, which is made if need be.
+        """
         tagger, prior = self._parts()
         description = {
             "class_names": self.class_names,
@@ -162,17 +263,29 @@ class SCPNet:
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
-        """Needs no download: the folder holds the image tower and the label features."""
+        """Opens a saved model, with no download: it holds the image tower and the label features.
+
+        Args:
+            path: a folder that `save` or `fastmlr train scpnet` wrote.
+            device: where to predict; by default a GPU where there is one.
+
+        Returns:
+            The fitted estimator.
+        """
         description, tensors = storage.load(path, "scpnet", _FORMAT_VERSION)
         try:
             model = cls(description["class_names"], device=device, **description["settings"])
             prior = LabelGraph(tensors.pop("prior.indices"), tensors.pop("prior.values"))
             checks.shape("bias", tensors["bias"], [len(model.class_names)], "like the classes")
-            model._fitted = Tagger.restore(description["image_tower"], tensors), prior
+            decoder = _method(model._settings.method).decoder
+            model._fitted = decoder.restore(description["image_tower"], tensors), prior
             model.history_, model.metrics_ = description["history"], description["metrics"]
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise ValueError(f"the model in {path} is damaged: {error!r:.300}") from error
         return model
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(_pickles.migrate(state))
 
     def _parts(self) -> tuple[Tagger, LabelGraph]:
         if self._fitted is None:
@@ -189,6 +302,11 @@ class SCPNet:
                 f"{name} must have the model's classes in their order; "
                 "pass classes=model.class_names to load_images"
             )
+
+
+def _method(name: str) -> Method:
+    checks.choice("method", name, tuple(METHODS))
+    return METHODS[name]
 
 
 def _as_list(images: Pictures) -> list[Picture]:

@@ -1,4 +1,4 @@
-"""The model as it trains: prompts, the GCN and the image tower."""
+"""The model as it trains: a method's label features, the GCN and the image tower."""
 
 import math
 from typing import Any, Self
@@ -6,15 +6,14 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from fastmlr import LabelGraph
 from fastmlr.nn import SemanticAssociation
 from fastmlr.scpnet._backbones import Backbone
-from fastmlr.scpnet._prior import build_prior
-from fastmlr.scpnet._prompts import PromptEncoder
 from fastmlr.scpnet._settings import Settings
-from fastmlr.scpnet._tagger import Tagger, logits
+from fastmlr.scpnet._tagger import Tagger
 
 
-class _Vectors(nn.Module):
+class Vectors(nn.Module):
     """Label features that no text tower makes: those of a linear classifier, or fixed ones."""
 
     def __init__(self, vectors: Tensor) -> None:
@@ -25,49 +24,23 @@ class _Vectors(nn.Module):
         return self.vectors
 
 
-class _PromptPair(nn.Module):
-    """DualCoOp's positive and negative prompts, as [2, classes, d]."""
-
-    def __init__(self, positive: PromptEncoder, negative: PromptEncoder) -> None:
-        super().__init__()
-        self.positive, self.negative = positive, negative
-
-    def forward(self) -> Tensor:
-        return torch.stack([self.positive(), self.negative()])
-
-
 class Network(nn.Module):
+    """`labels()` gives the label features. The names of its parameters are in checkpoints."""
+
     def __init__(
         self,
         backbone: Backbone,
-        class_names: list[str],
+        labels: nn.Module,
+        name_features: Tensor,
+        prior: LabelGraph,
         settings: Settings,
-        similarity: Tensor | None,
+        decoder: type[Tagger],
     ) -> None:
         super().__init__()
-        self.settings, self.tower = settings, backbone.image
-        names = [name.replace("_", " ") for name in class_names]
-
-        def prompts(**options: Any) -> PromptEncoder:
-            return PromptEncoder(backbone.text, backbone.tokenizer, names, **options)
-
-        # A random context would give a random prior.
-        text = settings.context if isinstance(settings.context, str) else Settings.context
-        with torch.no_grad():
-            self.name_features = prompts(context=text)().float()
-        self.prior = build_prior(settings, similarity, self.name_features)
-
-        options = {"context": settings.context, "per_class": settings.per_class_context}
-        self.labels: nn.Module
-        if settings.method == "linear":
-            self.labels = _Vectors(0.01 * torch.randn_like(self.name_features))
-        elif settings.method == "dualcoop":
-            self.labels = _PromptPair(prompts(**options), prompts(**options))
-        else:
-            self.labels = prompts(**options)
-        if not settings.prompt_lr:
-            self.labels = _Vectors(self.labels().detach())
-
+        self.settings, self.tower, self.decoder = settings, backbone.image, decoder
+        self.name_features, self.prior = name_features, prior
+        # Prompts that do not train are encoded once, which leaves the text tower out of the loop.
+        self.labels = labels if settings.prompt_lr else Vectors(labels().detach())
         self.association: nn.Module = nn.Identity()
         if settings.gcn_depth:
             self.association = SemanticAssociation(
@@ -77,7 +50,7 @@ class Network(nn.Module):
                 zero_init=settings.gcn_zero_init,
             )
         self.log_scale = nn.Parameter(torch.tensor(math.log(settings.scale or backbone.scale)))
-        self.bias = nn.Parameter(torch.full((len(names),), float(settings.bias or 0)))
+        self.bias = nn.Parameter(torch.full((len(name_features),), float(settings.bias or 0)))
         for parameters, rate in self._rates():
             for parameter in parameters:
                 parameter.requires_grad_(rate > 0)
@@ -129,7 +102,7 @@ class Network(nn.Module):
 
         def score(x: Tensor) -> Tensor:
             encoded = self.tower.encode(x) if x.ndim == 4 else x
-            return logits(self.tower.head(encoded), labels, scale, self.bias)
+            return self.decoder.logits(self.tower.head(encoded), labels, scale, self.bias)
 
         if views.shape[1] == 1:
             return (score(views[:, 0]),)
@@ -142,10 +115,9 @@ class Network(nn.Module):
     @torch.no_grad()
     def tagger(self, zero_shot: bool = False) -> Tagger:
         """With the label features computed once. It shares this network's image tower."""
-        if not zero_shot:
-            labels = self.association(self.labels())
-        elif self.tower.regions:  # no negative prompt
-            labels = torch.stack([self.name_features, torch.zeros_like(self.name_features)])
+        if zero_shot:
+            labels = self.decoder.zero_shot_labels(self.name_features)
         else:
-            labels = self.name_features
-        return Tagger(self.tower, labels, self.log_scale.exp(), self.bias).to(self.bias.device)
+            labels = self.association(self.labels())
+        tagger = self.decoder(self.tower, labels, self.log_scale.exp(), self.bias)
+        return tagger.to(self.bias.device)

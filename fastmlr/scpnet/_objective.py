@@ -1,13 +1,14 @@
-"""The training loss, and the bank of pseudo-labels that sets its thresholds."""
+"""The training losses, and the state that they carry from step to step."""
 
 import torch
 from torch import Tensor, nn
 
 import fastmlr.nn
-from fastmlr._graph import LabelGraph
+from fastmlr import LabelGraph
 from fastmlr.data import ImageSet
 from fastmlr.nn._teacher_losses import confident_labels
 from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._views import STRONG, WEAK
 
 TERMS = ("classification", "consistency", "distillation")
 _HIGHEST_THRESHOLD = 0.95
@@ -49,21 +50,59 @@ class PseudoLabelBank(nn.Module):
 
 
 class Objective(nn.Module):
-    """A row number of `len(photos)` is padding: it adds no loss and no pseudo-label."""
+    """The classification loss on one view of each image, with no state.
 
+    A row number of `len(photos)` is padding: it adds no loss and leaves nothing to remember.
+    """
+
+    views: tuple[int, ...] = (WEAK,)  # the kinds whose logits it takes
     positive: Tensor
     known: Tensor
 
-    def __init__(self, photos: ImageSet, prior: LabelGraph, settings: Settings) -> None:
+    def __init__(self, photos: ImageSet, settings: Settings) -> None:
         super().__init__()
-        assert settings.kappa is not None
         self.settings = settings
-        self.has_teacher = bool(settings.lambda_cst or settings.lambda_dstl)
         self.register_buffer("positive", torch.tensor(photos.Y), persistent=False)
         self.register_buffer("known", torch.tensor(photos.known), persistent=False)
         # With no negative to learn from, a loss that skips unknown labels would say yes to all.
         self.assume_negative = settings.loss in ("asl", "bce") and (photos.known == photos.Y).all()
         self.classification = _CLASSIFICATION[settings.loss](reduction="none")
+
+    def forward(
+        self, logits: tuple[Tensor, ...], rows: Tensor, epoch: int
+    ) -> tuple[Tensor, Tensor]:
+        """The weighted `TERMS`, each summed over images and classes, and notes for `remember`."""
+        real, positive, known = self._labels(rows)
+        total = (self._classify(logits[0], positive, known, epoch) * real).sum()
+        nothing = total.new_zeros(())
+        return torch.stack([total, nothing, nothing]), rows.new_empty(len(rows), 0)
+
+    def remember(self, rows: Tensor, notes: Tensor) -> None:
+        """After each update, gets the rows of all processes and their notes, int64 [rows, any]."""
+
+    def changing_state(self) -> dict[str, Tensor]:
+        """What a checkpoint must hold, on its own memory, by the names that it has there."""
+        return {}
+
+    def _labels(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Which rows are not padding, [rows, 1], and their positive and known labels."""
+        images = rows.clamp(max=len(self.positive) - 1)
+        return (rows < len(self.positive))[:, None], self.positive[images], self.known[images]
+
+    def _classify(self, logits: Tensor, positive: Tensor, known: Tensor, epoch: int) -> Tensor:
+        options = {"relabel": epoch > 0} if self.settings.loss == "splc" else {}
+        mask = None if self.assume_negative else known
+        return self.classification(logits, positive, mask, **options)
+
+
+class ObjectiveWithTeacher(Objective):
+    """Adds consistency and distillation: a second weak view teaches the strong one."""
+
+    views = (WEAK, STRONG, WEAK)
+
+    def __init__(self, photos: ImageSet, settings: Settings, prior: LabelGraph) -> None:
+        super().__init__(photos, settings)
+        assert settings.kappa is not None
         self.consistency = fastmlr.nn.ConsistencyLoss(settings.kappa, reduction="none")
         self.distillation = fastmlr.nn.DistillationLoss(
             prior.softmax(settings.tau), reduction="none"
@@ -73,18 +112,9 @@ class Objective(nn.Module):
     def forward(
         self, logits: tuple[Tensor, ...], rows: Tensor, epoch: int
     ) -> tuple[Tensor, Tensor]:
-        """The weighted `TERMS`, each summed over images and classes, and the bank's new entries."""
-        real = (rows < len(self.positive))[:, None]
-        images = rows.clamp(max=len(self.positive) - 1)
-        positive, known = self.positive[images], self.known[images]
-        options = {"relabel": epoch > 0} if self.settings.loss == "splc" else {}
-        classification = self.classification(
-            logits[0], positive, None if self.assume_negative else known, **options
-        )
-        if not self.has_teacher:
-            total, nothing = (classification * real).sum(), classification.new_zeros(())
-            return torch.stack([total, nothing, nothing]), self.bank.labels[rows]
-
+        """The notes are the bank's new entries."""
+        real, positive, known = self._labels(rows)
+        classification = self._classify(logits[0], positive, known, epoch)
         student, teacher, thresholds = logits[1], logits[2].sigmoid(), self.bank.thresholds()
         confident = confident_labels(teacher, thresholds, self.consistency.kappa)
         consistency = self.consistency(student, teacher, thresholds, positive, known)
@@ -96,3 +126,9 @@ class Objective(nn.Module):
         ]
         pseudo_labels = confident & real & (positive | ~known)
         return (torch.stack(terms) * real).sum((1, 2)), self.bank.entries(pseudo_labels)
+
+    def remember(self, rows: Tensor, notes: Tensor) -> None:
+        self.bank.update(rows, notes)
+
+    def changing_state(self) -> dict[str, Tensor]:
+        return {f"bank/{name}": x for name, x in self.bank.state_dict().items()}

@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr._graph import LabelGraph
-from fastmlr.ops.topk_prior import topk_prior
+from fastmlr import LabelGraph, topk_prior
 from fastmlr.scpnet._settings import Settings
 
 

@@ -17,14 +17,32 @@ _SHARED = -1  # the owner of the prefix
 
 
 class PromptEncoder(nn.Module):
-    """`encoder()` is [classes, d]: the model's `encode_text` of "{context} {class name}.".
+    """Label features from a frozen text tower and a context that trains, as in CoOp.
 
-    `context` is the text that the learned tokens start from, or a count of random ones. They are
-    `encoder.context`, the only parameter: [tokens, width], or with `per_class` [classes, tokens,
-    width]. The text tower is shared with `clip_model`, which gets no gradient and is not changed.
+    Before training, `encoder()` equals the model's `encode_text` of "{context} {class name}.". The
+    only parameter is `encoder.context`: [tokens, width], or with `per_class` [classes, tokens,
+    width]. A causal tower that pools at the end token runs the prefix once for many classes, and
+    no padding. Any other tower runs each prompt in full.
 
-    A causal tower that pools at the end token runs the prefix once for many classes, and no
-    padding. Any other tower runs each prompt in full.
+    Args:
+        clip_model: an open_clip model. Its text weights are shared, get no gradient and never
+            change.
+        tokenizer: the model's own, from a list of texts to their tokens, [texts, length].
+        class_names: in the order of the features.
+        context: the text that the learned tokens start from, or a count of random ones.
+        per_class: give each class a context of its own.
+
+    Example:
+        >>> import open_clip, torch
+        >>> from fastmlr.scpnet import PromptEncoder
+        >>> vision = {"image_size": 32, "width": 64, "layers": 1}
+        >>> clip = open_clip.CLIP(16, vision, {"width": 8, "heads": 1, "layers": 1})
+        >>> encoder = PromptEncoder(clip, open_clip.tokenize, ["cat", "traffic light"])
+        >>> encoder().shape, encoder.context.shape
+        (torch.Size([2, 16]), torch.Size([4, 8]))
+        >>> sentences = open_clip.tokenize(["a photo of a cat.", "a photo of a traffic light."])
+        >>> torch.allclose(encoder(), clip.encode_text(sentences), atol=1e-4)
+        True
     """
 
     __module__ = "fastmlr.scpnet"
@@ -61,6 +79,11 @@ class PromptEncoder(nn.Module):
         self.register_buffer("_order", order, persistent=False)
 
     def forward(self) -> Tensor:
+        """Encodes every class's prompt.
+
+        Returns:
+            [classes, d], not normalised, with a gradient to `context`.
+        """
         encode = self._encode_packed if self._packed else self._encode_plain
         if self._recompute and torch.is_grad_enabled():
             parts = [checkpoint(encode, x, self.context, use_reentrant=False) for x in self._chunks]
@@ -69,7 +92,15 @@ class PromptEncoder(nn.Module):
         return torch.cat(parts).index_select(0, self.get_buffer("_order"))
 
     def train(self, mode: bool = True) -> Self:
-        self.training = mode  # the tower's dropout stays off
+        """Sets `training` on this module alone, so the tower's dropout stays off.
+
+        Args:
+            mode: true for training.
+
+        Returns:
+            This module.
+        """
+        self.training = mode
         return self
 
     @property

@@ -1,57 +1,76 @@
 """Every setting of a run, and the presets. docs/scpnet.md explains each."""
 
-import os
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Annotated, Any
 
 from fastmlr._core import checks
+from fastmlr._trainers.settings import (
+    BelowOne,
+    Count,
+    Flag,
+    Natural,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveShare,
+    Share,
+    Text,
+    at_least,
+    checked,
+    one_of,
+)
+
+
+def _text_or_count(name: str, value: Any) -> str | int:
+    return value if isinstance(value, str) else checks.integer(name, value, 1)
 
 
 @dataclass(frozen=True)
 class Settings:
-    backbone: str = "RN50:openai"
-    method: str = "scpnet"
-    image_size: int | None = None
-    context: str | int = "a photo of a"
-    per_class_context: bool = False
+    backbone: Text = "RN50:openai"
+    method: Text = "scpnet"
+    image_size: Annotated[int, at_least(32)] | None = None
+    context: Annotated[str | int, _text_or_count] = "a photo of a"
+    per_class_context: Flag = False
 
-    prior: Any = "names"
-    center_prior: bool = False
-    k: int | None = None
-    s: float = 0.2
-    tau: float = 0.2
-    gcn_depth: int = 3
-    gcn_softmax: bool = False
-    gcn_zero_init: bool = True
-    scale: float | None = 10
-    bias: float | None = -4
-    threshold: float = 0.5
+    prior: Any = "names"  # `given_similarity` checks it, as a file may come only before `fit`
+    center_prior: Flag = False
+    k: Count | None = None
+    s: BelowOne = 0.2
+    tau: Positive = 0.2
+    gcn_depth: Natural = 3
+    gcn_softmax: Flag = False
+    gcn_zero_init: Flag = True
+    scale: Positive | None = 10
+    bias: Number | None = -4
+    threshold: Share = 0.5
 
-    loss: str = "splc"
-    kappa: int | None = None
-    lambda_cst: float = 1 / 8
-    lambda_dstl: float = 1 / 8
-    smallest_crop: float = 0.5
+    loss: Annotated[str, one_of("splc", "asl", "hill", "lsan", "bce")] = "splc"
+    kappa: Count | None = None
+    lambda_cst: NonNegative = 1 / 8
+    lambda_dstl: NonNegative = 1 / 8
+    smallest_crop: PositiveShare = 0.5
 
-    seed: int = 0
-    epochs: int = 10
-    schedule_epochs: int | None = None
-    batch_size: int = 64
-    prompt_lr: float = 1e-3
-    gcn_lr: float = 2e-3
-    projection_lr: float = 1e-2
-    logit_lr: float = 0.1
-    image_lr: float = 3e-5
-    weight_decay: float = 1e-4
-    average_decay: float = 0.9
-    train_image_tower: bool = False
-    freeze_batch_norm: bool = True
+    seed: Natural = 0
+    epochs: Natural = 10
+    schedule_epochs: Count | None = None
+    batch_size: Count = 64
+    prompt_lr: NonNegative = 1e-3
+    gcn_lr: NonNegative = 2e-3
+    projection_lr: NonNegative = 1e-2
+    logit_lr: NonNegative = 0.1
+    image_lr: NonNegative = 3e-5
+    weight_decay: NonNegative = 1e-4
+    average_decay: BelowOne = 0.9
+    train_image_tower: Flag = False
+    freeze_batch_norm: Flag = True
 
-    cached_views: int | None = None
-    cache_dir: str | None = None
-    accumulation: int = 1
-    mixed_precision: str = "no"
-    workers: int | None = None
+    cached_views: Natural | None = None
+    cache_dir: Text | None = None
+    accumulation: Count = 1
+    mixed_precision: Annotated[str, one_of("no", "bf16", "fp16")] = "no"
+    workers: Natural | None = None
 
 
 NAMES = tuple(field.name for field in fields(Settings))
@@ -83,37 +102,17 @@ PRESETS = {
     "cub": _preset(3e-4, 312, 0.3, 31, 3 / 8, 10, 2e-4, 100, None) | {"batch_size": 96},
 }
 
-_CLASSIFIER_ONLY: dict[str, Any] = {"gcn_depth": 0, "lambda_cst": 0, "lambda_dstl": 0}
-_METHODS: dict[str, dict[str, Any]] = {
-    "scpnet": {},
-    "linear": _CLASSIFIER_ONLY,
-    "dualcoop": _CLASSIFIER_ONLY
-    | {"context": 16, "loss": "asl", "scale": 100, "bias": None}
-    | {"train_image_tower": False, "projection_lr": 0},
-}
 
-_CHOICES = {
-    "loss": ("splc", "asl", "hill", "lsan", "bce"),
-    "mixed_precision": ("no", "bf16", "fp16"),
-}
-_LEAST_INTEGER = dict.fromkeys(("gcn_depth", "seed", "epochs", "cached_views", "workers"), 0)
-_LEAST_INTEGER |= dict.fromkeys(("k", "kappa", "schedule_epochs", "batch_size", "accumulation"), 1)
-_LEAST_INTEGER |= {"image_size": 32}
-_POSITIVE = ("tau", "scale", "smallest_crop")
-_BELOW_ONE = ("s", "average_decay")
-_AT_MOST_ONE = ("smallest_crop", "threshold")
-
-
-def resolve(classes: int, preset: str | None, given: dict[str, Any]) -> Settings:
+def resolve(
+    classes: int, preset: str | None, of_method: Mapping[str, Any], given: Mapping[str, Any]
+) -> Settings:
     """The defaults, overridden in turn by the preset, the method and what the user gave."""
     if strangers := sorted(set(given) - set(NAMES)):
         raise TypeError(f"SCPNet has no setting {strangers[0]!r}; it has {', '.join(NAMES)}")
     if preset is not None:
         checks.choice("preset", preset, tuple(PRESETS))
-    method = given.get("method", Settings.method)
-    checks.choice("method", method, tuple(_METHODS))
-    given = {name: _checked(name, value) for name, value in given.items()}
-    values = PRESETS.get(preset or "", {}) | _METHODS[method] | given
+    given = checked(Settings, given)
+    values = {**PRESETS.get(preset or "", {}), **of_method, **given}
 
     derived = {"k": min(classes, 64), "kappa": min(max(round(classes / 40), 2), 8)}
     for name, default in derived.items():
@@ -131,31 +130,7 @@ def resolve(classes: int, preset: str | None, given: dict[str, Any]) -> Settings
     return settings
 
 
-def as_json(settings: Settings) -> dict[str, Any]:
-    """A prior that was given as a matrix appears as "matrix"."""
+def described(settings: Settings) -> dict[str, Any]:
+    """As JSON takes them. A prior that was given as a matrix appears as "matrix"."""
     values = {name: getattr(settings, name) for name in NAMES}
     return values | {"prior": settings.prior if isinstance(settings.prior, str) else "matrix"}
-
-
-def _checked(name: str, value: Any) -> Any:
-    """As a plain Python value, which JSON can hold, except for a prior given as a matrix."""
-    default = getattr(Settings, name)
-    value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if name == "prior" or (value is None and (default is None or name in ("scale", "bias"))):
-        return value
-    if name in _LEAST_INTEGER or (name == "context" and not isinstance(value, str)):
-        return checks.integer(name, value, _LEAST_INTEGER.get(name, 1), 2**32 - 1)
-    if name in _CHOICES:
-        checks.choice(name, value, _CHOICES[name])
-    if isinstance(default, bool | str | None):
-        kind, expected = (bool, "true or false") if isinstance(default, bool) else (str, "text")
-        if not isinstance(value, kind):
-            raise TypeError(f"{name} must be {expected}, got {value!r}")
-        return value
-    if name == "bias":
-        return checks.number(name, value)
-    if name in _AT_MOST_ONE and checks.number(name, value) > 1:
-        raise ValueError(f"{name} must be at most 1, got {value}")
-    if name in _POSITIVE:
-        return checks.positive(name, value)
-    return checks.number(name, value, 0, 1 if name in _BELOW_ONE else float("inf"))

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs
-from accelerate.state import AcceleratorState
 from accelerate.utils import broadcast
 from torch import Tensor
 
+from fastmlr._core import compat
 from fastmlr._core.terminal import progress_bar
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._features import Runner, default_workers
@@ -32,8 +32,7 @@ def start_accelerator(settings: Settings, device: torch.device) -> tuple[Acceler
     """Under torchrun, each process gets its own device of this kind."""
     if settings.mixed_precision == "fp16" and device.type == "cpu":
         raise ValueError("mixed_precision=fp16 needs a GPU; on a CPU use bf16")
-    # Accelerate keeps its first precision and device for the whole process, unless reset.
-    AcceleratorState._reset_state(reset_partial_state=int(os.environ.get("WORLD_SIZE", 1)) == 1)
+    compat.reset_accelerate(keep_process_group=int(os.environ.get("WORLD_SIZE", 1)) > 1)
     accelerator = Accelerator(
         cpu=device.type == "cpu",
         mixed_precision=settings.mixed_precision,
@@ -61,6 +60,7 @@ class Trainer:
     def __init__(
         self,
         network: Network,
+        objective: Objective,
         photos: ImageSet,
         validation: ImageSet | None,
         accelerator: Accelerator,
@@ -78,10 +78,8 @@ class Trainer:
             accelerator.num_processes,
             accelerator.gather,
         )
-        self.objective = Objective(photos, network.prior, settings).to(device)
-        self.inputs = Inputs(
-            photos, network.tower, settings, self.runner, self.objective.has_teacher
-        )
+        self.objective = objective.to(device)
+        self.inputs = Inputs(photos, network.tower, settings, self.runner, objective.views)
         if not (groups := network.parameter_groups()):
             raise ValueError("every learning rate is 0, so there is nothing to train")
         # The fused form takes the loss scaler's verdict without a wait for the device.
@@ -119,17 +117,17 @@ class Trainer:
         for group in self.optimizer.param_groups:
             group["lr"], group["betas"] = share * group["peak_lr"], (beta, group["betas"][1])
         self.optimizer.zero_grad()
-        sums, entries = [], []
+        sums, notes = [], []
         for number, (rows, views) in enumerate(parts, start=1):
             with accelerator.no_sync(self.model) if number < len(parts) else nullcontext():
-                terms, pseudo_labels = self.objective(self.model(views), rows, step // steps)
+                terms, noted = self.objective(self.model(views), rows, step // steps)
                 # The loss is a sum over the whole batch, while DDP averages over the processes.
                 accelerator.backward(terms.sum() * accelerator.num_processes)
             sums.append(terms.detach())
-            entries.append(torch.cat([rows[:, None], pseudo_labels], dim=1))
+            notes.append(torch.cat([rows[:, None], noted], dim=1))
         self.update()
-        everyones = accelerator.gather(torch.cat(entries))
-        self.objective.bank.update(everyones[:, 0], everyones[:, 1:])
+        everyones = accelerator.gather(torch.cat(notes))
+        self.objective.remember(everyones[:, 0], everyones[:, 1:])
         return torch.stack(sums).sum(0)
 
     def update(self) -> None:
@@ -181,9 +179,9 @@ class Trainer:
             self.accelerator.scaler.load_state_dict(values["scaler"])
 
     def _live_tensors(self) -> dict[str, Tensor]:
-        bank = self.objective.bank.state_dict()
-        groups = {"weights": self.weights, "average": self.average, "bank": bank}
-        return {f"{group}/{name}": x for group in groups for name, x in groups[group].items()}
+        groups = {"weights": self.weights, "average": self.average}
+        tensors = {f"{group}/{name}": x for group in groups for name, x in groups[group].items()}
+        return tensors | self.objective.changing_state()
 
 
 def _copy(source: dict[str, Tensor], target: dict[str, Tensor]) -> None:

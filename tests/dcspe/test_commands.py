@@ -2,9 +2,11 @@ import csv
 import io
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import cli
+from trainer_support import FIGURES
 
 LABELS = [*(f"tag_{i}" for i in range(6)), "=tag_[red]"]
 QUICK = "--epochs", 10, "--set", "hidden_size=32", "--device", "cpu"
@@ -29,7 +31,8 @@ def folder(rows, tmp_path_factory):
 def test_evaluate_repeats_the_figures_of_training(folder):
     trained = json.loads((folder / "model" / "metrics.json").read_text())
     assert cli("evaluate", folder / "model", folder / "test.csv", "--json", folder / "e.json") == 0
-    assert trained.items() <= json.loads((folder / "e.json").read_text()).items()
+    assert trained == json.loads((folder / "e.json").read_text())
+    assert list(trained) == FIGURES
     assert trained["micro_f1"] > 0.7
     assert (folder / "model" / "curves.png").exists()
 
@@ -39,6 +42,21 @@ def test_predict_keeps_names_as_text(folder, capsys):
     lines = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
     assert len(lines) == 35
     assert {line["label"] for line in lines} == {*LABELS[:6], "'=tag_[red]"}
+
+
+def test_a_model_of_one_class_per_row_serves_the_commands(rows, small, tmp_path, capsys):
+    x = pd.DataFrame(rows[0], dtype=np.float32).add_prefix("x")
+    classes = np.array(["low", "middle", "high"])[rows[1][:, :2].sum(axis=1)]
+    model = small(epochs=2).fit(x, classes)
+    model.save(tmp_path)
+    x.join(pd.get_dummies(classes, dtype=int)).to_csv(tmp_path / "rows.csv", index=False)
+    assert cli("predict", tmp_path, tmp_path / "rows.csv", "--format", "csv") == 0
+    output = capsys.readouterr()
+    assert output.err == ""
+    assert [row["label"] for row in csv.DictReader(io.StringIO(output.out))] == [*model.predict(x)]
+    assert cli("evaluate", tmp_path, tmp_path / "rows.csv", "--json", tmp_path / "e.json") == 0
+    figures = json.loads((tmp_path / "e.json").read_text())
+    assert figures["micro_f1"] == pytest.approx(model.score(x, classes))
 
 
 def test_neighbours(folder, capsys):

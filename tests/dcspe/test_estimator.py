@@ -5,6 +5,7 @@ import pytest
 import torch
 from scipy import sparse
 from scipy.spatial.distance import cdist
+from sklearn.metrics import average_precision_score, f1_score, precision_score
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -142,6 +143,27 @@ def test_predictions_agree_with_each_other(fitted, rows, monkeypatch):
     assert (best == np.take_along_axis(scores, indices, axis=1)).all()
     monkeypatch.setattr(_batches, "_CHUNK", 3000)
     np.testing.assert_allclose(fitted.predict_proba(rows[2]), scores, atol=1e-5)
+
+
+def test_evaluate_agrees_with_scikit_learn(fitted, rows):
+    x, y = rows[2:]
+    known = np.random.default_rng(0).random(y.shape) < 0.7
+    figures = fitted.evaluate(x, sparse.csr_array(y), known=known, per_class=True)
+    assert figures == fitted.evaluate(x, np.where(known, y, np.nan), per_class=True)
+    assert figures["micro_f1"] == fitted.score(x, y, known=known)
+    precision = precision_score(y[known], fitted.predict(x)[known])
+    assert figures["micro_precision"] == pytest.approx(precision)
+    ap = average_precision_score(y[known[:, 2], 2], fitted.predict_proba(x)[known[:, 2], 2])
+    assert figures["per_class"]["2"]["ap"] == pytest.approx(ap)
+
+
+def test_evaluate_takes_one_class_per_row(rows, small):
+    classes = np.array(["no", "ja", "sí"])[rows[1][:, :2].sum(axis=1)]
+    model = small(epochs=2).fit(rows[0], classes)
+    some = classes != "ja"  # so the truth alone does not give the columns
+    x, y = rows[0][some], classes[some].tolist()
+    expected = f1_score(y, model.predict(x), labels=["sí"], average="macro")
+    assert model.evaluate(x, y, per_class=True)["per_class"]["sí"]["f1"] == pytest.approx(expected)
 
 
 def test_the_paper_predicts_the_nearest_label_set(rows, small):

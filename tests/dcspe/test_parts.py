@@ -7,13 +7,16 @@ from scipy import sparse
 from support import assert_near
 from torch.nn import functional
 
-from fastmlr.dcspe import DCSPELoss, DCSPENetwork, LabelGeometry
+from fastmlr.dcspe import DCSPE, DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._batches import DenseBatches
 from fastmlr.dcspe._calibration import best_threshold
+from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._optimiser import AdamW
 from fastmlr.dcspe._scaling import Scaler
+from fastmlr.dcspe._settings import resolve
 from fastmlr.dcspe._sparse import SparseRows
 from fastmlr.dcspe._step import Step
+from fastmlr.dcspe._training import Task
 
 Y = (torch.rand(90, 9, generator=torch.Generator().manual_seed(0)) < 0.2).float()
 FORMS = [lambda y: y, torch.Tensor.to_sparse, lambda y: SparseRows.of(sparse.csr_array(y.numpy()))]
@@ -89,17 +92,17 @@ def test_dropout_keeps_the_mean():
 
 
 def test_the_optimiser_is_torchs_adamw():
-    ours, theirs = torch.ones(5, 3), torch.ones(5, 3)
-    optimiser, rival = (
-        AdamW([ours], 0.1),
-        torch.optim.AdamW([theirs], 0.01, (0.9, 0.99), weight_decay=0.1),
-    )
+    ours, theirs = ([torch.ones(5, 3), torch.ones(3)] for _ in range(2))
+    optimiser = AdamW(ours, 0.1)
+    rival = torch.optim.AdamW(theirs, 0.01, (0.9, 0.99), weight_decay=0.1)
     optimiser.rate.fill_(0.01)
     for _ in range(5):
-        theirs.grad = torch.randn(5, 3)
-        optimiser.step([theirs.grad])
+        for x in theirs:
+            x.grad = torch.randn_like(x)
+        optimiser.step([x.grad for x in theirs])
         rival.step()
-    assert_near(ours, theirs, 1e-6)
+    for pair in zip(ours, theirs, strict=True):
+        assert_near(*pair, 1e-6)
 
 
 def test_dense_batches_equal_the_sparse_rows():
@@ -107,16 +110,23 @@ def test_dense_batches_equal_the_sparse_rows():
     assert torch.equal(DenseBatches(sparse.csr_array(Y.numpy()), Y.device)(rows), Y[rows])
 
 
-@pytest.mark.parametrize("paper", [False, True])
-def test_a_step_off_the_cpu_never_reads_a_value(paper, monkeypatch):
+@pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
+def test_a_step_off_the_cpu_never_reads_a_value(method, monkeypatch):
     """Meta tensors have no values, so whatever would stop a CUDA graph's capture raises here."""
     updates = []
-    monkeypatch.setattr(torch, "_fused_adamw_", lambda *lists, **_: updates.append(lists[1]))
-    labels = sparse.csr_array(Y.numpy())
-    network = DCSPENetwork(9, 9, 4, dropout=0.5, input_dropout=0.2, paper=paper).to("meta")
-    geometry = LabelGeometry(Y if paper else None).to("meta")
-    Step(network, geometry, DCSPELoss(), labels, labels * 0.5, 8, 0.1)(torch.arange(8), 0.1)
-    assert [x.shape for x in updates[0]] == [x.shape for x in network.parameters()]
+    monkeypatch.setattr(
+        torch, "_fused_adamw_", lambda *lists, **rest: updates.append((lists, rest))
+    )
+    x = sparse.csr_array(Y.numpy())
+    arguments = DCSPE(4, dropout=0.5, input_dropout=0.2).get_params()
+    labels = x * 0.5 if method.masks_unknown_labels else x
+    task = Task(x, labels, resolve(arguments, method.defaults, 9), 0, Y.device)
+    network = method.network(task).to("meta")
+    objective = method.objective(task, method.geometry(task).to("meta"), 1.0)
+    Step(network, objective, x, labels, 8, 0.1)(torch.arange(8), 0.1)
+    [((_, gradients, *_, counts), options)] = updates
+    assert [x.shape for x in gradients] == [x.shape for x in network.parameters()]
+    assert all(x.is_meta for x in (*counts, options["lr"]))  # or a replay would keep old values
 
 
 def test_scaling_keeps_sparse_features_sparse():

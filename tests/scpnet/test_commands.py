@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support import run_python
+from trainer_support import FIGURES
 
 import fastmlr
 from fastmlr.cli import main
@@ -71,8 +72,10 @@ def test_train_evaluate_and_predict(run, train, backbones, photo_list, tmp_path)
     report = tmp_path / "report.json"
     run("evaluate", out, moved, "--images", photo_list.parent, "--per-class", "--json", report)
     evaluated = json.loads(report.read_text())
-    assert evaluated["map"] == pytest.approx(figures["map"])
-    assert evaluated["per_class"]["traffic light"]["ap"] is None
+    assert evaluated.pop("per_class")["traffic light"]["ap"] is None
+    assert list(evaluated) == FIGURES
+    del figures["zero_shot_map"]  # a figure of the model before training, which is not saved
+    assert evaluated == pytest.approx(figures)
     rows = csv.DictReader(
         run("predict", out, photo_list.parent, "--top=2", "--format=csv").splitlines()
     )

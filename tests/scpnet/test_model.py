@@ -28,12 +28,15 @@ def test_a_damaged_save_is_refused(saved):
         fastmlr.SCPNet.load(saved)
 
 
-def test_dualcoop_reloads(tiny, photos, tmp_path):
-    model = tiny("resnet", method="dualcoop", image_size=64, epochs=1).fit(photos)
+@pytest.mark.parametrize("settings", [{}, {"prompt_lr": 0, "bias": 0}, {"train_image_tower": True}])
+def test_dualcoop_reloads(tiny, photos, tmp_path, settings):
+    model = tiny("resnet", method="dualcoop", image_size=64, epochs=1, **settings).fit(photos)
     model.save(tmp_path)
     loaded = fastmlr.SCPNet.load(tmp_path, device="cpu")
     np.testing.assert_array_equal(loaded.predict_proba(photos), model.predict_proba(photos))
     assert (loaded.settings, loaded.history_) == (model.settings, model.history_)
+    # Where they differ in this, only some makers' BLAS would show it above.
+    assert not any(x.requires_grad for one in (model, loaded) for x in one._fitted[0].parameters())
 
 
 def test_paths_and_pil_images_give_the_same_answers(fitted, photos):

@@ -13,7 +13,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastmlr.data import ImageSet
-from fastmlr.scpnet import _tagger, _towers
+from fastmlr.scpnet._backbones.clip import OpenClipTower
+from fastmlr.scpnet._methods.dualcoop import RegionTagger
 from fastmlr.scpnet._training import Trainer, one_cycle
 
 pytestmark = pytest.mark.filterwarnings("ignore:training ended below")
@@ -231,7 +232,7 @@ def test_cache_dir_spares_the_tower_in_later_runs(tiny, photos, tmp_path, monkey
     settings = {"cached_views": 2, "cache_dir": tmp_path}
     tiny(**settings).fit(photos, photos)
     expected = tiny(cached_views=2, seed=1).fit(photos, photos).history_
-    monkeypatch.setattr(_towers.OpenClipTower, "encode", lambda *_: 1 / 0)
+    monkeypatch.setattr(OpenClipTower, "encode", lambda *_: 1 / 0)
     assert tiny(seed=1, **settings).fit(photos, photos).history_ == expected
     for other in (tiny("resnet", **settings), tiny(smallest_crop=0.3, **settings)):
         with pytest.raises(ZeroDivisionError):
@@ -252,5 +253,5 @@ def test_dualcoop_logits_follow_their_formula():
     positive, negative = (torch.cosine_similarity(regions[:, :, None], x, dim=3) for x in prompts)
     weights = (20 * positive).softmax(1)
     truth = 100 * (weights * positive).sum(1) - 100 * (weights * negative).sum(1)
-    logits = _tagger.logits(regions, prompts, torch.tensor(100), torch.zeros(3))
+    logits = RegionTagger.logits(regions, prompts, torch.tensor(100), torch.zeros(3))
     torch.testing.assert_close(logits, truth, rtol=1e-4, atol=1e-4)

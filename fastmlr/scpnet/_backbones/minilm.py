@@ -4,8 +4,6 @@ import functools
 from collections.abc import Sequence
 
 import torch
-import transformers
-from open_clip import IMAGENET_CLASSNAMES
 from torch import Tensor, nn
 
 _REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
@@ -20,6 +18,9 @@ class MiniLM(nn.Module):
     imagenet_features: Tensor  # [1000, d]
 
     def __init__(self) -> None:
+        import transformers
+        from open_clip import IMAGENET_CLASSNAMES
+
         super().__init__()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(_REPOSITORY)
         self.transformer = transformers.AutoModel.from_pretrained(_REPOSITORY)

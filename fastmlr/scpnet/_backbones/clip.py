@@ -1,58 +1,53 @@
-"""From a backbone's name to its pretrained towers."""
+"""open_clip's models."""
 
-import textwrap
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import open_clip
-import timm
 import torch
 from torch import Tensor, nn
 
-from fastmlr.scpnet import _minilm
-from fastmlr.scpnet._towers import ImageNetTower, ImageTower, OpenClipTower
+from fastmlr.scpnet._backbones.base import Backbone, ImageTower
 from fastmlr.scpnet._views import Preprocessing
 
-_SMALL = {"resnet18+minilm": "resnet18", "resnet50+minilm": "resnet50"}
-_CHOICES = (
-    "A backbone is an open_clip MODEL:WEIGHTS such as RN50:openai, a local checkpoint such as "
-    "RN50-quickgelu:path/to/weights.safetensors, a folder with open_clip_config.json and weights, "
-    f"or the small {' or '.join(_SMALL)}"
-)
+_NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
 
 
-@dataclass(frozen=True)
-class Backbone:
-    image: ImageTower
-    text: nn.Module  # `PromptEncoder` takes it, with the tokenizer
-    tokenizer: Callable[[list[str]], Tensor]
-    scale: float  # on its cosines
+class OpenClipTower(ImageTower):
+    family = "open_clip"
+
+    def __init__(
+        self,
+        architecture: dict[str, Any],
+        preprocessing: Preprocessing,
+        regions: bool,
+        trunk: nn.Module | None = None,
+    ) -> None:
+        import open_clip
+
+        super().__init__(architecture, preprocessing, regions)
+        self.trunk = trunk or open_clip.CLIP(**architecture, text_cfg=_NO_TEXT).visual
+        self._is_resnet = isinstance(self.trunk, open_clip.modified_resnet.ModifiedResNet)
+        is_vit = isinstance(self.trunk, open_clip.transformer.VisionTransformer)
+        if regions and not (self._is_resnet or (is_vit and self.trunk.attn_pool is None)):
+            raise ValueError("DualCoOp needs one of CLIP's own ResNets or ViTs as its backbone")
+        if is_vit:
+            self.trunk.output_tokens = regions
+
+    def encode(self, images: Tensor) -> Tensor:
+        trunk = self.trunk
+        if not self.regions:
+            return trunk(images)
+        if self._is_resnet:
+            grid = trunk.layer4(trunk.layer3(trunk.layer2(trunk.layer1(trunk.stem(images)))))
+            return trunk.attnpool.c_proj(trunk.attnpool.v_proj(grid.flatten(2).mT))
+        patches = trunk(images)[1]
+        return (trunk.ln_post(patches) if trunk.final_ln_after_pool else patches) @ trunk.proj
 
 
-def load_backbone(name: str, image_size: int | None, regions: bool) -> Backbone:
-    try:
-        load = _load_small if name.lower() in _SMALL else _load_open_clip
-        return load(name, image_size, regions)
-    except Exception as error:  # the hub, torch and open_clip each raise kinds of their own
-        reason = textwrap.shorten(str(error), 500)
-        raise OSError(f"cannot load the backbone {name!r}: {reason}\n{_CHOICES}") from error
+def load(name: str, image_size: int | None, regions: bool) -> Backbone:
+    import open_clip
 
-
-def _load_small(name: str, image_size: int | None, regions: bool) -> Backbone:
-    resnet, text = _SMALL[name.lower()], _minilm.shared()
-    trunk: Any = timm.create_model(f"{resnet}.a1_in1k", pretrained=True)
-    config = trunk.pretrained_cfg
-    preprocessing = Preprocessing(image_size or 224, list(config["mean"]), list(config["std"]))
-    architecture = {"name": resnet, "temperature": 2, "embed_dim": len(text.centre)}
-    tower = ImageNetTower(architecture, preprocessing, regions, trunk)
-    tower.head.load_state_dict({"weight": text.imagenet_features.T})
-    return Backbone(tower, text, text.tokenize, scale=10)
-
-
-def _load_open_clip(name: str, image_size: int | None, regions: bool) -> Backbone:
     model, weights = _model_and_weights(name)
     config = open_clip.get_model_config(model)
     if config is None:

@@ -1,0 +1,1 @@
+"""Private. What both trainers share: their settings' checks, their results and their curves."""

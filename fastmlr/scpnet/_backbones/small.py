@@ -1,0 +1,50 @@
+"""The small backbones: an ImageNet ResNet, joined to MiniLM through ImageNet's class names."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastmlr.scpnet._backbones import minilm
+from fastmlr.scpnet._backbones.base import Backbone, ImageTower
+from fastmlr.scpnet._views import Preprocessing
+
+RESNETS = {"resnet18+minilm": "resnet18", "resnet50+minilm": "resnet50"}
+
+
+class ImageNetTower(ImageTower):
+    """A ResNet's softened ImageNet probabilities. The head maps each class to its text feature."""
+
+    family = "imagenet"
+
+    def __init__(
+        self,
+        architecture: dict[str, Any],
+        preprocessing: Preprocessing,
+        regions: bool,
+        trunk: nn.Module | None = None,
+    ) -> None:
+        import timm
+
+        super().__init__(architecture, preprocessing, regions)
+        self.trunk = trunk or timm.create_model(architecture["name"])
+        self.temperature = architecture["temperature"]
+        self.head = nn.Linear(self.trunk.num_classes, architecture["embed_dim"], bias=False)
+
+    def encode(self, images: Tensor) -> Tensor:
+        grid = self.trunk.forward_features(images.contiguous(memory_format=torch.channels_last))
+        logits = self.trunk.fc(grid.flatten(2).mT if self.regions else grid.mean((2, 3)))
+        return (logits / self.temperature).softmax(-1)
+
+
+def load(name: str, image_size: int | None, regions: bool) -> Backbone:
+    import timm
+
+    resnet, text = RESNETS[name.lower()], minilm.shared()
+    trunk: Any = timm.create_model(f"{resnet}.a1_in1k", pretrained=True)
+    config = trunk.pretrained_cfg
+    preprocessing = Preprocessing(image_size or 224, list(config["mean"]), list(config["std"]))
+    architecture = {"name": resnet, "temperature": 2, "embed_dim": len(text.centre)}
+    tower = ImageNetTower(architecture, preprocessing, regions, trunk)
+    tower.head.load_state_dict({"weight": text.imagenet_features.T})
+    return Backbone(tower, text, text.tokenize, scale=10)
