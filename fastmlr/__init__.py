@@ -13,7 +13,7 @@ from fastmlr.ops.smacof import smacof
 from fastmlr.ops.smacof_stress import smacof_stress
 from fastmlr.ops.topk_prior import topk_prior
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "LabelGraph",
     "dcca_penalty",

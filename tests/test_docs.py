@@ -1,21 +1,34 @@
 """The examples and the README's code run, and the docs agree with the tree and the results."""
 
+import json
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 from report import with_tables
+from support import run_python
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+OWN_KERNEL = ROOT / "examples" / "own_kernel.py"
+TRAINING = sorted(set(ROOT.glob("examples/*.py")) - {OWN_KERNEL})
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", TRAINING, ids=lambda path: path.name)
 def test_an_example_lowers_its_loss(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
     losses = [float(x) for x in re.findall(r"loss ([\d.]+)", capsys.readouterr().out)]
     assert losses[-1] < 0.9 * losses[0]
+
+
+def test_the_hand_written_kernel_passes_and_is_timed(tmp_path):
+    pytest.importorskip("triton")
+    code = f"import runpy; runpy.run_path({str(OWN_KERNEL)!r}, run_name='__main__')"
+    assert re.search(r"\b(\d+) of \1 checks passed", run_python(code, cwd=tmp_path))
+    (row,) = json.loads((tmp_path / "runs" / "own-kernel.json").read_text())["results"]
+    assert row["function"] == "stress"
+    assert row["yours"]["median"] > 0
 
 
 def test_the_readmes_code_runs():

@@ -37,7 +37,7 @@ def bench(
     place = selection.select_device(device, backend)
     if backend == "triton" and routing.interpreting():
         raise ValueError("the interpreter's times say nothing about a GPU; use fastmlr check")
-    function = selection.select_function(with_, ops)
+    function = selection.select_function(with_, ops, place)
     precision = find_dtype(dtype or "float32", "--dtype")
     if shape:
         cases = selection.shaped_cases(shape, chosen, bool(ops))

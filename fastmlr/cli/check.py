@@ -26,7 +26,7 @@ def check(
     """
     chosen = selection.select_ops(ops, backend)
     place = selection.select_device(device, backend)
-    function = selection.select_function(with_, ops)
+    function = selection.select_function(with_, ops, place)
     dtypes: tuple[torch.dtype, ...] = _KERNEL_DTYPES[:1] if function else _KERNEL_DTYPES
     if dtype:
         dtypes = (find_dtype(dtype, "--dtype"),)

@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 from pathlib import Path
+from types import ModuleType
 from typing import Annotated
 
 import torch
@@ -58,7 +59,9 @@ def select_device(name: str | None, backend: str | None) -> torch.device:
     return device
 
 
-def select_function(text: str | None, ops: list[str] | None) -> Function | None:
+def select_function(
+    text: str | None, ops: list[str] | None, device: torch.device
+) -> Function | None:
     """Imports what --with names, looking in the working folder first, as `python -m` does."""
     if text is None:
         return None
@@ -72,12 +75,24 @@ def select_function(text: str | None, ops: list[str] | None) -> Function | None:
         folder, module = Path(module).parent, Path(module).stem
     sys.path.insert(0, str(folder.resolve()))
     try:
-        function = functools.reduce(getattr, name.split("."), importlib.import_module(module))
+        function = functools.reduce(getattr, name.split("."), _import(module, device))
     except Exception as error:  # a user's module may raise anything
         raise ImportError(f"--with cannot load {text}: {type(error).__name__}: {error}") from error
     if not callable(function):
         raise TypeError(f"--with must name a function, got a {type(function).__name__}")
     return function
+
+
+def _import(module: str, device: torch.device) -> ModuleType:
+    """On the CPU, a module's Triton kernels can only run if they are defined for the interpreter."""
+    if device.type != "cpu" or "triton" in sys.modules or "TRITON_INTERPRET" in os.environ:
+        return importlib.import_module(module)
+    os.environ["TRITON_INTERPRET"] = "1"
+    try:
+        return importlib.import_module(module)
+    finally:
+        if "triton" not in sys.modules:
+            del os.environ["TRITON_INTERPRET"]
 
 
 def shaped_cases(
