@@ -84,7 +84,7 @@ def select_function(
 
 
 def _import(module: str, device: torch.device) -> ModuleType:
-    """On the CPU, a module's Triton kernels can only run if they are defined for the interpreter."""
+    """On the CPU, a module's Triton kernels run only if they are defined for the interpreter."""
     if device.type != "cpu" or "triton" in sys.modules or "TRITON_INTERPRET" in os.environ:
         return importlib.import_module(module)
     os.environ["TRITON_INTERPRET"] = "1"

@@ -1,7 +1,8 @@
 """Kernels as torch.ops.fastmlr.*, and what their autograd rules share."""
 
+import inspect
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_type_hints
 
 import torch
 from torch import Tensor
@@ -14,8 +15,9 @@ _library = torch.library.Library("fastmlr", "DEF")
 class Operator:
     """Decorates a function that launches a kernel, as `torch.library.custom_op` does.
 
-    The function's name and annotations give the operator's name and schema. The difference is that
-    a plain eager call goes around torch's dispatcher, which costs more than a small kernel.
+    The function's name and annotations give the operator's name and schema. It takes its arguments
+    by position, and no lists of tensors. Unlike a custom op's, a plain eager call goes around
+    torch's dispatcher, which costs more than a small kernel.
     """
 
     def __init__(self, launch: Callable[..., Any]) -> None:
@@ -25,6 +27,12 @@ class Operator:
         _library.impl(self._name, launch, "CompositeExplicitAutograd")
         self._operator = getattr(torch.ops.fastmlr, self._name).default
         self._record = launch
+        kinds = get_type_hints(launch)
+        self._tensor_places = [
+            place
+            for place, name in enumerate(inspect.signature(launch).parameters)
+            if kinds[name] in (Tensor, Tensor | None)
+        ]
 
     def register_fake(self, allocate: Callable[..., Any]) -> None:
         """`allocate` returns empty outputs, from which torch.compile learns their shapes."""
@@ -39,8 +47,8 @@ class Operator:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
             return self._operator(*arguments)
         recording = False
-        for x in arguments:
-            if isinstance(x, Tensor):
+        for place in self._tensor_places:
+            if (x := arguments[place]) is not None:
                 if not compat.is_plain(x):
                     return self._operator(*arguments)
                 recording = recording or x.requires_grad
@@ -49,7 +57,7 @@ class Operator:
         return self._launch(*arguments)
 
     def _dispatch_autograd(self, *arguments: Any) -> Any:
-        if any(isinstance(x, Tensor) and needs_gradient(x) for x in arguments):
+        if any(needs_gradient(arguments[place]) for place in self._tensor_places):
             return self._record(*arguments)
         with compat.below_autograd():
             return self._operator(*arguments)
