@@ -1,5 +1,5 @@
 """Where pickles from fastmlr 0.1 look for `Table`."""
 
-from fastmlr.data._tabular.table import Table
+from fastmlr.data._tabular import Table
 
 __all__ = ["Table"]

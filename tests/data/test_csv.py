@@ -66,6 +66,46 @@ def test_numbers_need_no_header(load, header):
     assert table.feature_names == ["1", "2"]
 
 
+@pytest.mark.parametrize(
+    ("yes", "no", "missing"), [("True", "False", "NA"), ("yes", "no", "#N/A"), ("t", "f", "?")]
+)
+def test_a_first_row_of_numbers_and_words_is_data(load, yes, no, missing):
+    text = f"0.5,{missing},{yes},{no}\n1,2,{no},{yes}\n"
+    assert_holds(load("toy.csv", text, labels=-2), [[0.5, nan], [1, 2]], [[1, 0], [0, 1]])
+    with pytest.raises(ValueError, match=r"line 1: .* must start with a header"):
+        load("toy.csv", text.replace("0.5", "red"), labels=-2)
+
+
+@pytest.mark.parametrize(
+    "text", ["x,y\n3,1\n", "x,y\n3,y\n", "0,y\n3,True\n", "No,7\n3,1\n", "0,1\n3,1\n"]
+)
+def test_titles_that_resemble_values_stay_titles(load, text):
+    table = load("toy.csv", text, labels=-1)
+    assert_holds(table, [[3]], [[1]])
+    assert table.feature_names + table.label_names == text.split()[0].split(",")
+
+
+def test_a_separator_that_ends_each_row_is_not_silently_a_label(load):
+    with pytest.warns(UserWarning, match="label '2' has no value; if each row ends"):
+        load("toy.csv", "3,1,\n4,0,\n", labels=-2)
+
+
+@pytest.mark.parametrize("cells", [("1.5 kg", "2 kg", "3 kg"), ("2kg", "1.5kg", "300g")])
+def test_numbers_with_units_are_no_categories(load, cells):
+    with pytest.raises(ValueError, match=r"'w' holds numbers, but here '1.5 ?kg'"):
+        load("toy.csv", "w,l\n" + "".join(f"{cell},1\n" for cell in cells), labels="l")
+
+
+def test_categories_may_start_with_a_digit(load):
+    assert load("toy.csv", "c,l\n1st,1\n4G,0\n", labels="l").feature_names == ["c=1st", "c=4G"]
+
+
+@pytest.mark.parametrize("day", ["5 Jan 2024", '"January 5, 2024"', "05.01.2024"])
+def test_dates_in_any_spelling_are_left_out(load, day):
+    with pytest.warns(UserWarning, match="left out .*'day'"):
+        assert load("toy.csv", f"day,x,l\n{day},3,1\n", labels="l").feature_names == ["x"]
+
+
 def test_spellings_of_a_value_are_merged_with_a_warning(load):
     text = "c,l\nCAFÉ,1\ncafé,0\ncafe\u0301,1\ntea,0\ncafé,1\n"
     with pytest.warns(UserWarning, match="read 'CAFÉ', .* as other spellings"):
@@ -80,7 +120,7 @@ def test_glob_ignores_letter_case_only_if_it_must(load):
 
 def test_table_of_ticks_warns_that_blank_is_unknown(load):
     with pytest.warns(UserWarning, match="write 0 for a negative"):
-        assert_holds(load("toy.csv", "x,a,b\n3,1,\n", labels=-2), [[3]], [[1, 0]], [1, 0])
+        assert_holds(load("toy.csv", "x,a,b\n3,,1\n", labels=-2), [[3]], [[0, 1]], [0, 1])
 
 
 def test_identifiers_and_dates_are_left_out_with_a_warning(load):
@@ -94,7 +134,9 @@ def test_like_reorders_and_keeps_the_training_types(load):
     like = names("size doors=02 doors=many colour=blue colour=red", "tag_a tag_b")
     text = "Tag_B,id,colour,doors,SIZE\n1,7,green,02,3\n0,x,Red,2,4\n0,8,red,,5\n"
     x = [[3, 1, 0, 0, 0], [4, 0, 0, 0, 1], [5, nan, nan, 0, 1]]
-    assert_holds(load("toy.csv", text, like=like), x, [[0, 1], [0, 0], [0, 0]], [0, 1])
+    with pytest.warns(UserWarning, match="left out columns that the training data lacks: 'id'"):
+        table = load("toy.csv", text, like=like)
+    assert_holds(table, x, [[0, 1], [0, 0], [0, 0]], [0, 1])
 
 
 def test_like_without_label_columns(load):

@@ -49,16 +49,47 @@ def test_list_with_a_space_an_empty_row_and_no_final_newline(write):
         ("names.tsv", "image\tlabel\na.jpg\tcat hot_dog\nb.jpg\tdog\nc.jpg\t\n"),
         ("ticks.csv", "picture,Hot Dog,cat,dog,note\na.jpg,x,1,,ok\nb.jpg,,,TRUE,\nc.jpg,,,,\n"),
         ("ticks.csv", "path;cat;dog;hot dog\na.jpg;1.0e+00;;1,000\nb.jpg;;1;\nc.jpg;;;\n"),
+        ("names.csv", ",picture,labels\n0,a.jpg,cat;hot dog\n1,b.jpg,ｄｏｇ\n2,c.jpg,\n"),
+        ("ticks.csv", "Unnamed: 0,cat,dog,hot dog\na.jpg,1,,1\nb.jpg,,1,\nc.jpg\n"),
         pytest.param("list.txt.gz", gzip.compress(b"a.jpg,0 2\nb.jpg,1\nc.jpg,"), id="gzip"),
         ("vg.json", {"a.jpg": [0, 2], "b.jpg": [1.0], "c.jpg": []}),
         ("vg.JSON", {"a.jpg": ["cat", "hot dog"], "b.jpg": "dog", "c.jpg": None}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*left out")
 def test_files_of_positives(write, name, content):
     path = write(name, content)
     assert states(load_images(path, CLASSES)) == LISTED
     complete = {image: row.replace("?", "-") for image, row in LISTED.items()}
     assert states(load_images(path, CLASSES, "negative")) == complete
+
+
+@pytest.mark.parametrize(
+    ("content", "classes", "left_out"),
+    [
+        ("path,label,label2\na.jpg,cat,dog\n", None, "columns: 'label2'"),
+        ("path,cat,dog\na.jpg,1,0\n", ["cat"], "columns: 'dog'"),
+        ("first,dog\na.jpg,cat\n", None, "lines above the first image: 'first,dog'"),
+        ("first,dog\npath,labels\na.jpg,cat\n", None, "rows above the header .*'first, dog'"),
+        ("path,labels\na.jpg,cat\na.jpg,#N/A\n", None, "labels .* missing value: '#N/A'"),
+    ],
+)
+def test_nothing_is_left_out_without_a_word(write, content, classes, left_out):
+    with pytest.warns(UserWarning, match=f"left out {left_out}"):
+        photos = load_images(write("x.txt", content), classes)
+    assert (states(photos), photos.class_names) == ({"a.jpg": "+"}, ["cat"])
+
+
+def test_a_class_may_be_named_like_a_missing_value_or_a_title(write):
+    path = write("x.csv", "path,labels\na.jpg,nan\n")
+    assert states(load_images(path, ["nan", "rice"])) == {"a.jpg": "+?"}
+    path = write("x.csv", "a.jpg,cat;photo\nb.jpg\n")
+    assert states(load_images(path)) == {"a.jpg": "++", "b.jpg": "??"}
+
+
+@pytest.mark.parametrize("text", ["a.heic,cat\nb.jpg,\n", "picture,cat\na.heic,1\nb.jpg,\n"])
+def test_a_first_row_in_a_format_that_pillow_lacks_is_kept(write, text):
+    assert states(load_images(write("x.csv", text))) == {"a.heic": "+", "b.jpg": "?"}
 
 
 def test_classes_come_from_the_argument_the_file_or_its_neighbour(write):
@@ -180,6 +211,7 @@ def test_arrays_are_never_guessed_at(tmp_path):
         ("x.csv", 'path,labels\na.jpg,"cat, dog"\n', None, "line 2: cannot tell"),
         ("x.csv", 'path,labels\na.jpg,"cat\nb.jpg,dog\n', CLASSES, "cannot tell"),
         ("x.csv", "path,labels\n,cat\n", None, "line 2: the image's name"),
+        ("x.csv", "```\npath,cat\na.jpg,1\n```", None, "line 4: the image's name"),
         ("x.csv", "path,cat\na.jpg,-1\n", None, "line 2: 'cat' must be 1, 0 or blank"),
         ("x.csv", "path,cat\na.jpg,1,0\n", None, "line 2: more cells"),
         ("x.csv", "path,cat\na.jpg,1\na.jpg,0\n", None, "contradict"),
@@ -196,6 +228,7 @@ def test_arrays_are_never_guessed_at(tmp_path):
         ("x.npz", "text", None, "numpy.savez"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*left out")
 def test_bad_files_name_the_cause(write, name, content, classes, message):
     with pytest.raises(ValueError, match=message):
         load_images(write(name, content), classes)

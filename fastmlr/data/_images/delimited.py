@@ -1,11 +1,8 @@
 """Tables with a header: `path,labels`, or `path` and a column per class of 1, 0 or blank."""
 
-import csv
-import io
 from collections.abc import Iterator
-from itertools import islice, pairwise
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,131 +16,80 @@ from fastmlr.data._images.listing import (
     name_key,
     split_clearly,
 )
-from fastmlr.data._text.files import plain_name
+from fastmlr.data._text.cells import MISSING, label_value
+from fastmlr.data._text.files import opened, plain_name
+from fastmlr.data._text.messages import quoted, warn_left_out
+from fastmlr.data._text.table import Key, Row, TextTable, read_table
 
 _PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "photo")
 _LABEL_TITLES = ("labels", "label", "tags", "classes")
-_CELLS = {
-    **dict.fromkeys(("1", "true", "yes", "x"), POSITIVE),
-    **dict.fromkeys(("0", "false", "no"), NEGATIVE),
-    **dict.fromkeys(("", "?", "na", "n/a", "nan", "null"), UNKNOWN),
-}
-_HEADER_WITHIN = 30  # rows
+_IMAGES = Key(lambda title: name_key(title) in _PATH_TITLES, is_image_name)
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
+def read(path: Path, classes: list[str] | None) -> Listing | None:
+    """None for a file with no header, which is a list."""
+    with opened(path) as file:
+        if (table := read_table(path, file, _IMAGES)) is None:
+            return None
+        keys = list(map(name_key, table.header.cells))
+        if paths := [keys.index(title) for title in _PATH_TITLES if title in keys]:
+            images = paths[0]
+        elif plain_name(path).suffix.lower() in (".csv", ".tsv"):
+            images = int(np.argmax(list(map(is_image_name, table.sample[0].cells))))
+        else:
+            return None
+        others = [column for column, key in enumerate(keys) if key and column != images]
+        given = set(map(name_key, classes or ()))
+        if names := [keys.index(x) for x in _LABEL_TITLES if x in keys and x not in given]:
+            used, listing = {names[0]}, _read_names(table, images, names[0], classes)
+        else:
+            columns = [column for column in others if classes is None or keys[column] in given]
+            used, listing = set(columns), _read_columns(table, images, columns)
+    warn_left_out(path, "columns", [table.header.cells[x] for x in others if x not in used])
+    return listing
 
 
-class Header(NamedTuple):
-    line: int
-    titles: list[str]
-    separator: str
-    path_column: int
+def _named_rows(table: TextTable, images: int, open_ended: bool = False) -> Iterator[Row]:
+    for row in table.rows(pad=True, open_ended=open_ended):
+        if images >= len(row.cells) or not any(map(str.isalnum, row.cells[images])):
+            raise ValueError(f"{table.path}, line {row.line}: the image's name is missing")
+        yield row
 
 
-def find_header(path: Path, text: str) -> Header | None:
-    """The first row with a title such as `path`, or else the row above the first image."""
-    starts = {mark: list(islice(_rows(path, text, mark), _HEADER_WITHIN)) for mark in ",;\t|"}
-    for separator, rows in starts.items():
-        for line, cells in rows:
-            if any(map(is_image_name, cells)):
-                break
-            keys = [name_key(cell) for cell in cells]
-            columns = [keys.index(title) for title in _PATH_TITLES if title in keys]
-            if columns and sum(map(bool, cells)) > 1:
-                return Header(line, cells, separator, columns[0])
-    if plain_name(path).suffix.lower() in (".csv", ".tsv"):
-        for separator, rows in starts.items():
-            for (line, cells), below in pairwise(rows):
-                if is_image_name(cells[0]):
-                    break
-                if is_image_name(below.cells[0]) and any(cells[1:]):
-                    return Header(line, cells, separator, 0)
-    return None
-
-
-def read(path: Path, text: str, header: Header, classes: list[str] | None) -> Listing:
-    width = len(header.titles)
-    rows = [
-        Row(line, cells + [""] * (width - len(cells)))
-        for line, cells in _rows(path, text, header.separator)
-        if line > header.line and cells != header.titles
-    ]
-    for line, cells in rows:
-        if not cells[header.path_column]:
-            raise ValueError(f"{path}, line {line}: the image's name is missing")
-    keys = [name_key(title) for title in header.titles]
-    for title in _LABEL_TITLES:
-        if title in keys and title not in map(name_key, classes or ()):
-            return _read_names(path, header, rows, keys.index(title), classes)
-    return _read_columns(path, header, rows, classes)
-
-
-def _rows(path: Path, text: str, separator: str) -> Iterator[Row]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        for raw in reader:
-            if any(cells := [cell.strip() for cell in raw]):
-                yield Row(reader.line_num, cells)
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
-
-
-def _read_names(
-    path: Path, header: Header, rows: list[Row], column: int, classes: list[str] | None
-) -> Listing:
+def _read_names(table: TextTable, images: int, column: int, classes: list[str] | None) -> Listing:
     # Names that were not quoted spill into the cells after the last title.
-    last = not any(header.titles[column + 1 :])
-    if not last:
-        _refuse_extra_cells(path, header, rows)
-    listed = []
-    for line, cells in rows:
-        text = ";".join(cells[column : None if last else column + 1])
-        labels = split_clearly(text, classes, f"{path}, line {line}")
-        listed.append((cells[header.path_column], labels))
-    return Listing.of_positives(path, listed)
+    last = not any(table.header.cells[column + 1 :])
+    missing = MISSING - {""} - {name.lower() for name in classes or ()}
+    listed, skipped = [], set()
+    for line, cells in _named_rows(table, images, open_ended=last):
+        text = ";".join(cells[column : None if last else column + 1]).rstrip(";")
+        if text.lower() in missing:
+            skipped.add(text)
+            text = ""
+        listed.append((cells[images], split_clearly(text, classes, f"{table.path}, line {line}")))
+    warn_left_out(table.path, "labels that mean a missing value", sorted(skipped))
+    return Listing.of_positives(table.path, listed)
 
 
-def _read_columns(
-    path: Path, header: Header, rows: list[Row], classes: list[str] | None
-) -> Listing:
-    _refuse_extra_cells(path, header, rows)
-    wanted = set(map(name_key, classes or header.titles))
-    columns = [
-        column
-        for column, title in enumerate(header.titles)
-        if title and column != header.path_column and name_key(title) in wanted
-    ]
-    states = np.zeros((len(rows), len(columns)), np.int8)
+def _read_columns(table: TextTable, images: int, columns: list[int]) -> Listing:
+    titles, rows = table.header.cells, list(_named_rows(table, images))
+    states, state = np.empty((len(rows), len(columns)), np.int8), cache(_state)
     for row, (line, cells) in enumerate(rows):
-        states[row] = [_state(cells[column]) for column in columns]
-        if (states[row] < 0).any():
-            column = columns[states[row].argmin()]
+        states[row] = found = [state(cells[column]) for column in columns]
+        if -1 in found:
+            column = columns[found.index(-1)]
             raise ValueError(
-                f"{path}, line {line}: {header.titles[column]!r} must be 1, 0 or blank, got "
-                f"{cells[column][:80]!r}. Title a column of names 'labels'; to leave out other "
+                f"{table.path}, line {line}: {titles[column]!r} must be 1, 0 or blank, got "
+                f"{quoted(cells[column])}. Title a column of names 'labels'; to leave out other "
                 "columns, give the list of classes"
             )
     if not (states == NEGATIVE).any():  # a table of ticks lists positives only
         states[states == UNKNOWN] = UNLISTED
-    files = [cells[header.path_column] for _, cells in rows]
-    return Listing(files, [header.titles[column] for column in columns], states, True)
+    files = [cells[images] for _, cells in rows]
+    return Listing(files, [titles[column] for column in columns], states, True)
 
 
 def _state(cell: str) -> int:
-    """−1 for a cell that is no label."""
-    if (state := _CELLS.get(cell.lower())) is not None:
-        return state
-    try:
-        return {1.0: POSITIVE, 0.0: NEGATIVE}.get(float(cell.replace(",", ".")), -1)
-    except ValueError:
-        return -1
-
-
-def _refuse_extra_cells(path: Path, header: Header, rows: list[Row]) -> None:
-    width = max(column for column, title in enumerate(header.titles, start=1) if title)
-    for line, cells in rows:
-        if any(cells[width:]):
-            raise ValueError(f"{path}, line {line}: more cells than the header's {width}")
+    """-1 for a cell that is no label."""
+    value = label_value(cell)
+    return UNKNOWN if np.isnan(value) else {1.0: POSITIVE, 0.0: NEGATIVE}.get(value, -1)

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+_PHOTOS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
+# A file of labels may name these too. Its row is kept, and reported if Pillow cannot open it.
+SUFFIXES = (*_PHOTOS, ".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".dng", ".cr2", ".nef")
 _NAMED_IN_AN_ERROR = 10
 
 Picture = str | os.PathLike[str] | Image.Image
@@ -23,7 +25,7 @@ def images_under(folder: Path) -> list[Path]:
     return sorted(
         path
         for path in folder.rglob("*")
-        if is_image_name(path.name)
+        if path.name.lower().endswith(_PHOTOS)
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
         and path.is_file()
     )

@@ -13,9 +13,25 @@ from fastmlr.data._images.listing import NEGATIVE, POSITIVE, check_class_names
 
 
 class ImageSet:
-    """`paths`, `class_names`, and two boolean arrays of [images, classes]: `Y` and `known`.
+    """Images whose labels are positive, negative or unknown, as `load_images` returns them.
 
-    `Y` is false wherever `known` is, so a hidden label is gone for good.
+    The arguments become attributes of the same names, with `Y` and `known` as bool arrays. `Y` is
+    false wherever `known` is, so a hidden label is gone for good.
+
+    Args:
+        paths: A file for each image.
+        class_names: A name for each class. They must differ in more than letter case and spaces.
+        Y: [images, classes]: 1 for a positive, 0 for a negative. Ignored where unknown.
+        known: [images, classes]: 1 where the label is known, 0 where it is not.
+
+    Example:
+        >>> from fastmlr.data import ImageSet
+        >>> Y, known = [[1, 1], [0, 1]], [[1, 1], [1, 0]]
+        >>> photos = ImageSet(["a.jpg", "b.jpg"], ["cat", "dog"], Y, known)
+        >>> photos
+        ImageSet(2 images, 2 classes, 2 positive, 1 negative and 1 unknown labels)
+        >>> photos.single_positive(seed=0)
+        ImageSet(2 images, 2 classes, 1 positive, 0 negative and 3 unknown labels)
     """
 
     __module__ = "fastmlr.data"
@@ -43,28 +59,62 @@ class ImageSet:
     def from_array(
         paths: Iterable[PathLike], class_names: Iterable[str], labels: Any, *, convention: str
     ) -> "ImageSet":
-        """From `labels` of [images, classes], whose values `convention` explains.
+        """Builds a set from one array that codes positive, negative and unknown labels.
 
-        Positive / negative / unknown are 1 / 0 / −1 in "dualcoop", and 1 / −1 / 0 in "cole" and
-        "sarb". In "positives", 1 is positive and 0 is unknown.
+        Args:
+            paths: A file for each image.
+            class_names: A name for each class.
+            labels: [images, classes], in the values of `convention`.
+            convention: Positive / negative / unknown are 1 / 0 / -1 in "dualcoop", and 1 / -1 / 0
+                in "cole" and "sarb". In "positives", 1 is positive and 0 is unknown.
+
+        Returns:
+            An `ImageSet` of [images, classes].
+
+        Example:
+            >>> from fastmlr.data import ImageSet
+            >>> ImageSet.from_array(["a.jpg"], ["cat", "dog"], [[1, -1]], convention="cole")
+            ImageSet(1 images, 2 classes, 1 positive, 1 negative and 0 unknown labels)
         """
         states = arrays.decode(labels, convention)
         positive = states == POSITIVE
         return ImageSet(paths, class_names, positive, positive | (states == NEGATIVE))
 
     def subset(self, rows: Any) -> "ImageSet":
-        """The images that a slice, a mask or an array of row numbers selects."""
+        """Selects some of the images.
+
+        Args:
+            rows: A slice, a bool mask of [images], or row numbers.
+
+        Returns:
+            A new `ImageSet` of [selected images, classes].
+        """
         rows = np.arange(len(self))[rows]
         paths = [self.paths[row] for row in rows]
         return ImageSet(paths, self.class_names, self.Y[rows], self.known[rows])
 
     def single_positive(self, *, seed: int = 0) -> "ImageSet":
-        """Keeps one random positive of each image, and makes every other label unknown."""
+        """Keeps one random positive of each image, and makes every other label unknown.
+
+        Args:
+            seed: Decides which positives are kept.
+
+        Returns:
+            A new `ImageSet` of the same [images, classes].
+        """
         chosen = np.where(self.Y, self._draws(seed), -1).argmax(axis=1)
         return self._keeping(self.Y & (np.arange(self.Y.shape[1]) == chosen[:, None]))
 
     def keep_fraction(self, fraction: float, *, seed: int = 0) -> "ImageSet":
-        """Keeps each known label, positive or negative, with this probability."""
+        """Keeps a random part of the known labels, positive or negative, and hides the rest.
+
+        Args:
+            fraction: The probability of keeping a label, above 0 and at most 1.
+            seed: Decides which labels are kept.
+
+        Returns:
+            A new `ImageSet` of the same [images, classes].
+        """
         if checks.positive("fraction", fraction) > 1:
             raise ValueError(f"fraction must be at most 1, got {fraction}")
         return self._keeping(self.known & (self._draws(seed) < fraction))

@@ -8,8 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from fastmlr.data._text.files import opened
-
 # A label that a file leaves out is unlisted. The user says whether that means negative or unknown.
 UNLISTED, POSITIVE, NEGATIVE, UNKNOWN = range(4)
 
@@ -49,11 +47,6 @@ def blank_states(images: int, classes: int) -> np.ndarray:
     return np.full((images, classes), UNLISTED, np.int8)
 
 
-def read_text(path: Path) -> str:
-    with opened(path) as file:
-        return str(file.read())
-
-
 def split_labels(text: str) -> list[Label]:
     """Class numbers with any separator, or else names separated by `;`."""
     if re.fullmatch(r"[\d\s,;|]*", text):
@@ -76,7 +69,8 @@ def split_clearly(text: str, classes: list[str] | None, where: str) -> list[Labe
 
 def name_key(name: str) -> str:
     """Equal for two spellings of a name that differ only in letter case, spaces, _ and -."""
-    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", unicodedata.normalize("NFC", name)).lower()
+    plain = unicodedata.normalize("NFKC", name)
+    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", plain).lower()
 
 
 def check_class_names(class_names: Iterable[str]) -> list[str]:

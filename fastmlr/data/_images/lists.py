@@ -5,6 +5,8 @@ from pathlib import Path
 
 from fastmlr.data._images.files import SUFFIXES
 from fastmlr.data._images.listing import Label, Listing, split_clearly
+from fastmlr.data._text.files import read_lines
+from fastmlr.data._text.messages import warn_left_out
 
 _NAME = rf".+?(?:{'|'.join(map(re.escape, SUFFIXES))})"
 _LINE = re.compile(rf'"?({_NAME})"?(?:\s*[,;|:]|\s|$)(.*)', re.IGNORECASE)
@@ -12,10 +14,11 @@ _LABELS_FIRST = re.compile(r"[\d ]*[,;\t]")
 _OTHER_NAME = re.compile(r"([^,\s]+),([\d\s]*)")  # a file with another suffix, or none
 
 
-def read(path: Path, text: str, classes: list[str] | None) -> Listing:
+def read(path: Path, classes: list[str] | None) -> Listing:
     rows: list[tuple[str, list[Label]]] = []
-    for number, line in enumerate(text.splitlines(), start=1):
-        line = line.strip().strip(",;\t")
+    titles = []
+    for number, text in read_lines(path):
+        line = text.strip(",;|\t")
         if not line or line.startswith("#"):
             continue
         if match := _LINE.fullmatch(line) or _OTHER_NAME.fullmatch(line):
@@ -26,6 +29,9 @@ def read(path: Path, text: str, classes: list[str] | None) -> Listing:
                 )
             labels = split_clearly(match[2].replace('"', ""), classes, f"{path}, line {number}")
             rows.append((match[1], labels))
-        elif rows:  # anything above the first image is a title
+        elif rows:
             raise ValueError(f"{path}, line {number}: expected IMAGE,0 5, got {line[:80]!r}")
+        else:
+            titles.append(line)
+    warn_left_out(path, "lines above the first image", titles if rows else [])
     return Listing.of_positives(path, rows)

@@ -1,6 +1,5 @@
 """`load_images`: chooses a reader, and matches what it read with the classes and the files."""
 
-import json
 import re
 import warnings
 from collections import Counter
@@ -8,7 +7,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,9 +24,8 @@ from fastmlr.data._images.listing import (
     blank_states,
     check_class_names,
     name_key,
-    read_text,
 )
-from fastmlr.data._text.files import opened, plain_name
+from fastmlr.data._text.files import plain_name, read_json, read_lines
 
 _MOST_UNNAMED_CLASSES = 100_000
 _HEADINGS = ("name", "names", "class", "classes", "classname", "label", "labels", "category")
@@ -43,11 +40,33 @@ def load_images(
     images: PathLike | None = None,
     convention: str | None = None,
 ) -> ImageSet:
-    """Reads a list file, CSV, COCO or `{file: [labels]}` JSON, a VOC folder or split, or `.npz`.
+    r"""Reads which images have which labels. The images themselves are not opened.
 
-    `classes` is a list of names or a file with one on each line. `unlisted` says what a label is
-    that the file does not mention: "unknown" or "negative". `images` is the folder that the file's
-    paths start from, and `convention` explains an array's values (see `ImageSet.from_array`).
+    Args:
+        path: A list of lines such as `a.jpg,0 5`, a CSV table, COCO or `{file: [labels]}` JSON, a
+            VOC folder or split, or an .npz file.
+        classes: The class names, or a file with one on each line. By default they come from the
+            label file or, where that has only numbers, from a classes.txt beside it.
+        unlisted: What a label is that the file does not mention: "unknown" or "negative".
+        images: The folder that the file's paths start from. By default it is looked for beside
+            the file.
+        convention: What the values in an .npz file mean. See `ImageSet.from_array`.
+
+    Returns:
+        An `ImageSet` with a path for each image, and `Y` and `known` of [images, classes].
+
+    Raises:
+        ValueError: If the file is malformed or ambiguous. The message gives the line and the cause.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from fastmlr.data import load_images
+        >>> _ = Path("train.csv").write_text("path,labels\na.jpg,cat;dog\nb.jpg,dog\n")
+        >>> photos = load_images("train.csv")
+        >>> photos.class_names, photos.Y.tolist()
+        (['cat', 'dog'], [[True, True], [False, True]])
+        >>> load_images("train.csv", unlisted="negative")
+        ImageSet(2 images, 2 classes, 3 positive, 1 negative and 0 unknown labels)
     """
     checks.choice("unlisted", unlisted, ("unknown", "negative"))
     path = Path(path)
@@ -78,22 +97,10 @@ def _read(path: Path, classes: list[str] | None, convention: str | None) -> List
     if voc.is_split(path):
         return voc.read_split(path)
     if suffix == ".json":
-        content = _read_json(path)
+        content = read_json(path)
         is_coco = isinstance(content, dict) and "images" in content
         return (coco if is_coco else mapping).read(path, content)
-    text = read_text(path)
-    if header := delimited.find_header(path, text):
-        return delimited.read(path, text, header, classes)
-    return lists.read(path, text, classes)
-
-
-def _read_json(path: Path) -> Any:
-    with opened(path, "rb") as file:
-        content = file.read()
-    try:
-        return json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
+    return delimited.read(path, classes) or lists.read(path, classes)
 
 
 def _read_classes(classes: PathLike | Iterable[str]) -> list[str]:
@@ -101,7 +108,7 @@ def _read_classes(classes: PathLike | Iterable[str]) -> list[str]:
         return check_class_names(classes)
     path = Path(classes)
     if plain_name(path).suffix.lower() != ".json":
-        names = [*filter(None, map(str.strip, read_text(path).splitlines()))]
+        names = [name for _, name in read_lines(path)]
         # Read as names, a heading would shift every class number, and numbers would enter prompts.
         numbers = [re.match(r"(\d+)[\s,;:.]+\S", name) for name in names[-3:]]
         steps = [int(b[1]) - int(a[1]) for a, b in pairwise(numbers) if a and b]
@@ -110,7 +117,7 @@ def _read_classes(classes: PathLike | Iterable[str]) -> list[str]:
                 f"{path} must hold one class name on each line, with no heading and no numbering; "
                 f"it starts with {names[:2]}. For names that look like those, use a JSON list"
             )
-    elif not isinstance(names := _read_json(path), list):
+    elif not isinstance(names := read_json(path), list):
         raise ValueError(f"{path} must hold a list of class names, got a {type(names).__name__}")
     return _tidy_classes(path, names)
 

@@ -1,11 +1,11 @@
 """Pascal VOC: folders of XML annotations, and the splits in `ImageSets/Main`."""
 
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 
-from fastmlr.data._images.listing import NEGATIVE, POSITIVE, UNKNOWN, Listing, name_key, read_text
+from fastmlr.data._images.listing import NEGATIVE, POSITIVE, UNKNOWN, Listing, name_key
+from fastmlr.data._text.files import read_lines, read_xml
 
 _FLAGS = {"1": POSITIVE, "-1": NEGATIVE, "0": UNKNOWN}  # 0 marks a difficult object
 
@@ -26,17 +26,17 @@ def read_folder(folder: Path) -> Listing:
 def read_split(path: Path) -> Listing:
     """`ImageSets/Main/train.txt`, labelled by each CLASS_train.txt beside it or else by the XML."""
     root = path.absolute().parents[2]
-    lines = _lines(path)
-    if any(len(words) > 1 for _, words in lines):
+    lines = [line for _, line in read_lines(path)]
+    if any(len(line.split()) > 1 for line in lines):
         raise ValueError(f"{path} holds one class's labels; name the split's list, like train.txt")
-    rows = {name: row for row, name in enumerate(dict.fromkeys(words[0] for _, words in lines))}
+    rows = {name: row for row, name in enumerate(dict.fromkeys(lines))}
     class_files = sorted(x for x in path.parent.glob(f"*_{path.name}") if x.name[0] != ".")
     if not class_files:
         return _read_annotations([root / "Annotations" / f"{name}.xml" for name in rows], root)
     states = np.full((len(rows), len(class_files)), UNKNOWN, np.int8)
     for column, file in enumerate(class_files):
-        for number, words in _lines(file):
-            if len(words) != 2 or words[1] not in _FLAGS:
+        for number, line in read_lines(file):
+            if len(words := line.split()) != 2 or words[1] not in _FLAGS:
                 raise ValueError(f"{file}, line {number}: expected an image and 1, -1 or 0")
             if words[0] in rows:
                 states[rows[words[0]], column] = _FLAGS[words[1]]
@@ -44,18 +44,10 @@ def read_split(path: Path) -> Listing:
     return Listing([f"{name}.jpg" for name in rows], [*names], states, True, [root / "JPEGImages"])
 
 
-def _lines(path: Path) -> list[tuple[int, list[str]]]:
-    lines = enumerate(read_text(path).splitlines(), start=1)
-    return [(number, line.split()) for number, line in lines if line.strip()]
-
-
 def _read_annotations(files: list[Path], root: Path) -> Listing:
     images, objects, spellings = [], [], dict[str, str]()
     for row, file in enumerate(files):
-        try:
-            annotation = ElementTree.parse(file).getroot()
-        except (ElementTree.ParseError, ValueError, LookupError) as error:  # or its encoding
-            raise ValueError(f"{file} is not valid XML: {error}") from error
+        annotation = read_xml(file)
         if annotation.tag != "annotation":
             raise ValueError(f"{file} must hold VOC's <annotation>, got <{annotation.tag}>")
         image = annotation.findtext("filename", "").strip() or file.stem

@@ -14,7 +14,8 @@ from scipy import sparse
 from fastmlr.data._tabular.columns import Columns, to_table, to_table_like
 from fastmlr.data._tabular.label_choice import Labels, check_unique, choose, xml_beside
 from fastmlr.data._tabular.table import Matrix, Names, Table
-from fastmlr.data._text.files import Line, batches, content_lines, opened, parse_batch, quoted, some
+from fastmlr.data._text.files import Line, batches, content_lines, opened, parse_batch
+from fastmlr.data._text.messages import quoted, some
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*(.*)", re.IGNORECASE)

@@ -21,7 +21,8 @@ from fastmlr.data._tabular.table import (
     numbered,
     place_columns,
 )
-from fastmlr.data._text.files import opened, plain_name, some, warn_left_out
+from fastmlr.data._text.files import plain_name, read_bytes
+from fastmlr.data._text.messages import some, warn_left_out
 
 _FEATURE_WORDS = {"x", "data", "features", "feature"}
 _LABEL_WORDS = {"y", "target", "targets", "labels", "label"}
@@ -59,8 +60,7 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    with opened(path, "rb") as file:
-        content = file.read()
+    content = read_bytes(path)
     is_mat = plain_name(path).suffix.lower() == ".mat"
     if not is_mat and not content.startswith(b"PK"):
         raise ValueError(f"{path} is not an archive of arrays, as numpy.savez writes")

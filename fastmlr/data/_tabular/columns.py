@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastmlr.data._tabular.label_choice import Finder, loose
+from fastmlr.data._tabular.label_choice import Finder
 from fastmlr.data._tabular.table import (
     Matrix,
     Names,
@@ -20,13 +20,10 @@ from fastmlr.data._tabular.table import (
     place_columns,
     stored,
 )
-from fastmlr.data._text.files import quoted, some, warn_left_out
+from fastmlr.data._text.cells import as_number, label_value
+from fastmlr.data._text.messages import quoted, some, warn_left_out
 
 MAX_LEVELS = 1000
-_LABEL_WORDS = {
-    **dict.fromkeys(("true", "t", "yes", "y"), 1.0),
-    **dict.fromkeys(("false", "f", "no", "n"), 0.0),
-}
 
 
 class Output(NamedTuple):
@@ -92,15 +89,6 @@ def _build(
     return assemble(x, y, [x.name for x in features], label_names, columns.where, present)
 
 
-def as_number(text: str) -> float:
-    """Infinity, which no table may hold, for what is no float32 number."""
-    try:
-        number = float(text)
-    except ValueError:
-        return math.inf
-    return number if abs(number) <= 3.4e38 else math.inf
-
-
 def _features(columns: Columns, column: int) -> list[Output]:
     name, levels = columns.names[column], columns.levels.get(column)
     if levels is None:
@@ -159,7 +147,7 @@ def _label(columns: Columns, column: int) -> Output:
         raise ValueError(f"{columns.path}: label {name!r} must hold 0 and 1, got text or dates")
     if levels is None:
         return Output(name, column)
-    return Output(name, column, [_LABEL_WORDS.get(loose(x), as_number(x)) for x in levels])
+    return Output(name, column, list(map(label_value, levels)))
 
 
 def _gather(columns: Columns, outputs: list[Output], kind: str, expected: str) -> Matrix:

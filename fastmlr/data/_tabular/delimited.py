@@ -2,10 +2,8 @@
 
 import csv
 import io
-import math
 import re
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,20 +12,24 @@ import pandas as pd
 
 from fastmlr.data._tabular.columns import (
     Columns,
-    as_number,
     feature_sources,
     to_table,
     to_table_like,
 )
 from fastmlr.data._tabular.label_choice import Finder, Labels, check_unique, choose, loose
 from fastmlr.data._tabular.table import Names, Table
-from fastmlr.data._text.files import opened, quoted, some
-from fastmlr.data._text.table import Row, header_and_rows
+from fastmlr.data._text.cells import MISSING, cell_number, label_value
+from fastmlr.data._text.files import opened
+from fastmlr.data._text.messages import quoted, some
+from fastmlr.data._text.table import TextTable, are_values, read_table
 
-_MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 _TRUTH = {"true": 1.0, "false": 0.0}
 _NUMBER_LIKE = re.compile(r"\W*+\d[\d.,'\s]*+(?:[eE][-+]?\d++)?\W*+")  # also $5, 12% and 1 234,5
-_DATE = re.compile(r"(\d{1,4}([-/.])\w{1,3}\2(\d\d){1,2}|\d\d?:\d\d)([\sT:].*)?")
+_QUANTITY = re.compile(r"[-+]?\d++(?:[.,]\d++)?\s*+[^\d\s.,+-]{1,8}")  # 1.5 kg, but also 3rd
+_DATE = re.compile(
+    r"(\d{1,4}([-/.])\w{1,3}\2(\d\d){1,2}|\d\d?:\d\d"  # 2024-01-31, 31/Jan/24 or 12:30
+    r"|(\d\d? [^\W\d]{3,9}|[^\W\d]{3,9} \d\d?,) \d{4})([\sT:].*)?"  # 31 Jan 2024 or Jan 31, 2024
+)
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[%s]\d{3}"
 _UNIT, _RECORD = "\x1f", "\x1e"  # ASCII's own separators, which no cell holds
@@ -56,66 +58,82 @@ class _Cells:
 
 def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
     with opened(path) as file:
-        header, rows = header_and_rows(path, file)
-        titles = [title for title in header.cells if title]
-        check_unique(path, titles, [header.line] * len(titles))
+        if (text := read_table(path, file)) is None:
+            raise ValueError(f"{path} has no rows")
+        titles = [title for title in text.header.cells if title]
+        check_unique(path, titles, [text.header.line] * len(titles))
         if like is not None:
             sources = feature_sources(path, titles, like.feature_names)
             label_columns = [x for x in Finder(titles).each(like.label_names) if x is not None]
         else:
-            label_columns = _label_columns(path, header.line, titles, labels)
-        cells = _collect(path, header, rows)
-    if like is None:
-        columns = _typed(cells, set(range(len(titles))), set(label_columns), set())
-        table = to_table(columns, label_columns)
-        if not table.known.all() and table.Y[table.known].all():
-            warnings.warn(
-                f"{path}: no label is 0, and a blank one is unknown; write 0 for a negative",
-                stacklevel=3,
-            )
-        return table
-    nominal = {column for column, level in sources if level is not None}
-    fixed = {column for column, _ in sources} | set(label_columns)
-    return to_table_like(_typed(cells, fixed, fixed, nominal), like)
+            label_columns = _label_columns(text, titles, labels)
+        cells = _collect(text)
+    if like is not None:
+        return to_table_like(_typed(cells, set(label_columns), sources), like)
+    table = to_table(_typed(cells, set(label_columns), None), label_columns)
+    if titles[-1].isdecimal() and table.known.any() and not table.known[:, -1].any():
+        warnings.warn(
+            f"{path}: label {table.label_names[-1]!r} has no value; if each row ends with a "
+            "separator, remove it",
+            stacklevel=3,
+        )
+    if not table.known.all() and table.Y[table.known].all():
+        warnings.warn(
+            f"{path}: no label is 0, and a blank one is unknown; write 0 for a negative",
+            stacklevel=3,
+        )
+    return table
 
 
-def _label_columns(path: Path, line: int, titles: list[str], labels: Labels | None) -> list[int]:
+def _label_columns(text: TextTable, titles: list[str], labels: Labels | None) -> list[int]:
+    path, (line, header) = text.path, text.header
     if labels is None:
         raise ValueError(
             f"{path} does not say which columns are labels. Give labels: names, a glob such as "
             f"tag_*, or a count. The columns are {some(titles)}"
         )
     columns = choose(path, titles, labels)
-    if {titles[column] for column in columns} <= {"0", "1"} and not all(map(str.isdecimal, titles)):
-        raise ValueError(f"{path}, line {line}: a file with text in it must start with a header")
+    # Labels titled 1 or yes belong to a first row of data, but a lone y may well be a title.
+    names = [titles[column] for column in columns]
+    if (
+        names not in (["y"], ["Y"])
+        and all(label_value(name) in (-1, 0, 1) or name == "?" for name in names)
+        and are_values(header, text.sample, map(header.index, names))
+        and not all(map(str.isdecimal, titles))
+    ):
+        raise ValueError(
+            f"{path}, line {line}: a file with text in it must start with a header, in which the "
+            f"labels' titles do not look like their values, got {some(names)}"
+        )
     return columns
 
 
-def _collect(path: Path, header: Row, rows: Iterator[Row]) -> _Cells:
-    titled = [column for column, title in enumerate(header.cells) if title]
-    if not titled:
-        raise ValueError(f"{path}, line {header.line}: the header has no titles")
-    # Blank titles at the start are those of row numbers or row names.
-    untitled = [column for column in range(titled[0], titled[-1]) if not header.cells[column]]
-    content, lines, end = io.BytesIO(), [], titled[-1] + 1
-    for line, cells in rows:
-        if len(cells) < end or any(cells[end:]) or any(cells[column] for column in untitled):
-            raise ValueError(
-                f"{path}, line {line}: a row must have one cell under each of the {len(titled)} "
-                f"titles of line {header.line}, got {len(cells)} cells: {quoted(', '.join(cells))}"
-            )
-        text = _UNIT.join([cells[column] for column in titled])
-        if _RECORD in text or "\0" in text or text.count(_UNIT) >= len(titled):
+def _collect(text: TextTable) -> _Cells:
+    path, header = text.path, text.header.cells
+    titled = [column for column, title in enumerate(header) if title]
+    content, lines = io.BytesIO(), []
+    for line, cells in text.rows():
+        joined = _UNIT.join([cells[column] for column in titled])
+        if _RECORD in joined or "\0" in joined or joined.count(_UNIT) >= len(titled):
             raise ValueError(f"{path}, line {line}: a cell holds a control character")
-        content.write((text + _RECORD).encode())
+        content.write((joined + _RECORD).encode())
         lines.append(line)
     if not lines:
         raise ValueError(f"{path} has no rows below its header")
-    return _Cells(path, [header.cells[column] for column in titled], content.getvalue(), lines)
+    return _Cells(path, [header[column] for column in titled], content.getvalue(), lines)
 
 
-def _typed(cells: _Cells, wanted: set[int], required: set[int], nominal: set[int]) -> Columns:
-    """Decides which columns are numbers, categories or neither. The required ones are kept."""
+def _typed(
+    cells: _Cells, labels: set[int], trained: list[tuple[int, str | None]] | None
+) -> Columns:
+    """Decides which columns are numbers, categories or neither.
+
+    `trained` is the column and level of each feature of the training data, if this is test data.
+    Only those and the labels are then read, and none of them is left out.
+    """
+    nominal = {column for column, level in trained or () if level is not None}
+    required = labels | {column for column, _ in trained or ()}
+    wanted = set(range(len(cells.titles))) if trained is None else required
     values = np.full((len(cells.lines), len(cells.titles)), np.nan, np.float32)
     numeric = cells.frame(sorted(wanted), None).select_dtypes("number")
     numeric = numeric.drop(columns=list(nominal), errors="ignore")
@@ -124,16 +142,16 @@ def _typed(cells: _Cells, wanted: set[int], required: set[int], nominal: set[int
     rest = sorted(wanted - set(numeric))
     texts = {c: pd.factorize(x.to_numpy()) for c, x in cells.frame(rest, object).items()}
     decimal_comma = _has_decimal_commas(cells, [texts[x][1] for x in rest if x not in nominal])
-    levels, unusable = {}, set(range(len(cells.titles))) - wanted
+    as_levels = nominal | labels  # a label's levels get their meaning later, as in ARFF
+    levels, unusable = {}, set()
     for column, (codes, tokens) in texts.items():
-        missing = np.array([token.lower() in _MISSING for token in tokens])
+        missing = np.array([token.lower() in MISSING for token in tokens])
         counts = np.bincount(codes) * ~missing
         numbers = np.array([_number(token, decimal_comma) for token in tokens])
-        numbers[missing] = np.nan
         number_like = np.isfinite(numbers) | _matching(_NUMBER_LIKE, tokens)
-        if column not in required and 2 * counts[_matching(_DATE, tokens)].sum() > counts.sum():
+        if column not in required and _mostly(_DATE, tokens, counts):
             unusable.add(column)
-        elif column not in nominal and 2 * counts[number_like].sum() >= counts.sum():
+        elif column not in as_levels and 2 * counts[number_like].sum() >= counts.sum():
             if np.isinf(numbers).any():
                 row = int(np.isinf(numbers)[codes].argmax())
                 raise cells.refuse(row, column, _not_a_number(tokens[codes[row]]))
@@ -141,12 +159,27 @@ def _typed(cells: _Cells, wanted: set[int], required: set[int], nominal: set[int
         elif column not in required and np.count_nonzero(counts) > max(20, len(codes) / 2):
             unusable.add(column)
         else:
-            meant = list(tokens) if column in required else _merged(cells, column, tokens, counts)
+            meant = list(tokens)
+            if column not in required:
+                _refuse_quantities(cells, column, codes, tokens, counts)
+                meant = _merged(cells, column, tokens, counts)
             levels[column] = sorted({meant[token] for token in np.flatnonzero(counts)}) or [""]
             places = {level: place for place, level in enumerate(levels[column])}
             by_token = np.array([places.get(level, np.nan) for level in meant])
             values[:, column] = np.where(missing, np.nan, by_token)[codes]
     return Columns(cells.path, cells.titles, levels, unusable, values, cells.lines)
+
+
+def _refuse_quantities(
+    cells: _Cells, column: int, codes: np.ndarray, tokens: np.ndarray, counts: np.ndarray
+) -> None:
+    """Numbers with units are no categories. A space or a decimal tells them from 1st and 4G."""
+    if _mostly(_QUANTITY, tokens, counts):
+        plain = _matching(_QUANTITY, tokens) & ~_matching(re.compile(r"\w+"), tokens)
+        if plain.any():
+            row = int(plain[codes].argmax())
+            cause = _not_a_number(tokens[codes[row]])
+            raise cells.refuse(row, column, f"{cause}. To name categories, start with a letter")
 
 
 def _merged(cells: _Cells, column: int, tokens: np.ndarray, counts: np.ndarray) -> list[str]:
@@ -166,6 +199,10 @@ def _matching(pattern: re.Pattern[str], tokens: np.ndarray) -> np.ndarray:
     return np.array([pattern.fullmatch(token) is not None for token in tokens])
 
 
+def _mostly(pattern: re.Pattern[str], tokens: np.ndarray, counts: np.ndarray) -> bool:
+    return bool(2 * counts[_matching(pattern, tokens)].sum() > counts.sum())
+
+
 def _has_decimal_commas(cells: _Cells, columns: list[np.ndarray]) -> bool:
     """True if some number can only be read that way, as 0,5 can and 1,234 cannot."""
     numbers = (token for tokens in columns for token in tokens if _COMMA_DECIMAL.fullmatch(token))
@@ -180,11 +217,7 @@ def _has_decimal_commas(cells: _Cells, columns: list[np.ndarray]) -> bool:
 
 
 def _number(token: str, decimal_comma: bool) -> float:
-    if decimal_comma and _COMMA_DECIMAL.fullmatch(token):
-        token = token.replace(",", ".")
-    if "_" in token:  # Python would read 1_2 as 12
-        return math.inf
-    return _TRUTH.get(token.lower(), as_number(token.replace("−", "-")))
+    return _TRUTH.get(token.lower(), cell_number(token, decimal_comma))
 
 
 def _not_a_number(token: str) -> str:

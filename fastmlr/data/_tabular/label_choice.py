@@ -5,9 +5,9 @@ import unicodedata
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
-from xml.etree import ElementTree
 
-from fastmlr.data._text.files import opened, plain_name, quoted, some
+from fastmlr.data._text.files import plain_name, read_xml
+from fastmlr.data._text.messages import quoted, some
 
 Labels = int | str | os.PathLike[str] | Sequence[str]
 
@@ -42,7 +42,7 @@ def loose(name: str) -> str:
 def choose(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
     """The label columns: in the order of a list, and in the file's order for all else."""
     if isinstance(labels, os.PathLike) or (isinstance(labels, str) and _is_xml(Path(labels))):
-        return sorted(_named(path, names, read_xml(Path(labels)), f"{labels} names"))
+        return sorted(_named(path, names, _xml_labels(Path(labels)), f"{labels} names"))
     if isinstance(labels, str):
         text = labels.strip()
         if text not in names and text.removeprefix("-").isdecimal():
@@ -78,15 +78,9 @@ def _named(path: Path, names: Sequence[str], wanted: Sequence[str], source: str)
     return [place for place in dict.fromkeys(places) if place is not None]
 
 
-def read_xml(path: Path) -> list[str]:
+def _xml_labels(path: Path) -> list[str]:
     """The labels of a Mulan XML file, at any depth of its hierarchy."""
-    with opened(path, "rb") as file:
-        content = file.read()
-    try:
-        root = ElementTree.fromstring(content)
-    except (ElementTree.ParseError, LookupError, ValueError) as error:
-        raise ValueError(f"{path} is not valid XML: {error}") from error
-    nodes = [node for node in root.iter() if node.tag.rpartition("}")[2].lower() == "label"]
+    nodes = [x for x in read_xml(path).iter() if x.tag.rpartition("}")[2].lower() == "label"]
     if not all("name" in node.attrib for node in nodes):
         raise ValueError(f"{path}: every <label> must have a name")
     return [node.attrib["name"] for node in nodes]

@@ -23,7 +23,8 @@ from fastmlr.data._tabular.table import (
     numbered,
     place_columns,
 )
-from fastmlr.data._text.files import Line, batches, opened, parse_batch, quoted, warn_left_out
+from fastmlr.data._text.files import Line, batches, opened, parse_batch
+from fastmlr.data._text.messages import quoted, warn_left_out
 
 HEADER = re.compile(r"(\d{1,99})\s+(\d{1,99})\s+(\d{1,99})")
 # The labels end where the first index:value starts.

@@ -25,15 +25,37 @@ class _Like(NamedTuple):
 def load_tabular(
     path: PathLike, *, labels: Labels | None = None, like: Names | None = None
 ) -> Table:
-    """Reads ARFF, Extreme Classification, LIBSVM, CSV, .npz or .mat, also as .gz, .bz2 or .xz.
+    r"""Reads rows of features and their labels from a file.
 
-    `labels` says which columns are labels, where the file does not: names (a list, or separated by
-    commas), a glob such as `tag_*`, a Mulan XML file, or a count (n for the first n columns, -n
-    for the last). For .npz and .mat it is the name of an array.
+    The file is ARFF, CSV, LIBSVM, Extreme Classification, .npz or .mat, and may be compressed as
+    .gz, .bz2 or .xz. A column of categories becomes one feature for each of its values.
 
-    `like` is the training table, or anything with its `feature_names` and `label_names`. The result
-    has those columns in that order, `labels` is not needed, and a label that the file lacks is
-    unknown.
+    Args:
+        path: The file. Its suffix picks the format or, for .txt and the like, its first lines do.
+        labels: Which columns are labels, where the file does not say: names (a list, or separated
+            by commas), a glob such as `tag_*`, a Mulan XML file, or a count (n for the first n
+            columns, -n for the last). For .npz and .mat, the name of an array.
+        like: The training `Table`, or anything with its `feature_names` and `label_names`. The
+            result has those columns in that order, `labels` is not needed, and a label that the
+            file lacks is unknown.
+
+    Returns:
+        A `Table` with `X` of [rows, features], and `Y` and `known` of [rows, labels].
+
+    Raises:
+        ValueError: If the file is malformed or ambiguous. The message gives the line and the cause.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from fastmlr.data import load_tabular
+        >>> _ = Path("train.csv").write_text("size,coat,cat,dog\n1.5,red,1,0\n4,grey,no,yes\n")
+        >>> train = load_tabular("train.csv", labels=["cat", "dog"])
+        >>> train.feature_names, train.Y.tolist()
+        (['size', 'coat=grey', 'coat=red'], [[1, 0], [0, 1]])
+        >>> _ = Path("test.csv").write_text("coat;size;dog\nred;2,5;1\n")
+        >>> test = load_tabular("test.csv", like=train)
+        >>> test.X.tolist(), test.known.tolist()
+        ([[2.5, 0.0, 1.0]], [[False, True]])
     """
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"path must be a str or a Path, got {type(path).__name__}")

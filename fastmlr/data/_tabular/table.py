@@ -14,13 +14,33 @@ MAX_COLUMNS = 5_000_000  # features, and labels: each has a name in memory
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table:
-    """Rows of features and their labels. `X` and `Y` are `csr_array`s where the file is sparse."""
+    r"""Rows of features and their labels, as `load_tabular` returns them.
+
+    `X` and `Y` are SciPy `csr_array`s where the file is sparse, and NumPy arrays otherwise.
+
+    Args:
+        X: float32 [rows, features], NaN where a value is missing.
+        Y: int32 [rows, labels]: 1 for a positive, 0 for a negative or unknown label.
+        known: Read-only bool [rows, labels]. It takes no memory where all labels are known.
+        feature_names: A name for each column of `X`.
+        label_names: A name for each column of `Y`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from fastmlr.data import load_tabular
+        >>> _ = Path("pets.csv").write_text("size,cat,dog\n1.5,1,0\n4,,1\n")
+        >>> table = load_tabular("pets.csv", labels=-2)
+        >>> table
+        Table(2 rows, 1 features, 2 labels)
+        >>> table.Y.tolist(), table.known.tolist()
+        ([[1, 0], [0, 1]], [[True, True], [False, True]])
+    """
 
     __module__ = "fastmlr.data"
 
-    X: Matrix  # float32 [rows, features]; NaN where missing
-    Y: Matrix  # int32 [rows, labels]: 1 for a positive, 0 for a negative or unknown label
-    known: np.ndarray  # bool [rows, labels], read-only; a broadcast view where all are known
+    X: Matrix
+    Y: Matrix
+    known: np.ndarray
     feature_names: list[str]
     label_names: list[str]
 

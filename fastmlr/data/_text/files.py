@@ -1,14 +1,15 @@
-"""Opening a file that may be compressed, and the wording of messages about it."""
+"""Opening a file that may be compressed, and decoding it as lines, JSON or XML."""
 
 import bz2
 import gzip
+import json
 import lzma
-import warnings
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
+from xml.etree import ElementTree
 
 _OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -35,6 +36,32 @@ def opened(path: Path, mode: str = "rt") -> Iterator[IO[Any]]:
             raise ValueError(f"{path} must be saved as UTF-8 text: {error}") from error
         except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
             raise ValueError(f"{path} is damaged or cut short: {error}") from error
+
+
+def read_bytes(path: Path) -> bytes:
+    with opened(path, "rb") as file:
+        return bytes(file.read())
+
+
+def read_json(path: Path) -> Any:
+    content = read_bytes(path)
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    content = read_bytes(path)
+    try:
+        return ElementTree.fromstring(content)
+    except (ElementTree.ParseError, LookupError, ValueError) as error:  # or its encoding
+        raise ValueError(f"{path} is not valid XML: {error}") from error
+
+
+def read_lines(path: Path) -> list[Line]:
+    with opened(path) as file:
+        return list(content_lines(file, ()))
 
 
 def content_lines(file: IO[str], comment: str | tuple[str, ...]) -> Iterator[Line]:
@@ -68,17 +95,3 @@ def parse_batch(path: Path, batch: list[Line], parse: Callable[[list[str]], Pars
     parse_batch(path, batch[: len(batch) // 2], parse)
     parse_batch(path, batch[len(batch) // 2 :], parse)
     raise failure
-
-
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
-
-
-def some(names: Sequence[str]) -> str:
-    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-    return ", ".join(map(quoted, names[:5])) + more
-
-
-def warn_left_out(path: Path, what: str, names: Sequence[str]) -> None:
-    if names:
-        warnings.warn(f"{path}: left out {what}: {some(names)}", stacklevel=2)
