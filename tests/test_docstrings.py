@@ -5,7 +5,7 @@ import inspect
 import re
 
 import pytest
-from released.interface import public_members, public_names
+from released.interface import parameters_of, public_members, public_names
 
 SECTION = re.compile(r"^(?:Args|Attributes):\n((?:(?: .*)?\n)*)", re.MULTILINE)
 ENTRY = re.compile(r"^    (\*{0,2}\w[\w*, ]*?)(?: \(.*\))?:", re.MULTILINE)
@@ -37,7 +37,7 @@ def undescribed_arguments(value):
     """Those without an entry `name: ...` or `name, other: ...` under Args or Attributes."""
     entries = ENTRY.findall("".join(SECTION.findall(own_docstring(value) + "\n")))
     described = {"self", *re.findall(r"\w+", " ".join(entries))}
-    arguments = () if isinstance(value, property) else inspect.signature(value).parameters
+    arguments = () if isinstance(value, property) else parameters_of(value)
     return [name for name in arguments if name not in described]
 
 

@@ -44,11 +44,19 @@ def _is_ours(cls):
     return cls.__module__.partition(".")[0] == "fastmlr"
 
 
+def parameters_of(function):
+    """An exception class with the built-in constructor has no signature, and names none."""
+    is_exception = inspect.isclass(function) and issubclass(function, Exception)
+    if is_exception and not inspect.isfunction(function.__init__):
+        return {}
+    return inspect.signature(function).parameters
+
+
 def describe_parameters(function):
     return [
         {"name": x.name, "kind": x.kind.name.lower()}
         | ({} if x.default is x.empty else {"default": repr(x.default)})
-        for x in inspect.signature(function).parameters.values()
+        for x in parameters_of(function).values()
     ]
 
 
