@@ -26,8 +26,6 @@ def test_a_public_name_takes_the_same_calls(name, released):
 def test_a_pickled_reference_finds_the_public_name(name, released):
     """As in a stored `functools.partial`, or a search that holds a metric as its scorer."""
     module, attribute = released["pickled_as"]
-    if name.startswith("fastmlr.data.load_") and attribute not in dir(pkgutil.resolve_name(module)):
-        pytest.xfail("the loaders' packages do not export them yet")
     assert pickle.loads(f"c{module}\n{attribute}\n.".encode()) is pkgutil.resolve_name(name)
 
 
