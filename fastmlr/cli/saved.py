@@ -48,7 +48,7 @@ def write_run(
     storage.write_json(out / "metrics.json", figures)
     draw_curves(model.history_, panels, out / "curves.png")
     if figures:
-        _print_figures(figures)
+        print_metrics(figures)
     say(f"Saved in {out}." + ("" if figures else f" Pass {data_flag} to measure a model."))
 
 
@@ -69,7 +69,7 @@ def evaluate(
         raise ValueError("--images and --convention are for image models only")
     place = options.parse_device(device)
     figures = _commands(model).evaluate(model, data, place, per_class, **layout)
-    _print_figures({name: x for name, x in figures.items() if name != "per_class"})
+    print_metrics({name: x for name, x in figures.items() if name != "per_class"})
     if by_label := figures.get("per_class"):
         print_table(
             ["label", *next(iter(by_label.values()))],
@@ -131,7 +131,7 @@ def neighbours(
     print_table(["neighbour", measure], ([label, f"{x:.5f}"] for label, x in values.items()))
 
 
-def _print_figures(figures: dict[str, float]) -> None:
+def print_metrics(figures: dict[str, float]) -> None:
     print_table(["metric", "value"], ([name, f"{value:.4f}"] for name, value in figures.items()))
 
 
