@@ -3,7 +3,6 @@
 import sys
 from functools import partial
 
-import numpy as np
 from dcspe_rivals import (
     FILES,
     MLP_GRID,
@@ -15,12 +14,12 @@ from dcspe_rivals import (
     thresholded,
 )
 from measuring import save
+from trainer_tables import HEADINGS, spread
 
 import fastmlr
 from fastmlr import metrics
 
 SEEDS = (0, 1, 2)
-HEADINGS = {"Micro-F1": "micro_f1", "Macro-F1": "macro_f1", "P@1": "precision_at_1"}
 TERMS = {
     "no stress term": {"stress_weight": 0},
     "no Gram terms": {"alpha": 0},
@@ -33,8 +32,7 @@ def on_test_rows(name, fit):
     """The mean and standard deviation over seeds."""
     x, y, test_x, test_y = load(name)
     runs = [metrics.summary(test_y, *fit(x, y, seed)(test_x)) for seed in SEEDS]
-    figures = {heading: [run[key] for run in runs] for heading, key in HEADINGS.items()}
-    return {key: f"{np.mean(x):.3f} ± {np.std(x, ddof=1):.3f}" for key, x in figures.items()}
+    return {key: spread([run[key] for run in runs]) for key in HEADINGS}
 
 
 def accuracy():
@@ -42,20 +40,19 @@ def accuracy():
         mlps = [partial(mlp_scores, **settings) for settings in MLP_GRID]
         mlp = max(mlps, key=lambda fit: held_out(fit, *load(name)[:2], seed=0)[1])
         fits = {
-            "**DCSPE**": dcspe,
+            "DCSPE": dcspe,
             "tuned MLP": partial(thresholded, mlp),
             "napkinXC": partial(thresholded, napkinxc_scores),
         }
         for model, fit in fits.items():
-            chosen = {"_settings": mlp.keywords} if model == "tuned MLP" else {}
+            chosen = {"settings": mlp.keywords} if model == "tuned MLP" else {}
             yield {"data": name, "model": model} | on_test_rows(name, fit) | chosen
 
 
 def terms():
     for model, arguments in TERMS.items():
-        rows = {name: on_test_rows(name, partial(dcspe, **arguments)) for name in FILES}
-        means = {name: " / ".join(x.split()[0] for x in row.values()) for name, row in rows.items()}
-        yield {"model": model} | means | {"_with spreads": rows}
+        for name in FILES:
+            yield {"model": model, "data": name} | on_test_rows(name, partial(dcspe, **arguments))
 
 
 def paper():
@@ -63,12 +60,13 @@ def paper():
     arguments = {"preset": "paper", "n_components": 0.2}
     lam = fastmlr.DCSPE(random_state=0, **arguments).fit(*load("delicious")[:2]).lam_
     models = {
-        f'`preset="paper"`, λ = {lam:g}': {"lam": lam},
-        "DCCA only (`stress_weight=0`)": {"lam": lam, "stress_weight": 0},
-        "DMDS only (`lam=0`)": {"lam": 0},
+        "both terms": {"lam": lam},
+        "DCCA only": {"lam": lam, "stress_weight": 0},
+        "DMDS only": {"lam": 0},
     }
     for model, changes in models.items():
-        yield {"model": model} | on_test_rows("delicious", partial(dcspe, **arguments, **changes))
+        figures = on_test_rows("delicious", partial(dcspe, **arguments, **changes))
+        yield {"model": model, "settings": changes} | figures
 
 
 if __name__ == "__main__":

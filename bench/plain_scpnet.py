@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits as bce
 from torch.nn.functional import leaky_relu, logsigmoid, normalize
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 class Prompts(nn.Module):
@@ -43,6 +44,7 @@ class Step:
         self.weights = [x for x in weights if x.requires_grad]
         self.adam = torch.optim.Adam(self.weights, 1e-5, weight_decay=1e-4, fused=True)
         self.average = [x.detach().clone() for x in self.weights]
+        self.update_average = get_ema_multi_avg_fn(0.99)  # one call for all the weights
         self.bank = torch.zeros_like(positive)
 
     def __call__(self, rows, views):
@@ -79,6 +81,5 @@ class Step:
         self.adam.zero_grad()
         terms.sum().backward()
         self.adam.step()
-        with torch.no_grad():
-            torch._foreach_lerp_(self.average, self.weights, 0.01)
+        self.update_average(self.average, self.weights, None)
         return terms.detach()

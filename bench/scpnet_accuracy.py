@@ -10,7 +10,6 @@ import json
 import sys
 from pathlib import Path
 
-import numpy as np
 from measuring import DATA, save
 
 import fastmlr
@@ -63,35 +62,25 @@ def run(labels, settings, seed):
     return figures
 
 
-def summary(labels, settings):
-    runs = [run(labels, settings, seed) for seed in SEEDS]
-    maps, f1 = (np.array([x[name] for x in runs]) for name in ("map", "micro_f1"))
-    return {
-        "mAP": f"{maps.mean():.3f} ± {maps.std(ddof=1):.3f}",
-        "over zero-shot": f"{maps.mean() - runs[0]['zero_shot_map']:+.3f}",
-        "Micro-F1": f"{f1.mean():.3f} ± {f1.std(ddof=1):.3f}",
-        "_runs": runs,
-    }
+def runs(labels, settings):
+    return [run(labels, settings, seed) for seed in SEEDS]
 
 
 def accuracy():
-    zero_shot = run(ONE, {}, SEEDS[0])["zero_shot_map"]
-    rows = [{"labels": labels} | summary(labels, {}) for labels in (ONE, HALF, FULL)]
-    return [{"labels": "none (zero-shot)", "mAP": f"{zero_shot:.3f}"}, *rows]
+    return [{"labels": labels, "runs": runs(labels, {})} for labels in (ONE, HALF, FULL)]
 
 
-def changes(heading, rows, common):
+def changes(rows, common):
     return [
-        {heading: name, "settings": " ".join(f"`{key}={x}`" for key, x in settings.items())}
-        | summary(ONE, common | settings)
+        {"name": name, "settings": settings, "runs": runs(ONE, common | settings)}
         for name, settings in rows.items()
     ]
 
 
 TABLES = {
     "scpnet-accuracy": accuracy,
-    "scpnet-ablations": lambda: changes("model", ABLATIONS, {}),
-    "scpnet-variants": lambda: changes("change", VARIANTS, FIXED_PROMPTS),
+    "scpnet-ablations": lambda: changes(ABLATIONS, {}),
+    "scpnet-variants": lambda: changes(VARIANTS, FIXED_PROMPTS),
 }
 
 if __name__ == "__main__":

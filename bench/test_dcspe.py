@@ -6,16 +6,20 @@ import numpy as np
 import pytest
 import torch
 from dcspe_rivals import load, napkinxc_scores
-from measuring import CPU, milliseconds, ratio
+from measuring import CPU
 from torch import nn
 
 import fastmlr
+from fastmlr import metrics
 from fastmlr.dcspe import DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._geometry import distinct_sets
+from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._step import Step
 from fastmlr.testing._timing import time_interleaved
 
 BATCH, LAM, ALPHA, RATE = 200, 1e5, 0.5, 1e-3
+OVER_EAGER_LOSS, OVER_LITERAL_STEP = 1.3, 3  # the least speed-ups of a step
+OVER_NAPKINXC = 2  # the most time for a fit, in units of its time
 
 
 def whitening(x):
@@ -56,24 +60,25 @@ def literal_step(x, y, geometry):
 
 def our_step(x, y, geometry, loss):
     network = DCSPENetwork(x.shape[1], y.shape[1], y.shape[1], paper=True)
-    return Step(network, geometry, loss, x, y, BATCH, weight_decay=0.01)
+    return Step(network, Objective(geometry, loss), x, y, BATCH, weight_decay=0.01)
 
 
 def parts_of(step, rows):
     """Our step's stages, each on the results of the one before."""
     network, parameters = step._network, step._parameters
+    geometry, embedding_loss = step._objective.geometry, step._objective.loss
     x, y = step._x(rows), step._labels(rows)
-    pairs = step._geometry(y, rows)
+    pairs = geometry(y, rows)
     points = [z.detach().requires_grad_() for z in (network(x)[0], network.embed_labels(y))]
 
     def loss():
-        return torch.autograd.grad(step._loss(*points, *pairs), points)
+        return torch.autograd.grad(embedding_loss(*points, *pairs), points)
 
     def networks(upstream=loss()):  # noqa: B008
         return torch.autograd.grad((network(x)[0], network.embed_labels(y)), parameters, upstream)
 
     return {
-        "batch, Δ and W": lambda: (step._x(rows), step._geometry(step._labels(rows), rows)),
+        "batch, Δ and W": lambda: (step._x(rows), geometry(step._labels(rows), rows)),
         "Fp and Fe, forward and backward": networks,
         "stress and DCCA, forward and backward": loss,
         "AdamW": partial(step._optimiser.step, networks()),
@@ -93,7 +98,7 @@ def test_step(benchmark, record):
     steps = {
         "ours": our_step(x, y, geometry, loss),
         "ours, with the loss in eager PyTorch": our_step(x, y, geometry, best_torch_loss),
-        "ours, with the loss under `torch.compile`": our_step(
+        "ours, with the loss under torch.compile": our_step(
             x, y, geometry, torch.compile(best_torch_loss)
         ),
         "the paper's literal step": literal_step(x, y, geometry),
@@ -101,32 +106,27 @@ def test_step(benchmark, record):
     runs = {name: [partial(step, rows, RATE) for rows in batches] for name, step in steps.items()}
     times = {name: t.median for name, t in time_interleaved(runs, CPU, 8).items()}
     benchmark(runs["ours"][0])
-    record(
-        "dcspe-step",
-        [
-            {"step": name, "ms": milliseconds(t), "over ours": f"{t / times['ours']:.2f}×"}
-            for name, t in times.items()
-        ],
-    )
+    record("dcspe-step", [{"step": name, "seconds": t} for name, t in times.items()])
     parts = {name: [part] for name, part in parts_of(steps["ours"], batches[0]).items()}
-    times = {name: t.median for name, t in time_interleaved(parts, CPU, 2).items()}
-    record(
-        "dcspe-stages",
-        [
-            {"stage": name, "ms": milliseconds(t), "share": f"{t / sum(times.values()):.0%}"}
-            for name, t in times.items()
-        ],
-    )
+    stages = time_interleaved(parts, CPU, 2)
+    record("dcspe-stages", [{"stage": name, "seconds": t.median} for name, t in stages.items()])
+    assert times["ours, with the loss in eager PyTorch"] >= OVER_EAGER_LOSS * times["ours"]
+    assert times["the paper's literal step"] >= OVER_LITERAL_STEP * times["ours"]
 
 
 def test_fit(record):
+    """A quick fit counts only if it is also the more accurate one."""
     pytest.importorskip("napkinxc")
-    x, y = load("delicious")[:2]
+    x, y, test_x, test_y = load("delicious")
+    scorers = {}  # each one's last model
     fits = {
-        "DCSPE": [partial(fastmlr.DCSPE(random_state=0).fit, x, y)],
-        "napkinXC": [partial(napkinxc_scores, x, y, 0)],
+        "ours": [
+            lambda: scorers.update(ours=fastmlr.DCSPE(random_state=0).fit(x, y).predict_proba)
+        ],
+        "napkinxc": [lambda: scorers.update(napkinxc=napkinxc_scores(x, y, 0))],
     }
     times = {name: t.median for name, t in time_interleaved(fits, CPU, 0).items()}
-    figures = {f"{name}, seconds": f"{t:.1f}" for name, t in times.items()}
-    share = ratio(times["DCSPE"] / times["napkinXC"])
-    record("dcspe-fit", [figures | {"ours over theirs": share, "target": "at most 2×"}])
+    precisions = {name: metrics.precision_at_k(test_y, f(test_x), 1) for name, f in scorers.items()}
+    assert precisions["ours"] > precisions["napkinxc"]
+    record("dcspe-fit", [times | {"target": OVER_NAPKINXC}])
+    assert times["ours"] <= OVER_NAPKINXC * times["napkinxc"]

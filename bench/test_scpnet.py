@@ -1,6 +1,7 @@
 """`PromptEncoder` and a whole SCPNet step, on CLIP RN50's architecture with random weights."""
 
 import copy
+from dataclasses import asdict
 from functools import partial
 
 import open_clip
@@ -11,17 +12,16 @@ from measuring import CPU, DATA, extra_megabytes
 
 from fastmlr.data import ImageSet
 from fastmlr.scpnet import PromptEncoder
-from fastmlr.scpnet._backbones import Backbone
-from fastmlr.scpnet._network import Network
+from fastmlr.scpnet._backbones import Backbone, OpenClipTower
+from fastmlr.scpnet._methods import METHODS
 from fastmlr.scpnet._settings import resolve
-from fastmlr.scpnet._towers import OpenClipTower
 from fastmlr.scpnet._training import Trainer, start_accelerator
 from fastmlr.scpnet._views import Preprocessing
 from fastmlr.testing._timing import time_interleaved
 
 OURS, CUT, FULL = "fastmlr", "cut to the longest prompt", "77 tokens"
 STEPS = {
-    "`coco` preset, batch 8": ("coco", {"batch_size": 8}),
+    "coco preset, batch 8": ("coco", {"batch_size": 8}),
     "defaults, batch 64": (None, {}),
 }
 
@@ -67,11 +67,7 @@ def timed(variants):
 
 def comparison(ours, rival):
     """One rival at a time: the gigabytes that 77 tokens free slow down whatever runs next."""
-    timings = timed({OURS: ours, "plain PyTorch": rival})
-    times = {
-        f"{name}, ms": f"{1000 * x.median:.0f} ({x.spread:.0%})" for name, x in timings.items()
-    }
-    return times | {"speed-up": f"{timings['plain PyTorch'].median / timings[OURS].median:.2f}×"}
+    return {name: asdict(x) for name, x in timed({"ours": ours, "plain": rival}).items()}
 
 
 @pytest.mark.parametrize("form", [CUT, FULL])
@@ -81,7 +77,7 @@ def test_prompt_speed(clip, tokenizer, record, form):
     truth = both_passes(prompts(CUT, copy.deepcopy(clip).double(), tokenizer, names))
     for run in passes:
         assert_agree(run(), truth)
-    record("prompt-speed", [{"plain form": form} | comparison(*passes)])
+    record("prompt-speed", [{"form": form} | comparison(*passes)])
 
 
 @pytest.mark.parametrize(("form", "classes"), [(OURS, 5000), (OURS, 100), (CUT, 100), (FULL, 100)])
@@ -90,18 +86,26 @@ def test_prompt_memory(clip, tokenizer, record, form, classes):
     names = [f"{size} {name}" for size in sizes for name in open_clip.IMAGENET_CLASSNAMES]
     names = [*dict.fromkeys(names)][:classes]
     encoder = prompts(form, clip, tokenizer, names)
-    megabytes = extra_megabytes(partial(both_passes, encoder))
-    record("prompt-memory", [{"form": form, "classes": len(names), "extra MB": round(megabytes)}])
+    results = []
+    megabytes = extra_megabytes(lambda: results.extend(both_passes(encoder)))
+    (features, gradient), some = results, slice(None, None, len(names) // 10)  # across the chunks
+    truth = clip.encode_text(tokenizer([f"a photo of a {name}." for name in names[some]]))
+    assert_agree([features[some]], [truth])
+    assert gradient.isfinite().all()
+    assert gradient.any(dim=1).all()
+    record("prompt-memory", [{"form": form, "classes": len(names), "megabytes": megabytes}])
 
 
 def make_trainer(clip, tokenizer, names, preset, given):
-    settings = resolve(len(names), preset, given)
+    method = METHODS["scpnet"]
+    settings = resolve(len(names), preset, method.defaults, given)
     positive = torch.eye(len(names), dtype=torch.bool)[torch.randint(len(names), [1000])].numpy()
     photos = ImageSet(map(str, range(len(positive))), names, positive, positive)
     pixels = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
     backbone = Backbone(OpenClipTower({}, pixels, False, clip.visual), clip, tokenizer, scale=100)
-    network = Network(backbone, names, settings, None)
-    trainer = Trainer(network, photos, None, *start_accelerator(settings, CPU), progress=False)
+    network = method.network(backbone, names, settings, None)
+    objective, placement = method.objective(photos, network), start_accelerator(settings, CPU)
+    trainer = Trainer(network, objective, photos, None, *placement, progress=False)
     network.train()
     return trainer
 
@@ -141,5 +145,5 @@ def test_step(clip, tokenizer, record, title):
     assert_agree([ours()], [rival()])
     record("scpnet-step", [{"run": title} | comparison(ours, rival)])
     parts = timed(parts_of_a_step(trainer, rows, views))
-    milliseconds = {part: round(1000 * timing.median, 1) for part, timing in parts.items()}
-    record("scpnet-step-parts", [{"ms": title} | milliseconds])
+    seconds = {part: timing.median for part, timing in parts.items()}
+    record("scpnet-step-parts", [{"run": title, "seconds": seconds}])

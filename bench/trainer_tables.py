@@ -1,13 +1,145 @@
-"""Draws the trainers' tables from their stored numbers."""
+"""Draws the trainers' tables from their stored numbers. Times are stored in seconds."""
+
+import statistics
+
+from measuring import milliseconds, ratio
+
+HEADINGS = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "precision_at_1": "P@1"}
 
 
-def as_stored(rows):
-    return [{key: cell for key, cell in row.items() if key[0] != "_"} for row in rows]
+def spread(values):
+    """How a figure is kept over several seeds."""
+    return {"mean": statistics.mean(values), "deviation": statistics.stdev(values)}
 
 
-TABLES = dict.fromkeys(
-    """dcspe-accuracy dcspe-fit dcspe-paper dcspe-stages dcspe-step dcspe-terms prompt-memory
-    prompt-speed scpnet-ablations scpnet-accuracy scpnet-step scpnet-step-parts
-    scpnet-variants""".split(),  # noqa: SIM905
-    as_stored,
-)
+def _plus_minus(figure):
+    return f"{figure['mean']:.3f} ± {figure['deviation']:.3f}"
+
+
+def _as_code(settings):
+    texts = {name: f"{x:g}" if isinstance(x, float) else x for name, x in settings.items()}
+    return " ".join(f"`{name}={text}`" for name, text in texts.items())
+
+
+def _dcspe_figures(row):
+    return {heading: _plus_minus(row[key]) for key, heading in HEADINGS.items()}
+
+
+def dcspe_accuracy(rows):
+    return [{"data": row["data"], "model": row["model"]} | _dcspe_figures(row) for row in rows]
+
+
+def dcspe_paper(rows):
+    return [
+        {"model": row["model"], "settings": _as_code(row["settings"])} | _dcspe_figures(row)
+        for row in rows
+    ]
+
+
+def dcspe_terms(rows):
+    """A line for each model, and a column for each data set."""
+    lines = {row["model"]: {"model": row["model"]} for row in rows}
+    for row in rows:
+        lines[row["model"]][row["data"]] = " / ".join(f"{row[x]['mean']:.3f}" for x in HEADINGS)
+    return list(lines.values())
+
+
+def dcspe_step(rows):
+    return [
+        {
+            "step": row["step"],
+            "ms": milliseconds(row["seconds"]),
+            "over ours": f"{row['seconds'] / rows[0]['seconds']:.2f}×",
+        }
+        for row in rows
+    ]
+
+
+def dcspe_stages(rows):
+    total = sum(row["seconds"] for row in rows)
+    return [
+        {
+            "stage": x["stage"],
+            "ms": milliseconds(x["seconds"]),
+            "share": f"{x['seconds'] / total:.0%}",
+        }
+        for x in rows
+    ]
+
+
+def dcspe_fit(rows):
+    return [
+        {
+            "DCSPE, seconds": f"{row['ours']:.1f}",
+            "napkinXC, seconds": f"{row['napkinxc']:.1f}",
+            "ours over theirs": ratio(row["ours"] / row["napkinxc"]),
+            "target": f"at most {row['target']}×",
+        }
+        for row in rows
+    ]
+
+
+def _against_plain(row):
+    ours, plain = row["ours"], row["plain"]
+    times = {
+        f"{name}, ms": f"{1000 * x['median']:.0f} ({x['spread']:.0%})"
+        for name, x in (("fastmlr", ours), ("plain PyTorch", plain))
+    }
+    return times | {"speed-up": f"{plain['median'] / ours['median']:.2f}×"}
+
+
+def prompt_speed(rows):
+    return [{"plain form": row["form"]} | _against_plain(row) for row in rows]
+
+
+def prompt_memory(rows):
+    return [
+        {"form": row["form"], "classes": row["classes"], "extra MB": round(row["megabytes"])}
+        for row in rows
+    ]
+
+
+def scpnet_step(rows):
+    return [{"run": row["run"]} | _against_plain(row) for row in rows]
+
+
+def scpnet_step_parts(rows):
+    return [
+        {"ms": row["run"]} | {part: f"{1000 * x:.1f}" for part, x in row["seconds"].items()}
+        for row in rows
+    ]
+
+
+def _scpnet_figures(runs):
+    maps, f1 = (spread([run[key] for run in runs]) for key in ("map", "micro_f1"))
+    gain = maps["mean"] - runs[0]["zero_shot_map"]
+    return {"mAP": _plus_minus(maps), "over zero-shot": f"{gain:+.3f}", "Micro-F1": _plus_minus(f1)}
+
+
+def scpnet_accuracy(rows):
+    zero_shot = {"labels": "none (zero-shot)", "mAP": f"{rows[0]['runs'][0]['zero_shot_map']:.3f}"}
+    return [zero_shot, *({"labels": row["labels"]} | _scpnet_figures(row["runs"]) for row in rows)]
+
+
+def _scpnet_changes(heading):
+    return lambda rows: [
+        {heading: row["name"], "settings": _as_code(row["settings"])} | _scpnet_figures(row["runs"])
+        for row in rows
+    ]
+
+
+TABLES = {
+    "dcspe-accuracy": dcspe_accuracy,
+    "dcspe-fit": dcspe_fit,
+    "dcspe-paper": dcspe_paper,
+    "dcspe-stages": dcspe_stages,
+    "dcspe-step": dcspe_step,
+    "dcspe-terms": dcspe_terms,
+    "prompt-memory": prompt_memory,
+    "prompt-speed": prompt_speed,
+    "scpnet-ablations": _scpnet_changes("model"),
+    "scpnet-accuracy": scpnet_accuracy,
+    "scpnet-step": scpnet_step,
+    "scpnet-step-parts": scpnet_step_parts,
+    "scpnet-variants": _scpnet_changes("change"),
+}
