@@ -3,6 +3,7 @@
 #include "common/call.h"
 
 #include <pybind11/pybind11.h>
+#include <sys/mman.h>
 
 #include <cstring>
 #include <optional>
@@ -137,6 +138,35 @@ View view_of(const char* name, py::handle tensor) {
   return view;
 }
 
+// Fresh memory costs a page fault for every 4 KB, which on a virtual machine can take longer than
+// the kernel itself. So the CPU module keeps one workspace between calls. The GIL guards it, and a
+// call that finds it in use allocates its own.
+struct Spare {
+  py::handle tensor;
+  char* data = nullptr;
+  int64_t bytes = 0;
+  bool in_use = false;
+} spare;
+
+#if defined(__SANITIZE_ADDRESS__)
+constexpr int64_t kMostKeptBytes = -1;  // every workspace ends where its kernel says that it does
+#else
+constexpr int64_t kMostKeptBytes = 32 << 20;
+#endif
+
+// For the same reason, asks Linux to back a large array with pages of 2 MB, as NumPy does.
+void prefer_huge_pages([[maybe_unused]] const View& view) {
+#if defined(MADV_HUGEPAGE)
+  constexpr uintptr_t kHugePage = 2 << 20;
+  uintptr_t bytes = view.dtype.bits / 8;
+  for (int axis = 0; axis < view.shape.rank; ++axis) bytes *= view.shape[axis];
+  const auto address = reinterpret_cast<uintptr_t>(view.data);
+  const uintptr_t first = (address + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
+  if (first < end) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
+}
+
 const Binding* last_binding = nullptr;
 
 }  // namespace
@@ -152,6 +182,11 @@ struct Call::State {
   const py::args& arguments;
   std::optional<View> first = {};  // the first tensor that was read: it sets the device
   std::vector<py::object> results = {}, temporaries = {};
+  bool has_spare = false;
+
+  ~State() {
+    if (has_spare) spare.in_use = false;
+  }
 
   py::handle argument(const char* name) const {
     for (int place = 0; place < binding.parameter_count; ++place) {
@@ -194,6 +229,24 @@ struct Call::State {
       refuse<py::type_error>(name, "be float32, float16, bfloat16 or float64",
                              text_of(view.tensor.attr("dtype")));
     }
+    return view;
+  }
+
+  // By torch.empty: DLPack's own allocator is little quicker, and its storages cannot be resized.
+  View allocate(const Shape& shape, DataType dtype, std::vector<py::object>& owner) const {
+    py::tuple sizes(shape.rank);
+    for (int axis = 0; axis < shape.rank; ++axis) sizes[axis] = shape[axis];
+    if (shape.rank == 0) sizes = py::make_tuple(sizes);  // torch parses loose sizes faster
+    py::dict options;
+    options[torch.dtype_word] = torch.dtypes[place_of(dtype)];
+    options[torch.device_word] = on_cpu() ? py::reinterpret_borrow<py::object>(torch.cpu)
+                                          : first->tensor.attr(torch.device_word);
+    const py::object empty = torch.module.attr(torch.empty_word);
+    PyObject* tensor = PyObject_Call(empty.ptr(), sizes.ptr(), options.ptr());
+    if (!tensor) throw py::error_already_set();
+    const View view =
+        view_of("a new tensor", owner.emplace_back(py::reinterpret_steal<py::object>(tensor)));
+    if (kCpuOnly) prefer_huge_pages(view);
     return view;
   }
 
@@ -279,21 +332,23 @@ void* Call::elements(const char* name, const Shape& shape, DataType dtype, Acces
   return state_.converted(name, view, "contiguous").data;
 }
 
-// By torch.empty: DLPack's own allocator is little quicker, and its storages cannot be resized.
-void* Call::allocate(const Shape& shape, DataType dtype, Lifetime lifetime) const {
-  py::tuple sizes(shape.rank);
-  for (int axis = 0; axis < shape.rank; ++axis) sizes[axis] = shape[axis];
-  if (shape.rank == 0) sizes = py::make_tuple(sizes);  // torch parses loose sizes faster
-  py::dict options;
-  options[torch.dtype_word] = torch.dtypes[place_of(dtype)];
-  options[torch.device_word] = state_.on_cpu() ? py::reinterpret_borrow<py::object>(torch.cpu)
-                                               : state_.first->tensor.attr(torch.device_word);
-  const py::object empty = torch.module.attr(torch.empty_word);
-  PyObject* tensor = PyObject_Call(empty.ptr(), sizes.ptr(), options.ptr());
-  if (!tensor) throw py::error_already_set();
-  auto& owner = lifetime == Lifetime::returned ? state_.results : state_.temporaries;
-  return view_of("a new tensor", owner.emplace_back(py::reinterpret_steal<py::object>(tensor)))
-      .data;
+void* Call::allocate(const Shape& shape, DataType dtype) const {
+  return state_.allocate(shape, dtype, state_.results).data;
+}
+
+char* Call::scratch(int64_t bytes) const {
+  const auto allocate = [&] {
+    return state_.allocate({bytes}, data_type_of<uint8_t>(), state_.temporaries);
+  };
+  if (!kCpuOnly || bytes > kMostKeptBytes || spare.in_use) return allocate().data;
+  spare.in_use = state_.has_spare = true;
+  if (spare.bytes < bytes) {
+    spare.bytes = 0;
+    std::exchange(spare.tensor, {}).dec_ref();
+    const View view = allocate();
+    spare = {view.tensor.inc_ref(), view.data, bytes, true};
+  }
+  return spare.data;
 }
 
 void Call::output_number(double value) const { state_.results.push_back(py::float_(value)); }

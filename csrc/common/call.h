@@ -81,15 +81,13 @@ class Call {
   // the only one, or a tuple.
   template <typename T>
   T* output(const Shape& shape) const {
-    return static_cast<T*>(allocate(shape, data_type_of<T>(), Lifetime::returned));
+    return static_cast<T*>(allocate(shape, data_type_of<T>()));
   }
   void output_number(double value) const;
   void output_text(const char* text) const;
 
-  // Memory from torch's allocator, until the call returns.
-  char* scratch(int64_t bytes) const {
-    return static_cast<char*>(allocate({bytes}, data_type_of<uint8_t>(), Lifetime::call));
-  }
+  // Uninitialised memory from torch's allocator, until the call returns.
+  char* scratch(int64_t bytes) const;
 
   // Raises a ValueError with this message unless the condition holds.
   void require(bool condition, const char* message) const;
@@ -105,10 +103,9 @@ class Call {
 
  private:
   enum class Access { read, write };
-  enum class Lifetime { call, returned };
 
   void* elements(const char* name, const Shape& shape, dlpack::DataType dtype, Access access) const;
-  void* allocate(const Shape& shape, dlpack::DataType dtype, Lifetime lifetime) const;
+  void* allocate(const Shape& shape, dlpack::DataType dtype) const;
   static void without_gil(void (*work)(const void*), const void* argument);
 
   State& state_;

@@ -7,6 +7,10 @@ namespace fastmlr {
 
 enum class Dtype : int { float32, float16, bfloat16, float64 };
 
+constexpr int64_t element_bytes(Dtype dtype) {
+  return dtype == Dtype::float32 ? 4 : dtype == Dtype::float64 ? 8 : 2;
+}
+
 // A strided [batch, rows, columns] view. Strides count elements and may be 0.
 struct Matrix {
   const void* data = nullptr;

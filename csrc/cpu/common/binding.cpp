@@ -1,8 +1,15 @@
-// The choice of instruction set, and what Python may ask about this build.
+// What the processor offers, and what Python may ask about it and about this build.
+#include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
 #include <string>
+#include <utility>
+
+#if defined(__APPLE__)
+#include <sys/sysctl.h>
+#endif
 
 #include "cpu/common/launch.h"
 
@@ -36,6 +43,30 @@ std::string instruction_set_names() {
   return names.append(kNames[0]);
 }
 
+// Linux is asked about the first core and not the present one, so that every run on a processor
+// with two kinds of core cuts its work alike, and gives the same bits.
+int64_t reported_cache_bytes() {
+  long long bytes = 0;
+#if defined(__APPLE__)
+  size_t size = sizeof bytes;
+  sysctlbyname("hw.l2cachesize", &bytes, &size, nullptr, 0);
+#else
+  if (std::FILE* file = std::fopen("/sys/devices/system/cpu/cpu0/cache/index2/size", "r")) {
+    if (std::fscanf(file, "%lldK", &bytes) == 1) bytes <<= 10;
+    std::fclose(file);
+  }
+#endif
+  // A larger L2 cache than this is shared by several cores.
+  return bytes > 0 ? std::clamp(bytes, 256LL << 10, 2LL << 20) : 512 << 10;
+}
+
+int64_t assumed_cache_bytes = reported_cache_bytes();
+
+// For tests of the blocking that other processors get. Returns the size that was assumed before.
+const Binding assume_cache("assume_cache", {"bytes"}, [](const Call& call) {
+  call.output_number(std::exchange(assumed_cache_bytes, call.integer("bytes", 256 << 10, 2 << 20)));
+});
+
 const Binding instruction_sets("instruction_sets", {}, [](const Call& call) {
   call.output_text(instruction_set_names().c_str());
 });
@@ -53,6 +84,8 @@ const Binding threading("threading", {}, [](const Call& call) {
 });
 
 }  // namespace
+
+int64_t cache_bytes() { return assumed_cache_bytes; }
 
 InstructionSet chosen_instruction_set() {
   const InstructionSet best = best_instruction_set();

@@ -13,6 +13,7 @@ enum class Phase { sizing, running };
 struct Context {
   Phase phase;
   int threads;
+  int64_t cache_bytes;  // of one core's L2 cache: what a kernel's blocks are sized for
   char* workspace = nullptr;
   int64_t bytes = 0;
 

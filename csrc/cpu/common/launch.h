@@ -9,13 +9,16 @@ namespace fastmlr {
 // The best that this processor runs, or the one that FASTMLR_CPU_ISA names.
 InstructionSet chosen_instruction_set();
 
+// The size of one core's L2 cache.
+int64_t cache_bytes();
+
 // Asks the kernel for its workspace's size, allocates that, and runs the kernel without the GIL.
 template <typename Plan>
 void launch(const Call& call, const Kernel<Plan>& kernel, const Plan& plan) {
   const auto build = kernel.builds[static_cast<int>(chosen_instruction_set())];
-  Context sizing{Phase::sizing, call.threads()};
+  Context sizing{Phase::sizing, call.threads(), cache_bytes()};
   build(plan, sizing);
-  Context context{Phase::running, sizing.threads,
+  Context context{Phase::running, sizing.threads, sizing.cache_bytes,
                   sizing.bytes ? call.scratch(sizing.bytes) : nullptr};
   call.without_gil([&] { build(plan, context); });
 }

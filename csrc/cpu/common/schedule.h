@@ -123,39 +123,4 @@ struct Batch {
   }
 };
 
-// n rows cut into nearly equal blocks that start on whole vectors, for work on a symmetric matrix.
-class Blocks {
- public:
-  Blocks(int64_t n, int64_t longest, int threads) : n_(n), vectors_(ceil_div(n, kLanes)) {
-    constexpr int64_t kShortest = 32;
-    count_ = ceil_div(n, longest);
-    if (threads > 1) {  // a round of for_each_pair has count / 2 tasks
-      count_ = larger(count_, smaller(round_up(count_, 2 * threads), n / kShortest));
-    }
-  }
-
-  int64_t count() const { return count_; }
-  int64_t start(int64_t block) const { return smaller(n_, vectors_ * block / count_ * kLanes); }
-  int64_t length(int64_t block) const { return start(block + 1) - start(block); }
-  int64_t longest() const { return ceil_div(vectors_, count_) * kLanes; }
-
-  // Calls body(i, j, worker) for all blocks i ≤ j, as the rounds of a round-robin tournament. No
-  // block plays twice in a round, so a task may update the rows of both its blocks.
-  template <typename Body>
-  void for_each_pair(Team team, const Body& body) const {
-    team.run(count_, [&](int64_t block, int worker) { body(block, block, worker); });
-    const int64_t circle = round_up(count_, 2) - 1;  // block `circle`, if there is one, sits still
-    for (int64_t round = 0; round < circle; ++round) {
-      team.run((circle + 1) / 2, [&](int64_t seat, int worker) {
-        const int64_t i = (round + seat) % circle;
-        const int64_t j = seat == 0 ? circle : (round + circle - seat) % circle;
-        if (j < count_) body(smaller(i, j), larger(i, j), worker);
-      });
-    }
-  }
-
- private:
-  int64_t n_, vectors_, count_;
-};
-
 }  // namespace fastmlr::FASTMLR_ISA

@@ -44,6 +44,14 @@ FASTMLR_INLINE void prefetch(const T* base, int64_t offset, int64_t count) {
   }
 }
 
+// Hides how an address or an offset was reached, so that the compiler keeps it in one register and
+// does not derive others from it.
+template <typename T>
+FASTMLR_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 FASTMLR_INLINE Vec splat(float x) { return x - Vec{}; }
 
 template <int... lane>
@@ -80,11 +88,21 @@ FASTMLR_INLINE Vec scale_unset(uint32_t bits, Vec x, float slope) {
 #endif
 }
 
-// One instruction, given -fno-math-errno.
-FASTMLR_INLINE Vec square_root(Vec v) {
-  Vec root;
-  for (int lane = 0; lane < kLanes; ++lane) root[lane] = __builtin_sqrtf(v[lane]);
-  return root;
+struct Root {
+  Vec value, inverse;  // both 0 for 0
+};
+
+FASTMLR_INLINE Root square_root(Vec x) {
+#if FASTMLR_LANES == 16 && defined(__AVX512F__)
+  // Intel's divider takes 30 cycles for these two. A Newton step each on an estimate takes 5.
+  const Vec estimate = _mm512_maskz_rsqrt14_ps(_mm512_cmp_ps_mask(x, Vec{}, _CMP_NEQ_UQ), x);
+  const Vec rough = x * estimate, root = rough + (x - rough * rough) * (0.5f * estimate);
+  return {root, estimate + estimate * (1 - root * estimate)};
+#else
+  Vec root;  // one instruction, given -fno-math-errno
+  for (int lane = 0; lane < kLanes; ++lane) root[lane] = __builtin_sqrtf(x[lane]);
+  return {root, keep(x != 0, 1 / root)};
+#endif
 }
 
 // Seen as runs of `width` lanes, the even (or odd) runs of a and b in turn.

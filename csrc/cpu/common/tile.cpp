@@ -44,8 +44,10 @@ void copy_as(Matrix from, int64_t rows, int64_t columns, Tile to) {
     for (int64_t i = 0; i < rows; ++i) {
       const T* source = data + i * from.row_stride;
       float* target = to.row(i);
-      prefetch(source, kRowsAhead * from.row_stride, columns);
+      const int64_t further = kRowsAhead * from.row_stride;
+      prefetch(source, further + columns - 1, 1);
       for (int64_t j = 0; j < columns - kLanes; j += kLanes) {
+        prefetch(source, further + j, 1);
         store(target + j, load_floats(source + j));
       }
       store(target + columns - kLanes, load_floats(source + columns - kLanes));
@@ -53,18 +55,21 @@ void copy_as(Matrix from, int64_t rows, int64_t columns, Tile to) {
   } else if (from.row_stride == 1 && rows >= kLanes && columns >= kLanes) {
     for (int64_t j = 0; j < columns; j += kLanes) {
       const int64_t left = smaller(j, columns - kLanes);
+      const int64_t further = smaller(kRowsAhead, columns - kLanes - left) * from.column_stride;
       for (int64_t i = 0; i < rows; i += kLanes) {
         const int64_t top = smaller(i, rows - kLanes);
+        const T* source = data + left * from.column_stride + top;
         Vec square[kLanes];
 #pragma GCC unroll 16
-        for (int c = 0; c < kLanes; ++c) {
-          const T* source = data + (left + c) * from.column_stride + top;
-          prefetch(source, kRowsAhead * from.column_stride, 1);
+        for (int c = 0; c < kLanes; ++c, source = opaque(source + from.column_stride)) {
+          prefetch(source, further, 1);
           square[c] = load_floats(source);
         }
         transpose(square);
+        float* target = to.row(top) + left;
 #pragma GCC unroll 16
-        for (int r = 0; r < kLanes; ++r) store(to.row(top + r) + left, square[r]);
+        for (int r = 0; r < kLanes; ++r, target = opaque(target + to.stride))
+          store(target, square[r]);
       }
     }
   } else if (from.column_stride == 0) {  // the gradient of a sum
@@ -81,65 +86,118 @@ void copy_as(Matrix from, int64_t rows, int64_t columns, Tile to) {
   }
 }
 
-// 6 × 4 accumulators where there are 32 vector registers, 6 × 2 where there are 16.
-constexpr int kRows = 6, kVectors = kLanes == 16 ? 4 : 2, kPanel = kVectors * kLanes;
-// A panel of b stays in the L1 cache while the rows of a stream past it.
+constexpr int kVectors = kPanel / kLanes;
+// A slice of a panel this deep is at most 32 KB, the smallest L1 cache. Sums restart with each
+// slice, which also keeps their rounding error small.
 constexpr int64_t kDepth = kLanes == 16 ? 128 : 256;
 
-template <int rows, int vectors>
-FASTMLR_INLINE void multiply_in_registers(const float* a, int64_t a_row, int64_t a_step,
-                                          const float* b, int64_t b_step, int64_t depth, Tile c,
-                                          Into into) {
-  Vec sums[rows][vectors] = {};
-#pragma GCC unroll 4
-  for (int64_t p = 0; p < depth; ++p) {
-    Vec right[vectors];
-#pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) right[v] = load(b + p * b_step + v * kLanes);
-#pragma GCC unroll 6
-    for (int r = 0; r < rows; ++r) {
-      const Vec left = splat(a[r * a_row + p * a_step]);
-#pragma GCC unroll 4
-      for (int v = 0; v < vectors; ++v) sums[r][v] += left * right[v];
-    }
+// A product's operands, from the corner at which it starts.
+struct Operands {
+  const float *a, *b;
+  int64_t a_row, a_step, b_step, depth;
+  Tile c;
+  Into into;
+
+  Operands from(int64_t i, int64_t j) const {
+    return {a + i * a_row, b + j, a_row, a_step, b_step, depth, c.from(i, j), into};
   }
-#pragma GCC unroll 6
-  for (int r = 0; r < rows; ++r) {
+};
+
+template <int rows, int vectors>
+__attribute__((noinline)) void multiply_in_registers(const Operands& x, int64_t top, Ahead& ahead) {
+  const int64_t interval = ahead.interval();
+  const int64_t a_step = x.a_step, b_step = x.b_step;
+  const float *a[rows], *b = x.b;
+#pragma GCC unroll 8
+  for (int r = 0; r < rows; ++r) a[r] = opaque(x.a + (top + r) * x.a_row);
+  Vec sums[rows][vectors] = {};
+  // A core that shares its decoder with a second thread is short of instructions, not of FMA units.
+  // So a step has only loads, FMAs and two additions. Unrolled, GCC fills it with register moves.
+  int64_t at = 0;
+  for (int64_t rest = x.depth; rest > 0; rest -= interval) {
+    ahead.step();
+    int64_t steps = smaller(rest, interval);
+    do {
+      Vec right[vectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < vectors; ++v) {
-      float* target = c.row(r) + v * kLanes;
-      store(target, into == Into::add ? load(target) + sums[r][v] : sums[r][v]);
+      for (int v = 0; v < vectors; ++v) right[v] = load(b + v * kLanes);
+#pragma GCC unroll 8
+      for (int r = 0; r < rows; ++r) {
+        const Vec left = splat(a[r][at]);
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; ++v) sums[r][v] += left * right[v];
+      }
+      at = opaque(at + a_step), b += b_step;
+    } while ((steps = opaque(steps) - 1));
+  }
+
+  const auto write = [&](auto value) __attribute__((always_inline)) {
+    const int64_t stride = x.c.stride;
+    float* row = x.c.row(top);
+#pragma GCC unroll 8
+    for (int r = 0; r < rows; ++r, row = opaque(row + stride)) {
+#pragma GCC unroll 4
+      for (int v = 0; v < vectors; ++v)
+        store(row + v * kLanes, value(row + v * kLanes, sums[r][v]));
     }
+  };
+  if (x.into == Into::add) {
+    write([](const float* old, Vec sum) { return load(old) + sum; });
+  } else {
+    write([](const float*, Vec sum) { return sum; });
   }
 }
 
 template <int vectors>
-__attribute__((noinline)) void multiply_panel(const float* a, int64_t a_row, int64_t a_step,
-                                              const float* b, int64_t b_step, int64_t rows,
-                                              int64_t depth, Tile c, Into into) {
-  for (int64_t i = 0; i < rows;) {
-    // Seven or eight last rows go as two halves: one or two alone cannot keep the FMA units busy.
-    const int64_t rest = rows - i, height = rest == 7 || rest == 8 ? 4 : smaller(rest, kRows);
-    with_constant<kRows>(height, [&](auto height) __attribute__((always_inline)) {
-      multiply_in_registers<height(), vectors>(a + i * a_row, a_row, a_step, b, b_step, depth,
-                                               c.from(i, 0), into);
-    });
-    i += height;
+void multiply_panel(const Operands& x, int64_t rows, Ahead& ahead) {
+  // 24 sums where there are 32 vector registers, and 12 where there are 16.
+  constexpr int kRows = vectors == kVectors ? 6 : 8;
+  int64_t i = 0;
+  // Eight last rows go as two fours: two alone cannot keep the FMA units busy.
+  for (; rows - i >= kRows && !(kRows == 6 && rows - i == 8); i += kRows) {
+    multiply_in_registers<kRows, vectors>(x, i, ahead);
   }
+  for (; rows - i >= 4; i += 4) multiply_in_registers<4, vectors>(x, i, ahead);
+  for (; rows - i >= 2; i += 2) multiply_in_registers<2, vectors>(x, i, ahead);
+  if (i < rows) multiply_in_registers<1, vectors>(x, i, ahead);
 }
 
+void multiply_panel(const Operands& x, int64_t rows, int64_t vectors, Ahead& ahead) {
+  with_constant<kVectors>(vectors, [&](auto width) { multiply_panel<width()>(x, rows, ahead); });
+}
+
+enum class Part { whole, upper_triangle };
+
+// Slices and panels are cut evenly, so that a ragged size leaves no thin and slow remainder.
 void multiply_panels(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c,
-                     Into into, bool upper) {
-  for (int64_t p = 0; p < depth; p += kDepth, into = Into::add) {
-    const float* left = static_cast<const float*>(a.data) + p * a.column_stride;
-    const float* right = static_cast<const float*>(b.data) + p * b.row_stride;
-    for (int64_t j = 0; j < columns; j += kPanel) {
-      with_constant<kVectors>(ceil_div(columns - j, kLanes), [&](auto vectors) {
-        multiply_panel<vectors()>(left, a.row_stride, a.column_stride, right + j, b.row_stride,
-                                  upper ? smaller(rows, j + kPanel) : rows,
-                                  smaller(kDepth, depth - p), c.from(0, j), into);
-      });
+                     Into into, Part part, Ahead* listed) {
+  Ahead nothing;
+  Ahead& ahead = listed ? *listed : nothing;
+  for (int64_t p = 0; p < depth; into = Into::add) {
+    const int64_t rest = depth - p;
+    const int64_t slice = rest <= kDepth ? rest : rest < 2 * kDepth ? rest / 16 * 8 : kDepth;
+    const Operands x{.a = static_cast<const float*>(a.data) + p * a.column_stride,
+                     .b = static_cast<const float*>(b.data) + p * b.row_stride,
+                     .a_row = a.row_stride,
+                     .a_step = a.column_stride,
+                     .b_step = b.row_stride,
+                     .depth = slice,
+                     .c = c,
+                     .into = into};
+    for (int64_t j = 0; j < columns;) {
+      const int64_t left = ceil_div(columns - j, kLanes);
+      const int64_t vectors = ceil_div(left, ceil_div(left, kVectors));
+      if (part == Part::whole) {
+        multiply_panel(x.from(0, j), rows, vectors, ahead);
+      } else {  // down to the diagonal, and then along it in narrower and narrower steps
+        multiply_panel(x.from(0, j), smaller(rows, j + kLanes), vectors, ahead);
+        for (int64_t v = 1, i = j + kLanes; v < vectors; ++v, i += kLanes) {
+          multiply_panel(x.from(i, i), smaller(kLanes, rows - i), vectors - v, ahead);
+        }
+      }
+      j += vectors * kLanes;
     }
+    p += slice;
   }
 }
 
@@ -165,21 +223,32 @@ void pack(Matrix from, int64_t rows, int64_t columns, Tile to) {
   copy(from, rows, columns, to);
 }
 
-void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c, Into into) {
-  multiply_panels(a, b, rows, columns, depth, c, into, false);
+void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c, Into into,
+              Ahead* ahead) {
+  multiply_panels(a, b, rows, columns, depth, c, into, Part::whole, ahead);
 }
 
-void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into) {
-  multiply_panels(a, b, size, size, depth, c, into, true);
+void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into,
+                    Ahead* ahead) {
+  multiply_panels(a, b, size, size, depth, c, into, Part::upper_triangle, ahead);
 }
 
 void mirror_upper(Tile square, int64_t size) {
   for (int64_t top = 0; top < size; top += kLanes) {
-    const int64_t next = smaller(top + kLanes, size);
-    for (int64_t i = top; i < next; ++i) {
-      for (int64_t j = i + 1; j < next; ++j) square.row(j)[i] = square.row(i)[j];
+    const int64_t height = smaller(kLanes, size - top);
+    for (int64_t left = 0; left <= top; left += kLanes) {
+      Vec rows[kLanes];
+#pragma GCC unroll 16
+      for (int r = 0; r < kLanes; ++r)
+        rows[r] = load(square.row(smaller(left + r, size - 1)) + top);
+      transpose(rows);
+#pragma GCC unroll 16
+      for (int r = 0; r < kLanes; ++r) {
+        if (r >= height) break;
+        float* target = square.row(top + r) + left;
+        store(target, left < top ? rows[r] : lane_numbers() < r ? rows[r] : load(target));
+      }
     }
-    copy(transposed(square.from(top, next)), size - next, next - top, square.from(next, top));
   }
 }
 

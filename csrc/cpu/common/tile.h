@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/matrix.h"
+#include "cpu/common/ahead.h"
 #include "cpu/common/simd.h"
 
 namespace fastmlr::FASTMLR_ISA {
@@ -28,9 +29,9 @@ inline Matrix transposed(Matrix a) {
 
 // The view that starts at a[batch, row, column].
 inline Matrix shifted(Matrix a, int64_t batch, int64_t row, int64_t column) {
-  const int64_t size = a.dtype == Dtype::float32 ? 4 : a.dtype == Dtype::float64 ? 8 : 2;
   a.data = static_cast<const char*>(a.data) +
-           size * (batch * a.batch_stride + row * a.row_stride + column * a.column_stride);
+           element_bytes(a.dtype) *
+               (batch * a.batch_stride + row * a.row_stride + column * a.column_stride);
   return a;
 }
 
@@ -42,14 +43,21 @@ void pack(Matrix from, int64_t rows, int64_t columns, Tile to);
 
 enum class Into { overwrite, add };
 
+// The product takes this many columns of b at a time. It is fastest where they are contiguous.
+constexpr int64_t kPanel = (kLanes == 16 ? 4 : 2) * kLanes;
+
 // c = a b, or c += a b. `a` is float32 with any strides; the rows of b and c must have room for
 // whole vectors. An element's bits depend on its row of a and column of b, not on where they lie.
-void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c, Into into);
+// It is meant for operands in the L2 cache, and meanwhile fetches what `ahead` lists.
+void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c, Into into,
+              Ahead* ahead = nullptr);
 
 // `multiply` for a symmetric product: only the upper triangle of c is sure to be written.
-void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into);
+void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into,
+                    Ahead* ahead = nullptr);
 
-// Fills the lower triangle of a square tile from the upper one.
+// Fills the lower triangle of a square tile from the upper one. Its rows must have room for whole
+// vectors.
 void mirror_upper(Tile square, int64_t size);
 
 }  // namespace fastmlr::FASTMLR_ISA

@@ -10,10 +10,10 @@ void multiply_add(const PeakPlan& plan, Context& context) {
   const int64_t rounds = plan.rounds;
   constexpr int kChains = 12;  // more than the units' count times their latency
   Team{threads}.run(threads, [=](int64_t, int) {
-    volatile float opaque = 0.5f;
-    const Vec half = splat(opaque);
+    volatile float unknown = 0.5f;
+    const Vec half = splat(unknown);
     Vec chains[kChains];
-    for (Vec& chain : chains) chain = splat(opaque);
+    for (Vec& chain : chains) chain = splat(unknown);
     for (int64_t round = 0; round < rounds; ++round) {
 #pragma GCC unroll 12
       for (Vec& chain : chains) chain = chain * half + half;
@@ -21,7 +21,7 @@ void multiply_add(const PeakPlan& plan, Context& context) {
     Vec total{};
 #pragma GCC unroll 12
     for (const Vec& chain : chains) total += chain;
-    opaque = sum(total);
+    unknown = sum(total);
   });
   *plan.operations = 2.0 * threads * rounds * kChains * kLanes;
 }

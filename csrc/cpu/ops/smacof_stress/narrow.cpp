@@ -5,6 +5,7 @@
 #include "cpu/common/schedule.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/smacof_stress/plan.h"
+#include "cpu/ops/smacof_stress/scale.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
@@ -16,7 +17,8 @@ constexpr int64_t kAhead = 1024;               // the processor's own prefetcher
 // One thread's part of a problem.
 struct Part {
   int64_t n;
-  Tile coordinates;  // [m, n] the points, transposed
+  float unit;        // the length that is 1 in `coordinates`
+  Tile coordinates;  // [m, n] the points, scaled and transposed
   double* gradient;  // [m, n], half of it
   Tile column_sums;  // [m, kChunk]
   Tile packed[2];    // [kPacked, kChunk] each, for Δ and W
@@ -27,6 +29,7 @@ template <bool weighted, int m>
 FASTMLR_INLINE float row_terms(const Part& part, int64_t i, int64_t j, int64_t columns,
                                const float* delta, const float* weight) {
   const Tile others = part.coordinates.from(0, j), column_sums = part.column_sums;
+  const float unit = part.unit;
   Vec point[m], row_sums[m] = {}, stress{};
   for (int c = 0; c < m; ++c) point[c] = splat(part.coordinates.row(c)[i]);
   const auto add = [&](int64_t column, Mask valid) __attribute__((always_inline)) {
@@ -37,10 +40,11 @@ FASTMLR_INLINE float row_terms(const Part& part, int64_t i, int64_t j, int64_t c
       gap[c] = point[c] - load(others.row(c) + column);
       squares += gap[c] * gap[c];
     }
-    const Vec distance = square_root(squares), error = distance - load(delta + column);
+    const Root distance = square_root(squares);
+    const Vec error = distance.value * unit - load(delta + column);
     const Vec force = weighted ? load(weight + column) * error : error;
     stress += keep(valid, force * error);
-    const Vec factor = keep(valid & (distance != 0), force / distance);
+    const Vec factor = keep(valid & (squares != 0), force * distance.inverse);
     for (int c = 0; c < m; ++c) {
       row_sums[c] += factor * gap[c];
       store(column_sums.row(c) + column, load(column_sums.row(c) + column) - factor * gap[c]);
@@ -109,13 +113,19 @@ void narrow_stress(const StressPlan& plan, Context& context) {
 
   batch.run([&](int64_t problem, int slot, Team team) {
     const Tile points{coordinates[slot], padded_stride(n)};
-    pack(transposed(row_major(plan.z + problem * n * m, m)), m, n, points);
+    const float* z = plan.z + problem * n * m;
+    const Scale scale(z, n * m);
+    for (int64_t c = 0; c < m; ++c) {
+      store(points.row(c) + round_up(n, kLanes) - kLanes, Vec{});
+      for (int64_t i = 0; i < n; ++i) points.row(c)[i] = z[i * m + c] * scale.factor;
+    }
     const Matrix delta = shifted(plan.dissimilarity, problem, 0, 0),
                  weights = weighted ? shifted(plan.weights, problem, 0, 0) : Matrix{};
     team.run(parts, [&](int64_t number, int) {
       const Tile tile{tiles[slot + number], stride};
-      const Part part{
-          n, points, gradients[slot + number], tile, {tile.from(m, 0), tile.from(m + kPacked, 0)}};
+      const Part part{n,      scale.inverse,
+                      points, gradients[slot + number],
+                      tile,   {tile.from(m, 0), tile.from(m + kPacked, 0)}};
       std::memset(part.gradient, 0, m * n * sizeof(double));
       double stress = 0;
       with_constant<kNarrow>(m, [&](auto width) {

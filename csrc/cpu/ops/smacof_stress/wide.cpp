@@ -1,22 +1,30 @@
 // SMACOF stress and its gradient in one pass over the upper triangle of block pairs.
 //
-// With c_ij = ∂S/∂d_ij / d_ij for the unordered pair, the gradient is Σ_j c_ij (z_i - z_j), which
-// is (Σ_j c_ij) z_i - (C Z)_i. So a pair of blocks costs three products: Z Zᵀ, C Z and Cᵀ Z.
+// With c_ij = ∂S/∂d_ij / (2 d_ij) for the unordered pair, half the gradient is Σ_j c_ij (z_i -
+// z_j), which is (Σ_j c_ij) z_i - (C Z)_i. So a pair of blocks costs three products: Z Zᵀ, C Z and
+// Cᵀ Z.
+#include "cpu/common/blocks.h"
 #include "cpu/common/rows.h"
-#include "cpu/common/schedule.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/smacof_stress/plan.h"
+#include "cpu/ops/smacof_stress/scale.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
-constexpr int64_t kBlock = 128;
+constexpr int64_t kLongestBlock = 128;
+constexpr int64_t kStrip = 16;  // rows of Δ that are copied at a time: they stay in the L1 cache
 // Below this share of ‖z_i‖² + ‖z_j‖², the product has cancelled too many of d²'s digits.
 constexpr float kNear = 1.0f / 16;
 
-// One problem of the batch.
+constexpr int64_t strip_stride(bool weighted) {
+  return padded_stride((weighted ? 4 : 2) * kLongestBlock);
+}
+
+// One problem of the batch. All but `original` are in scaled units.
 struct Points {
   int64_t m;
+  Scale scale;
   const float* original;  // [n, m]
   Tile centred;           // [n, m]
   float* columns;         // each block transposed, [blocks, m, block_stride]
@@ -26,153 +34,228 @@ struct Points {
   float* totals;  // [n] Σ_j c_ij
   bool with_gradient;
 
-  Tile transposed_block(int64_t block) const {
-    return {columns + block * m * block_stride, block_stride};
+  Tile transposed_block(Block block) const {
+    return {columns + block.number * m * block_stride, block_stride};
   }
 };
 
-// Rows i to i + rows - 1 against rows j to j + columns - 1. A block that meets itself computes its
-// whole square, so it updates only the row side and its stress counts half.
-struct Pair {
-  int64_t i, j, rows, columns;
-  Tile others;                                  // [m, columns] the column side's points
-  Tile delta, delta_back, weight, weight_back;  // [rows, columns] of Δ, Δᵀ, W and Wᵀ
-  Tile scratch;
+// What a pair of blocks reads and writes beside the points. The rows of all have one stride.
+struct PairTiles {
+  BlockPair pair;
+  int64_t stride;
+  float* factors;  // [rows, columns] dot products at first, then C
+  float* strip;    // [kStrip, 2 or 4, columns] some rows of Δ, Δᵀ, and with weights W and Wᵀ
 
-  bool diagonal() const { return i == j; }
+  // The first of a row's 2 or 4 parts in the strip.
+  template <bool weighted>
+  float* given(int64_t row) const {
+    return strip + static_cast<uint64_t>(row) % kStrip * strip_stride(weighted);
+  }
 
+  // The lanes that are pairs. A block that meets itself has those above the diagonal.
   FASTMLR_INLINE Mask valid(int64_t row, int64_t column) const {
     const Mask at = lane_numbers() + static_cast<int32_t>(column);
-    return (at < static_cast<int32_t>(columns)) & (at != static_cast<int32_t>(i == j ? row : -1));
+    return (at < static_cast<int32_t>(pair.columns.length)) &
+           (at > static_cast<int32_t>(pair.diagonal() ? row : -1));
   }
 };
 
-// Adds both orders of a vector of pairs to `stress`, and returns their c.
+struct Terms {
+  Vec stress, factor;  // of both orders of each pair; c
+};
+
 template <bool weighted>
-FASTMLR_INLINE Vec pair_terms(const Pair& pair, int64_t row, int64_t column, Vec squares,
-                              Mask valid, Vec& stress) {
-  const int64_t at = row * pair.delta.stride + column;
-  const Vec distance = square_root(squares);
-  const Vec error = distance - load(pair.delta.data + at);
-  const Vec error_back = distance - load(pair.delta_back.data + at);
-  const Vec force = weighted ? load(pair.weight.data + at) * error : error;
-  const Vec force_back = weighted ? load(pair.weight_back.data + at) * error_back : error_back;
-  stress += keep(valid, force * error + force_back * error_back);
-  return keep(valid & (distance != 0), 2 * (force + force_back) / distance);
+FASTMLR_INLINE Terms pair_terms(const float* given, Vec squares, float unit) {
+  const Root distance = square_root(squares);
+  const Vec error = distance.value * unit - load(given);
+  const Vec error_back = distance.value * unit - load(given + kLongestBlock);
+  const Vec force = weighted ? load(given + 2 * kLongestBlock) * error : error;
+  const Vec force_back = weighted ? load(given + 3 * kLongestBlock) * error_back : error_back;
+  return {force * error + force_back * error_back,
+          keep(squares != 0, (force + force_back) * distance.inverse)};
 }
 
 // pull_i -= factor (z_i - z_j), from the original coordinates.
 void pull_directly(const Points& points, int64_t i, int64_t j, float factor) {
   const float *from = points.original + i * points.m, *to = points.original + j * points.m;
+  const float scale = points.scale.factor;
   float* __restrict pull = points.pull.row(i);
-  for (int64_t c = 0; c < points.m; ++c) pull[c] -= factor * (from[c] - to[c]);
+  for (int64_t c = 0; c < points.m; ++c) pull[c] -= factor * ((from[c] - to[c]) * scale);
 }
 
-// pair_terms where some lanes are near. Those are finished here and come back as 0.
+// pair_terms where some lanes are near. Those are finished here, and their factors come back as 0.
 template <bool weighted>
-__attribute__((noinline)) Vec near_terms(const Points& points, const Pair& pair, int64_t row,
-                                         int64_t column, Vec squares, Mask near, Vec& stress) {
-  const int64_t m = points.m, i = pair.i + row, j = pair.j + column;
+__attribute__((noinline)) Terms near_terms(const Points& points, const PairTiles& tiles,
+                                           int64_t row, int64_t column, Vec squares, Mask near) {
+  const int64_t m = points.m;
+  const int64_t i = tiles.pair.rows.start + row, j = tiles.pair.columns.start + column;
+  const auto scaled_square = [scale = points.scale.factor](auto x, auto y) {
+    const auto gap = (x - y) * scale;
+    return gap * gap;
+  };
   for (uint32_t lanes = to_bits(near); lanes; lanes &= lanes - 1) {
     const int lane = __builtin_ctz(lanes);
     const float exact =
-        squared_distance(points.original + i * m, points.original + (j + lane) * m, m);
+        sum_terms(points.original + i * m, points.original + (j + lane) * m, m, scaled_square);
     squares = lane_numbers() == lane ? splat(exact) : squares;
   }
-  const Vec factor =
-      pair_terms<weighted>(pair, row, column, squares, pair.valid(row, column), stress);
+  const Terms terms =
+      pair_terms<weighted>(tiles.given<weighted>(row) + column, squares, points.scale.inverse);
   if (points.with_gradient) {
-    for (uint32_t lanes = to_bits(near & (factor != 0)); lanes; lanes &= lanes - 1) {
+    for (uint32_t lanes = to_bits(near & (terms.factor != 0)); lanes; lanes &= lanes - 1) {
       const int lane = __builtin_ctz(lanes);
-      pull_directly(points, i, j + lane, factor[lane]);
-      if (!pair.diagonal()) pull_directly(points, j + lane, i, factor[lane]);
+      pull_directly(points, i, j + lane, terms.factor[lane]);
+      pull_directly(points, j + lane, i, terms.factor[lane]);
     }
   }
-  return keep(~near, factor);
+  return {terms.stress, keep(~near, terms.factor)};
 }
 
-template <bool weighted>
-float pair_stress(const Points& points, const Pair& shared_pair) {
-  const Pair pair = shared_pair;   // a local copy stays in registers across the stores below
-  const Tile tile = pair.scratch;  // dot products, then C
-  const Tile left = points.centred.from(pair.i, 0), right = points.centred.from(pair.j, 0);
-  multiply(left, pair.others, pair.rows, pair.columns, points.m, tile, Into::overwrite);
-
-  Vec stress{}, column_totals[kBlock / kLanes] = {};
-  const float* column_norms = points.norms + pair.j;
-  for (int64_t row = 0; row < pair.rows; ++row) {
-    const float norm = points.norms[pair.i + row];
+// Turns the dot products into C, adds its sums to the totals, and returns the stress. Where
+// `masked` is false, every lane of every vector is a pair.
+template <bool weighted, bool masked>
+float find_factors(const Points& points, const Matrix* pairs, const PairTiles& shared_tiles) {
+  const PairTiles tiles = shared_tiles;  // a local copy stays in registers across the stores below
+  const Block rows = tiles.pair.rows, columns = tiles.pair.columns;
+  const float* column_norms = points.norms + columns.start;
+  const float unit = points.scale.inverse;
+  Vec stress{}, column_totals[kLongestBlock / kLanes] = {};
+  for (int64_t row = 0; row < rows.length; ++row) {
+    const float norm = points.norms[rows.start + row];
     Vec row_stress{}, row_total{};
-    for (int64_t column = 0; column < pair.columns; column += kLanes) {
+    const int64_t first = masked && tiles.pair.diagonal() ? row / kLanes * kLanes : 0;
+    float* given = tiles.given<weighted>(row);
+    for (int which = 0; row % kStrip == 0 && which < (weighted ? 4 : 2); ++which) {
+      pack(shifted(pairs[which], 0, rows.start + row, columns.start + first),
+           smaller(kStrip, rows.length - row), columns.length - first,
+           {given + which * kLongestBlock + first, strip_stride(weighted)});
+    }
+    for (int64_t column = first; column < columns.length; column += kLanes) {
+      const int64_t at = row * tiles.stride + column;
       const Vec norms = norm + load(column_norms + column);
-      const Vec squares = norms - 2 * load(tile.row(row) + column);
-      const Mask valid = pair.valid(row, column), near = valid & (squares < kNear * norms);
-      Vec factor;
+      const Vec squares = norms - 2 * load(tiles.factors + at);
+      const Mask valid = masked ? tiles.valid(row, column) : ~Mask{};
+      const Mask near = valid & (squares < kNear * norms);
+      Terms terms;
       if (to_bits(near)) [[unlikely]] {
-        Vec near_stress{};
-        factor = near_terms<weighted>(points, shared_pair, row, column, squares, near, near_stress);
-        row_stress += near_stress;
+        terms = near_terms<weighted>(points, shared_tiles, row, column, squares, near);
       } else {
-        factor = pair_terms<weighted>(pair, row, column, squares, valid, row_stress);
+        terms = pair_terms<weighted>(given + column, squares, unit);
       }
-      store(tile.row(row) + column, factor);
+      const Vec factor = keep(valid, terms.factor);
+      store(tiles.factors + at, factor);
+      row_stress += keep(valid, terms.stress);
       row_total += factor;
-      column_totals[column / kLanes] += factor;
+      column_totals[static_cast<uint64_t>(column) / kLanes] += factor;
     }
     stress += row_stress;
-    points.totals[pair.i + row] += sum(row_total);
+    points.totals[rows.start + row] += sum(row_total);
   }
-
-  if (!points.with_gradient) return sum(stress);
-  multiply(tile, right, pair.rows, points.m, pair.columns, points.pull.from(pair.i, 0), Into::add);
-  if (!pair.diagonal()) {
-    multiply(transposed(tile), left, pair.columns, points.m, pair.rows, points.pull.from(pair.j, 0),
-             Into::add);
-    for (int64_t column = 0; column < pair.columns; column += kLanes) {
-      float* target = points.totals + pair.j + column;
-      store(target, load(target) + column_totals[column / kLanes]);
-    }
+  for (int64_t column = 0; column < columns.length; column += kLanes) {
+    float* target = points.totals + columns.start + column;
+    store(target, load(target) + column_totals[column / kLanes]);
   }
   return sum(stress);
 }
 
-// Any point amid the others will do, so this is the mean of a sample. A NaN spoils every output
-// anyway.
-void find_centre(const float* z, int64_t n, int64_t m, float* __restrict centre) {
-  const int64_t count = smaller(n, 64);
+// Returns the pair's part of the stress. `pairs` are Δ and Δᵀ, and with weights also W and Wᵀ.
+template <bool weighted>
+double pair_stress(const Points& points, const Matrix* pairs, BlockPair pair, BlockPair next,
+                   float* scratch, float* strip) {
+  const int64_t m = points.m, stride = points.block_stride;
+  const Block rows = pair.rows, columns = pair.columns;
+  const bool new_rows = next.rows.number != rows.number;
+  const bool new_columns = next.columns.number != columns.number;
+  Ahead ahead((points.with_gradient ? 3 : 1) * rows.length * columns.length * m /
+              (pair.diagonal() ? 2 : 1));
+  const auto list_points = [&](Block block) {
+    ahead.add(points.centred.from(block.start, 0), block.length, m);
+    if (points.with_gradient) ahead.add(points.pull.from(block.start, 0), block.length, m);
+  };
+  for (int which = 0; (new_rows || new_columns) && which < (weighted ? 4 : 2);
+       which += next.diagonal() ? 2 : 1) {
+    ahead.add(shifted(pairs[which], 0, next.rows.start, next.columns.start), next.rows.length,
+              next.columns.length);
+  }
+  if (new_rows) list_points(next.rows);
+  if (new_columns) {
+    ahead.add(points.transposed_block(next.columns), m, next.columns.length);
+    if (points.with_gradient) list_points(next.columns);
+  }
+
+  const PairTiles tiles{pair, stride, scratch, strip};
+  const Tile factors{scratch, stride};
+  const Tile left = points.centred.from(rows.start, 0),
+             right = points.centred.from(columns.start, 0);
+  const Tile others = points.transposed_block(columns);
+  if (pair.diagonal()) {
+    multiply_upper(left, others, rows.length, m, factors, Into::overwrite, &ahead);
+  } else {
+    multiply(left, others, rows.length, columns.length, m, factors, Into::overwrite, &ahead);
+  }
+  const double stress = pair.diagonal() || columns.length % kLanes
+                            ? find_factors<weighted, true>(points, pairs, tiles)
+                            : find_factors<weighted, false>(points, pairs, tiles);
+  if (points.with_gradient) {
+    if (pair.diagonal()) mirror_upper(factors, rows.length);
+    multiply(factors, right, rows.length, m, columns.length, points.pull.from(rows.start, 0),
+             Into::add, &ahead);
+    if (!pair.diagonal()) {
+      multiply(transposed(factors), left, columns.length, m, rows.length,
+               points.pull.from(columns.start, 0), Into::add, &ahead);
+    }
+  }
+  return stress;
+}
+
+// Any point amid the others will do, so this is the mean of a sample, in scaled units. A NaN spoils
+// every output anyway.
+void find_centre(const float* z, int64_t n, int64_t m, float scale, float* __restrict centre) {
+  const int64_t count = smaller(n, 32);
   std::memset(centre, 0, m * sizeof(float));
   for (int64_t sample = 1; sample < count; ++sample) {
     const float* point = z + sample * n / count * m;
-    for (int64_t c = 0; c < m; ++c) centre[c] += point[c] - z[c];
+    for (int64_t c = 0; c < m; ++c) centre[c] += point[c] * scale - z[c] * scale;
   }
-  for (int64_t c = 0; c < m; ++c) centre[c] = z[c] + centre[c] / count;
+  for (int64_t c = 0; c < m; ++c) centre[c] = z[c] * scale + centre[c] / count;
 }
 
-void prepare_block(const Points& points, const float* centre, int64_t block, int64_t start,
-                   int64_t length) {
-  const int64_t m = points.m, padded = round_up(length, kLanes);
-  for (int64_t i = start; i < start + length; ++i) {
+void prepare_block(const Points& points, const float* centre, Block block) {
+  const int64_t m = points.m, start = block.start, padded = round_up(block.length, kLanes);
+  const float scale = points.scale.factor;
+  for (int64_t i = start; i < start + block.length; ++i) {
     float* __restrict centred = points.centred.row(i);
     store(centred + round_up(m, kLanes) - kLanes, Vec{});
-    for (int64_t c = 0; c < m; ++c) centred[c] = points.original[i * m + c] - centre[c];
-    points.norms[i] = dot(centred, centred, m);
+    for (int64_t c = 0; c < m; ++c) centred[c] = points.original[i * m + c] * scale - centre[c];
+    points.norms[i] = dot(centred, centred, round_up(m, kLanes));
   }
-  for (int64_t i = length; i < padded; ++i) points.norms[start + i] = 0;
+  for (int64_t i = block.length; i < padded; ++i) points.norms[start + i] = 0;
   std::memset(points.totals + start, 0, padded * sizeof(float));
-  pack(transposed(points.centred.from(start, 0)), m, length, points.transposed_block(block));
+  pack(transposed(points.centred.from(start, 0)), m, block.length, points.transposed_block(block));
   if (points.with_gradient) {
-    std::memset(points.pull.row(start), 0, length * points.pull.stride * sizeof(float));
+    std::memset(points.pull.row(start), 0, block.length * points.pull.stride * sizeof(float));
   }
 }
 
-void write_gradient(const Points& points, int64_t begin, int64_t end, float* gradient) {
+// C has the scale's inverse and the points have the scale, so the gradient is in the caller's
+// units.
+void write_gradient(const Points& points, Block block, float* gradient) {
   const int64_t m = points.m;
-  for (int64_t i = begin; i < end; ++i) {
+  for (int64_t i = block.start; i < block.start + block.length; ++i) {
     float* __restrict out = gradient + i * m;
     const float* pull = points.pull.row(i);
     const float total = points.totals[i], *centred = points.centred.row(i);
-    for (int64_t c = 0; c < m; ++c) out[c] = total * centred[c] - pull[c];
+    for (int64_t c = 0; c < m; ++c) out[c] = 2 * (total * centred[c] - pull[c]);
   }
+}
+
+// The longest block for which the cache holds a pair's five blocks of points and its square tiles,
+// and those of the next pair too. Where none does, long blocks at least need the fewest reloads.
+int64_t block_length(int64_t m, int64_t tiles, int64_t cache_bytes) {
+  for (int64_t length = kLongestBlock; length >= 64; length -= 32) {
+    if ((7 * m + (2 * tiles - 1) * length) * length * 4 <= cache_bytes) return length;
+  }
+  return kLongestBlock;
 }
 
 }  // namespace
@@ -181,8 +264,9 @@ void wide_stress(const StressPlan& plan, Context& context) {
   const int64_t n = plan.n, m = plan.m;
   const bool weighted = plan.weighting == Weighting::given;
   const bool with_gradient = plan.gradient_mode == Gradient::wanted;
+  const int64_t tile_count = weighted ? 5 : 3;
   const Batch batch(plan.batch, 1.5 * n * n * (m + 16), context.threads);
-  const Blocks blocks(n, kBlock, batch.team_size);
+  const Blocks blocks(n, block_length(m, tile_count, context.cache_bytes), batch.team_size);
   const int64_t stride = padded_stride(m), block_stride = padded_stride(blocks.longest());
   const int64_t tile_size = blocks.longest() * block_stride;
   const Buffers<float> centres(context, batch.slots, m), centred(context, batch.slots, n * stride),
@@ -190,13 +274,16 @@ void wide_stress(const StressPlan& plan, Context& context) {
       norms(context, batch.slots, round_up(n, kLanes)),
       totals(context, batch.slots, round_up(n, kLanes)),
       pull(context, batch.slots, with_gradient ? n * stride : 0),
-      tiles(context, batch.workers(), (weighted ? 5 : 3) * tile_size);
+      tiles(context, batch.workers(), tile_size),
+      strips(context, batch.workers(), kStrip * strip_stride(weighted));
   const Buffers<double> block_stress(context, batch.slots, blocks.count());
   if (context.sizing()) return;
 
   batch.run([&](int64_t problem, int slot, Team team) {
+    const float* z = plan.z + problem * n * m;
     const Points points{.m = m,
-                        .original = plan.z + problem * n * m,
+                        .scale = Scale(z, n * m),
+                        .original = z,
                         .centred = {centred[slot], stride},
                         .columns = columns[slot],
                         .block_stride = block_stride,
@@ -204,45 +291,26 @@ void wide_stress(const StressPlan& plan, Context& context) {
                         .pull = {pull[slot], stride},
                         .totals = totals[slot],
                         .with_gradient = with_gradient};
-    find_centre(points.original, n, m, centres[slot]);
+    find_centre(z, n, m, points.scale.factor, centres[slot]);
     team.run(blocks.count(), [&](int64_t block, int) {
-      prepare_block(points, centres[slot], block, blocks.start(block), blocks.length(block));
+      prepare_block(points, centres[slot], blocks[block]);
       block_stress[slot][block] = 0;
     });
 
-    blocks.for_each_pair(team, [&](int64_t row_block, int64_t column_block, int worker) {
-      const int64_t i = blocks.start(row_block), rows = blocks.length(row_block);
-      const int64_t j = blocks.start(column_block), length = blocks.length(column_block);
-      Tile free{tiles[worker], block_stride};
-      const auto next_tile = [&] {
-        return std::exchange(free, {free.data + tile_size, block_stride});
-      };
-      const auto read = [&](Matrix matrix) {
-        const Tile tile = next_tile();
-        pack(shifted(matrix, problem, i, j), rows, length, tile);
-        return tile;
-      };
-      const Pair pair{.i = i,
-                      .j = j,
-                      .rows = rows,
-                      .columns = length,
-                      .others = points.transposed_block(column_block),
-                      .delta = read(plan.dissimilarity),
-                      .delta_back = read(transposed(plan.dissimilarity)),
-                      .weight = weighted ? read(plan.weights) : Tile{},
-                      .weight_back = weighted ? read(transposed(plan.weights)) : Tile{},
-                      .scratch = next_tile()};
-      const double stress =
-          weighted ? pair_stress<true>(points, pair) : pair_stress<false>(points, pair);
-      block_stress[slot][row_block] += pair.diagonal() ? stress / 2 : stress;
+    const Matrix delta = shifted(plan.dissimilarity, problem, 0, 0);
+    const Matrix weights = weighted ? shifted(plan.weights, problem, 0, 0) : Matrix{};
+    const Matrix pairs[] = {delta, transposed(delta), weights, transposed(weights)};
+    const auto run_pair = weighted ? pair_stress<true> : pair_stress<false>;
+    blocks.for_each_pair(team, [&](BlockPair pair, BlockPair next, int worker) {
+      block_stress[slot][pair.rows.number] +=
+          run_pair(points, pairs, pair, next, tiles[worker], strips[worker]);
     });
 
     plan.value[problem] = static_cast<float>(
         sum_in_double(blocks.count(), [&](int64_t block) { return block_stress[slot][block]; }));
     if (!with_gradient) return;
     team.run(blocks.count(), [&](int64_t block, int) {
-      write_gradient(points, blocks.start(block), blocks.start(block + 1),
-                     plan.gradient + problem * n * m);
+      write_gradient(points, blocks[block], plan.gradient + problem * n * m);
     });
   });
 }

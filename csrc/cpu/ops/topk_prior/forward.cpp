@@ -1,5 +1,6 @@
 // The top-k label prior, with no n × n matrix. Cosines are symmetric, so each tile of them is
 // computed once and offered both to its rows and to its columns. A cost is a negated similarity.
+#include "cpu/common/blocks.h"
 #include "cpu/common/select.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/topk_prior/plan.h"
@@ -8,7 +9,6 @@
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
-constexpr int64_t kBlock = 192;
 constexpr int64_t kGivenRows = 16, kGivenColumns = 1024;  // a tile of a given similarity
 // A kept cosine this small is recomputed in double: its sign decides whether the edge exists.
 constexpr float kSmallCosine = 1e-3f;
@@ -50,10 +50,19 @@ void select_given(const PriorPlan& plan, const Selection& selection, Team team, 
   });
 }
 
+// The longest block for which the cache holds a pair of them, their tile and the next block of
+// rows. Where none does, long blocks at least need the fewest reloads.
+int64_t block_length(int64_t d, int64_t cache_bytes) {
+  for (int64_t length = 256; length >= 128; length -= 64) {
+    if ((3 * d + length) * length * 4 <= cache_bytes) return length;
+  }
+  return 192;
+}
+
 void select_cosines(const PriorPlan& plan, const Selection& selection, double* scales, Team team,
                     Context& context) {
   const int64_t d = plan.d;
-  const Blocks blocks(plan.n, kBlock, team.size);
+  const Blocks blocks(plan.n, block_length(d, context.cache_bytes), team.size);
   const int64_t block_stride = padded_stride(blocks.longest());
   const Tile unit{reserve<float>(context, plan.n * padded_stride(d)), padded_stride(d)};
   const Buffers<float> transposed_blocks(context, blocks.count(), d * block_stride),
@@ -61,7 +70,7 @@ void select_cosines(const PriorPlan& plan, const Selection& selection, double* s
   if (context.sizing()) return;
 
   team.run(blocks.count(), [&](int64_t block, int) {
-    const int64_t begin = blocks.start(block), end = blocks.start(block + 1);
+    const int64_t begin = blocks[block].start, end = begin + blocks[block].length;
     selection.reset(begin, end);
     for (int64_t i = begin; i < end; ++i) {
       const float* row = plan.embeddings + i * d;
@@ -72,16 +81,21 @@ void select_cosines(const PriorPlan& plan, const Selection& selection, double* s
     pack(transposed(unit.from(begin, 0)), d, end - begin, {transposed_blocks[block], block_stride});
   });
 
-  blocks.for_each_pair(team, [&](int64_t row_block, int64_t column_block, int worker) {
-    const int64_t i = blocks.start(row_block), rows = blocks.length(row_block);
-    const int64_t j = blocks.start(column_block), columns = blocks.length(column_block);
+  blocks.for_each_pair(team, [&](BlockPair pair, BlockPair next, int worker) {
+    const int64_t i = pair.rows.start, rows = pair.rows.length;
+    const int64_t j = pair.columns.start, columns = pair.columns.length;
     const Tile tile{tiles[worker], block_stride},
-        right{transposed_blocks[column_block], block_stride};
-    if (i == j) {
-      multiply_upper(unit.from(i, 0), right, rows, d, tile, Into::overwrite);
+        right{transposed_blocks[pair.columns.number], block_stride};
+    Ahead ahead(rows * columns * d / (pair.diagonal() ? 2 : 1));
+    if (next.rows.start != i) ahead.add(unit.from(next.rows.start, 0), next.rows.length, d);
+    if (next.columns.start != j) {
+      ahead.add(Tile{transposed_blocks[next.columns.number], block_stride}, d, next.columns.length);
+    }
+    if (pair.diagonal()) {
+      multiply_upper(unit.from(i, 0), right, rows, d, tile, Into::overwrite, &ahead);
       mirror_upper(tile, rows);
     } else {
-      multiply(unit.from(i, 0), right, rows, columns, d, tile, Into::overwrite);
+      multiply(unit.from(i, 0), right, rows, columns, d, tile, Into::overwrite, &ahead);
     }
     for (int64_t r = 0; r < rows; ++r) {
       offer_to_row(selection, i + r, tile.row(r), j, columns);
