@@ -1,11 +1,13 @@
 """A matrix as a source of batches on a device."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
+from torch.nn import functional
 
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._sparse import Rows, SparseRows
@@ -14,6 +16,7 @@ Source = Callable[[Tensor], Rows]  # from row numbers to those rows
 
 _CHUNK = 2**22  # entries of the widest array that a chunk of rows may need
 _RARELY_TOUCHED = 0.25  # of a weight's rows per batch; below it, only those are updated
+_TILE_ROWS = 24  # a multiple of the rows in MKL's register tiles: 4, 6, 8 or 12
 
 
 def source(matrix: Matrix, device: torch.device, batch_size: int) -> Source:
@@ -43,6 +46,17 @@ class DenseBatches:
         places.masked_fill_(places >= self._offsets[rows + 1, None], len(self._values) - 1)
         dense = self._values.new_zeros(len(rows), self._width + 1)
         return dense.scatter_(1, self._columns[places], self._values[places])[:, :-1]
+
+
+def in_whole_tiles(x: Rows) -> Rows:
+    """With rows of zeros added. BLAS sums the rows of a partial tile in another order, so a row's
+    last bits would depend on its place among the others. A single row has no place.
+    """
+    if len(x) == 1 or not (missing := -len(x) % _TILE_ROWS):
+        return x
+    if isinstance(x, SparseRows):
+        return replace(x, offsets=functional.pad(x.offsets, (0, missing), value=len(x.values)))
+    return functional.pad(x, (0, 0, 0, missing))
 
 
 def chunks(matrix: Matrix, device: torch.device, width: int) -> Iterator[tuple[slice, Rows]]:

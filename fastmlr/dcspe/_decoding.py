@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastmlr.dcspe._arrays import Matrix, split_known
-from fastmlr.dcspe._batches import chunks
+from fastmlr.dcspe._batches import chunks, in_whole_tiles
 from fastmlr.dcspe._geometry import distinct_sets
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._sparse import Rows
@@ -70,7 +70,8 @@ class Decoder:
 
     def _forward(self, x: Rows) -> tuple[Tensor, Tensor | None]:
         with torch.no_grad(), full_precision(self.points.device):
-            return self.network.forward(x)
+            p, logits = self.network(in_whole_tiles(x))
+        return p[: len(x)], None if logits is None else logits[: len(x)]
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def embed(network: DCSPENetwork, matrix: Matrix, labels: bool = False) -> Tensor
     """Fp, or with `labels` Fe, of every row."""
     weight = network.latent.weight
     points = weight.new_empty(matrix.shape[0], weight.shape[1])
+    function = network.embed_labels if labels else network.embed_features
     with torch.no_grad(), full_precision(weight.device):
         for rows, part in chunks(matrix, weight.device, max(weight.shape)):
-            points[rows] = network.embed_labels(part) if labels else network.embed_features(part)
+            points[rows] = function(in_whole_tiles(part))[: len(part)]
     return points

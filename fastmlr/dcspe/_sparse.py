@@ -27,6 +27,9 @@ class SparseRows:
         )
         return SparseRows(offsets, columns, values, matrix.shape[1], sparse_gradient)
 
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
     def transposed(self) -> "SparseRows":
         return SparseRows.of(self._scipy().T.tocsr())
 
@@ -35,7 +38,7 @@ class SparseRows:
 
     def _scipy(self) -> sparse.csr_array:
         parts = self.values.numpy(), self.columns.numpy(), self.offsets.numpy()
-        return sparse.csr_array(parts, (len(self.offsets) - 1, self.width))
+        return sparse.csr_array(parts, (len(self), self.width))
 
     def __matmul__(self, weight: Tensor) -> Tensor:
         if weight.requires_grad and torch.is_grad_enabled():

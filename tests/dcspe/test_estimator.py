@@ -1,3 +1,5 @@
+import os
+
 import joblib
 import numpy as np
 import pandas as pd
@@ -10,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
+from support import run_python
 
 import fastmlr
 from fastmlr.dcspe import _batches
@@ -22,12 +25,26 @@ def test_scikit_learns_checks(estimator, check):
     check(estimator)
 
 
-def test_a_rows_scores_do_not_depend_on_its_place(small):
-    x = np.random.default_rng(0).uniform(0, 3, (20, 3))
-    model = small(hidden_size=16).fit(x, x > 1.5)
-    scores = model.predict_proba(x)
-    for shift in range(1, len(x)):
-        assert (model.predict_proba(np.roll(x, shift, 0)) == np.roll(scores, shift, 0)).all()
+@pytest.mark.parametrize("share", [1, 0.1])
+def test_a_rows_scores_do_not_depend_on_its_place(small, share):
+    random = np.random.default_rng(0)
+    x = random.uniform(0, 3, (21, 30)) * (random.random((21, 30)) < share)
+    model = small(epochs=2).fit(x, x[:, :3] > 1.5)
+    for method in (model.predict_proba, model.transform):
+        expected = method(x)
+        for shift in range(1, len(x)):
+            assert (method(np.roll(x, shift, 0)) == np.roll(expected, shift, 0)).all()
+
+
+def test_nor_do_they_with_mkls_avx2_kernels():
+    """Those round the rows of a partial tile differently, where its AVX-512 ones seldom do."""
+    code = """
+import numpy, fastmlr
+x = numpy.random.default_rng(0).uniform(0, 3, (20, 3))
+scores = fastmlr.DCSPE(8, hidden_size=16, epochs=2, random_state=0).fit(x, x > 1.5).predict_proba
+print((scores(x[::-1]) == scores(x)[::-1]).all())
+"""
+    assert run_python(code, env=os.environ | {"MKL_ENABLE_INSTRUCTIONS": "AVX2"}) == "True\n"
 
 
 def test_the_defaults_learn_from_a_few_hundred_rows(rows):
