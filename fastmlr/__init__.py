@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 from fastmlr import _moved, nn, reference
 from fastmlr._graph import LabelGraph
 from fastmlr.ops.dcca_penalty import dcca_penalty
+from fastmlr.ops.label_loss.labels import LabelIndices
+from fastmlr.ops.linear_loss import linear_loss
 from fastmlr.ops.nearest import nearest
 from fastmlr.ops.propagate import propagate
 from fastmlr.ops.sasc import sasc
@@ -16,7 +18,9 @@ from fastmlr.ops.topk_prior import topk_prior
 __version__ = "0.2.0"
 __all__ = [
     "LabelGraph",
+    "LabelIndices",
     "dcca_penalty",
+    "linear_loss",
     "nearest",
     "nn",
     "propagate",

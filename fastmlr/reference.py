@@ -5,6 +5,7 @@ Autograd supplies their gradients. They are the standard of truth, not of speed 
 """
 
 from fastmlr.ops.dcca_penalty.reference import dcca_penalty
+from fastmlr.ops.linear_loss.reference import linear_loss
 from fastmlr.ops.nearest.reference import nearest
 from fastmlr.ops.propagate.reference import propagate
 from fastmlr.ops.sasc.reference import sasc
@@ -12,4 +13,13 @@ from fastmlr.ops.smacof.reference import smacof
 from fastmlr.ops.smacof_stress.reference import smacof_stress
 from fastmlr.ops.topk_prior.reference import topk_prior
 
-__all__ = ["dcca_penalty", "nearest", "propagate", "sasc", "smacof", "smacof_stress", "topk_prior"]
+__all__ = [
+    "dcca_penalty",
+    "linear_loss",
+    "nearest",
+    "propagate",
+    "sasc",
+    "smacof",
+    "smacof_stress",
+    "topk_prior",
+]

@@ -19,7 +19,7 @@ LAYERS = [
     {"ops"},
     {"reference"},
     {"nn", "data", "metrics", "_moved"},
-    {"_trainers", "_evaluation"},
+    {"_trainers"},
     {"dcspe", "scpnet", "testing"},
     {"cli"},
 ]

@@ -113,7 +113,7 @@ class Call {
 
 // A global of this type adds a function, with these positional parameters, to the Python module.
 struct Binding {
-  static constexpr int kMostParameters = 24;
+  static constexpr int kMostParameters = 32;
 
   Binding(const char* name, std::initializer_list<const char*> parameters,
           void (*function)(const Call&));

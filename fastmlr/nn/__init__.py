@@ -3,7 +3,15 @@
 from fastmlr.nn._association import SemanticAssociation
 from fastmlr.nn._embedding_losses import DCCALoss, StressLoss
 from fastmlr.nn._graph_conv import GraphConv
-from fastmlr.nn._label_losses import AsymmetricLoss, HillLoss, LSANLoss, PartialBCELoss, SPLCLoss
+from fastmlr.nn._label_losses import (
+    AsymmetricLoss,
+    HillLoss,
+    LSANLoss,
+    PartialBCELoss,
+    SPLCLoss,
+    SquaredHingeLoss,
+)
+from fastmlr.nn._linear_loss import LinearLoss
 from fastmlr.nn._teacher_losses import ConsistencyLoss, DistillationLoss
 
 __all__ = [
@@ -14,8 +22,10 @@ __all__ = [
     "GraphConv",
     "HillLoss",
     "LSANLoss",
+    "LinearLoss",
     "PartialBCELoss",
     "SPLCLoss",
     "SemanticAssociation",
+    "SquaredHingeLoss",
     "StressLoss",
 ]

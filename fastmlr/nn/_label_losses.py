@@ -1,49 +1,39 @@
 """Classification losses for labels that are positive, negative or unknown.
 
-Each takes `logits` and 0/1 `targets` of [batch, classes], and a mask `known`. A target is ignored
-where `known` is false. They work in at least float32, and `reduction` runs over every entry.
+Each takes `logits` and `targets` of [batch, classes], and a mask `known`. A target is ignored where
+`known` is false. They work in at least float32, and `reduction` runs over every entry. All are one
+kernel, `label_loss`, to which each gives its `Rule`.
 """
 
-import math
-
-import torch
 from torch import Tensor
-from torch.nn.functional import logsigmoid
 
 from fastmlr._core import checks
 from fastmlr.nn._loss import Loss
+from fastmlr.ops.label_loss import label_loss, rule
+from fastmlr.ops.label_loss.labels import AnyLabels
+from fastmlr.ops.label_loss.rule import Rule
 
 
-def widened(name: str, x: Tensor) -> Tensor:
-    checks.tensor(name, x, (2,), "[batch, classes]")
-    return x.to(torch.promote_types(x.dtype, torch.float32))
+class _LabelLoss(Loss):
+    def _rule(self) -> Rule:
+        raise NotImplementedError
+
+    def forward(self, logits: Tensor, targets: AnyLabels, known: AnyLabels | None = None) -> Tensor:
+        """The loss of a batch.
+
+        Args:
+            logits: [batch, classes], before the sigmoid.
+            targets: [batch, classes] as a dense or sparse tensor, or a `LabelIndices`. A target t
+                between 0 and 1 costs t times a positive's loss and 1 − t times a negative's.
+            known: which labels are known, in any of those forms. By default all are.
+
+        Returns:
+            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
+        """
+        return label_loss(logits, targets, known, loss=self._rule(), reduction=self.reduction)
 
 
-def mask(name: str, value: Tensor, logits: Tensor) -> Tensor:
-    if not isinstance(value, Tensor):
-        raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
-    checks.shape(name, value, logits.shape, "like the logits")
-    checks.same_device(name, value, "the logits", logits)
-    return value > 0
-
-
-def observed(logits: Tensor, targets: Tensor, known: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The masks of the known positives and the known negatives. No `known`: no known negative."""
-    positive = mask("targets", targets, logits)
-    known = positive if known is None else mask("known", known, logits)
-    return positive & known, ~positive & known
-
-
-def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    return -torch.lerp(logsigmoid(-logits), logsigmoid(logits), targets.to(logits.dtype))
-
-
-def _focal(logits: Tensor, gamma: float) -> Tensor:
-    """−(1 − p)^γ log p. Through logarithms, as the power's own gradient is infinite at p = 1."""
-    return -torch.exp(gamma * logsigmoid(-logits)) * logsigmoid(logits)
-
-
-class SPLCLoss(Loss):
+class SPLCLoss(_LabelLoss):
     """Self-paced loss correction: a focal loss that takes a likely unknown label for a positive.
 
     Call it as `loss(logits, targets, known=None)`, all [batch, classes]. With p = σ(logit), an
@@ -81,27 +71,35 @@ class SPLCLoss(Loss):
         self.threshold = checks.number("threshold", threshold, low=0, below=1)
 
     def forward(
-        self, logits: Tensor, targets: Tensor, known: Tensor | None = None, *, relabel: bool = True
+        self,
+        logits: Tensor,
+        targets: AnyLabels,
+        known: AnyLabels | None = None,
+        *,
+        relabel: bool = True,
     ) -> Tensor:
         """The loss of a batch. A known negative is never relabelled.
 
         Args:
             logits: [batch, classes], before the sigmoid.
-            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
-            known: a boolean mask [batch, classes]. Without it, every 0 in `targets` is unknown.
+            targets: [batch, classes] as a dense or sparse tensor, or a `LabelIndices`. A target t
+                between 0 and 1 costs t times a positive's loss and 1 − t times a negative's.
+            known: which labels are known, in any of those forms. Without it, every 0 is unknown.
             relabel: whether likely unknown labels count as positives. Pass False during the first
                 epoch, when the scores mean little.
 
         Returns:
             A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
         """
-        x = widened("logits", logits)
-        positive, negative = observed(x, targets, known)
-        rest = torch.where(~negative & (x.sigmoid() > self.threshold), x, -x) if relabel else -x
-        return self._reduce(_focal(torch.where(positive, x - self.margin, rest), self.gamma))
+        own = self._rule(relabel)
+        return label_loss(logits, targets, known, loss=own, reduction=self.reduction)
+
+    def _rule(self, relabel: bool = True) -> Rule:
+        threshold = self.threshold if relabel else 1.0  # no probability is above 1
+        return Rule(rule.SPLC, margin=self.margin, gamma=self.gamma, threshold=threshold)
 
 
-class HillLoss(Loss):
+class HillLoss(_LabelLoss):
     """A loss that eases off on confident "negatives", which are often positives that were missed.
 
     Call it as `loss(logits, targets, known=None)`, all [batch, classes]. A known positive costs
@@ -130,24 +128,11 @@ class HillLoss(Loss):
         self.gamma = checks.number("gamma", gamma, low=0)
         self.weight = checks.number("weight", weight, low=1)
 
-    def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
-        """The loss of a batch. Unknown labels and known negatives are treated alike.
-
-        Args:
-            logits: [batch, classes], before the sigmoid.
-            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
-            known: a boolean mask [batch, classes]. Without it, every 1 in `targets` is a positive.
-
-        Returns:
-            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
-        """
-        x = widened("logits", logits)
-        positive, p = observed(x, targets, known)[0], x.sigmoid()
-        hill = (self.weight - p) * p.square()
-        return self._reduce(torch.where(positive, _focal(x - self.margin, self.gamma), hill))
+    def _rule(self) -> Rule:
+        return Rule(rule.HILL, margin=self.margin, gamma=self.gamma, hill_weight=self.weight)
 
 
-class LSANLoss(Loss):
+class LSANLoss(_LabelLoss):
     """Label smoothing, assuming negatives: BCE against softened targets.
 
     Call it as `loss(logits, targets, known=None)`, all [batch, classes]. The target is
@@ -170,24 +155,11 @@ class LSANLoss(Loss):
         super().__init__(reduction)
         self.smoothing = checks.number("smoothing", smoothing, low=0, below=0.5)
 
-    def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
-        """The loss of a batch. Unknown labels and known negatives are treated alike.
-
-        Args:
-            logits: [batch, classes], before the sigmoid.
-            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
-            known: a boolean mask [batch, classes]. Without it, every 1 in `targets` is a positive.
-
-        Returns:
-            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
-        """
-        x = widened("logits", logits)
-        positive = observed(x, targets, known)[0].to(x.dtype)
-        smoothed = self.smoothing + (1 - 2 * self.smoothing) * positive
-        return self._reduce(binary_cross_entropy(x, smoothed))
+    def _rule(self) -> Rule:
+        return Rule(rule.LSAN, smoothing=self.smoothing)
 
 
-class PartialBCELoss(Loss):
+class PartialBCELoss(_LabelLoss):
     """Binary cross-entropy over the known labels; an unknown one costs 0.
 
     Call it as `loss(logits, targets, known=None)`, all [batch, classes].
@@ -208,23 +180,11 @@ class PartialBCELoss(Loss):
     def __init__(self, *, reduction: str = "mean") -> None:
         super().__init__(reduction)
 
-    def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
-        """The loss of a batch. An unknown label gets no gradient.
-
-        Args:
-            logits: [batch, classes], before the sigmoid.
-            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
-            known: a boolean mask [batch, classes]. Without it, every 0 in `targets` is a negative.
-
-        Returns:
-            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
-        """
-        x = widened("logits", logits)
-        losses = binary_cross_entropy(x, mask("targets", targets, x))
-        return self._reduce(losses if known is None else losses * mask("known", known, x))
+    def _rule(self) -> Rule:
+        return Rule(rule.BCE)
 
 
-class AsymmetricLoss(Loss):
+class AsymmetricLoss(_LabelLoss):
     """ASL: a focal loss that quiets the many easy negatives more than the few positives.
 
     Call it as `loss(logits, targets, known=None)`, all [batch, classes]. With p = σ(logit), a
@@ -258,24 +218,31 @@ class AsymmetricLoss(Loss):
         self.gamma_negative = checks.number("gamma_negative", gamma_negative, low=0)
         self.clip = checks.number("clip", clip, low=0, below=1)
 
-    def forward(self, logits: Tensor, targets: Tensor, known: Tensor | None = None) -> Tensor:
-        """The loss of a batch. An unknown label gets no gradient.
-
-        Args:
-            logits: [batch, classes], before the sigmoid.
-            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
-            known: a boolean mask [batch, classes]. Without it, every 0 in `targets` is a negative.
-
-        Returns:
-            A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
-        """
-        x = widened("logits", logits)
-        log_absent = logsigmoid(-x)  # log(1 − p)
-        if self.clip:
-            log_absent = log_absent.logaddexp(x.new_full((), math.log(self.clip))).clamp(max=0)
-        losses = -torch.where(
-            mask("targets", targets, x),
-            (-x.detach()).sigmoid() ** self.gamma_positive * logsigmoid(x),
-            (x.detach().sigmoid() - self.clip).clamp(min=0) ** self.gamma_negative * log_absent,
+    def _rule(self) -> Rule:
+        return Rule(
+            rule.ASL, gamma=self.gamma_positive, negative_gamma=self.gamma_negative, clip=self.clip
         )
-        return self._reduce(losses if known is None else losses * mask("known", known, x))
+
+
+class SquaredHingeLoss(_LabelLoss):
+    """The loss of a linear SVM. It is exactly flat beyond the margin, which `linear_loss` exploits.
+
+    Call it as `loss(logits, targets, known=None)`, all [batch, classes]. A positive costs
+    max(0, 1 − logit)², a negative max(0, 1 + logit)², and an unknown label 0.
+
+    Args:
+        reduction: "mean" or "sum" over all batch × classes entries, or "none".
+
+    Example:
+        >>> import torch
+        >>> from fastmlr import nn
+        >>> logits, targets = torch.tensor([[0.5, 0.5, -3.0]]), torch.tensor([[1, 0, 0]])
+        >>> nn.SquaredHingeLoss(reduction="none")(logits, targets)
+        tensor([[0.2500, 2.2500, 0.0000]])
+    """
+
+    def __init__(self, *, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+
+    def _rule(self) -> Rule:
+        return Rule(rule.SQUARED_HINGE)

@@ -9,9 +9,11 @@ from torch import Tensor
 from fastmlr._core import checks
 from fastmlr._graph import LabelGraph
 from fastmlr.nn._graph_conv import GraphModule
-from fastmlr.nn._label_losses import binary_cross_entropy, observed, widened
 from fastmlr.nn._loss import Loss
+from fastmlr.ops._runtime.precise import result_dtype
 from fastmlr.ops._runtime.routing import Backend
+from fastmlr.ops.label_loss import label_loss
+from fastmlr.ops.label_loss.labels import AnyLabels, check_labels, to_dense
 from fastmlr.ops.sasc import sasc
 
 
@@ -22,11 +24,17 @@ def confident_labels(teacher: Tensor, thresholds: Tensor | float, kappa: int) ->
     return among_best & (teacher >= thresholds)
 
 
+def _dense(name: str, labels: AnyLabels, logits: Tensor) -> Tensor:
+    check_labels(name, labels, (logits.shape[0], logits.shape[1]), logits)
+    return to_dense(labels, logits.shape[1])
+
+
 def _student_and_teacher(logits: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
-    logits, teacher = widened("logits", logits), widened("teacher", teacher).detach()
+    checks.tensor("logits", logits, (2,), "[batch, classes]")
+    checks.tensor("teacher", teacher, (2,), "[batch, classes]")
     checks.shape("teacher", teacher, logits.shape, "like the logits")
     checks.same_device("teacher", teacher, "the logits", logits)
-    return logits, teacher
+    return logits.to(result_dtype(logits)), teacher.detach().to(result_dtype(teacher))
 
 
 class ConsistencyLoss(Loss):
@@ -60,8 +68,8 @@ class ConsistencyLoss(Loss):
         logits: Tensor,
         teacher: Tensor,
         thresholds: Tensor | float,
-        targets: Tensor,
-        known: Tensor | None = None,
+        targets: AnyLabels,
+        known: AnyLabels | None = None,
     ) -> Tensor:
         """The loss of a batch.
 
@@ -69,16 +77,18 @@ class ConsistencyLoss(Loss):
             logits: the student's, [batch, classes], before the sigmoid.
             teacher: probabilities [batch, classes]. They get no gradient.
             thresholds: the probability that a confident label must reach; a number or [classes].
-            targets: 0/1 [batch, classes]. It is ignored where `known` is false.
-            known: a boolean mask [batch, classes]. Without it, every 0 in `targets` is unknown.
+            targets: [batch, classes] as a dense or sparse tensor, or a `LabelIndices`. One between
+                0 and 1 is a soft target.
+            known: which labels are known, in any of those forms. Without it, every 0 is unknown.
 
         Returns:
             A scalar or, with `reduction="none"`, [batch, classes]; in at least float32.
         """
         logits, teacher = _student_and_teacher(logits, teacher)
-        positive, negative = observed(logits, targets, known)
+        given = _dense("targets", targets, logits).to(logits.dtype).clamp(0, 1)
+        is_known = given != 0 if known is None else _dense("known", known, logits) > 0
         confident = confident_labels(teacher, thresholds, self.kappa)
-        losses = binary_cross_entropy(logits, positive | (confident & ~negative))
+        losses = label_loss(logits, torch.where(is_known, given, confident), reduction="none")
         return self._reduce(losses * confident.any(1, keepdim=True))
 
 
@@ -124,4 +134,5 @@ class DistillationLoss(Loss):
         logits, teacher = _student_and_teacher(logits, teacher)
         target = sasc(self.prior.graph, teacher, backend=self.backend).clamp(0, 1)  # rounding
         entropy = torch.special.entr(target) + torch.special.entr(1 - target)
-        return self._reduce(binary_cross_entropy(logits, target) - entropy)
+        losses = label_loss(logits, target, reduction="none", backend=self.backend)
+        return self._reduce(losses - entropy)

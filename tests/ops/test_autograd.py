@@ -30,8 +30,7 @@ def test_two_backward_passes_with_an_expanded_gradient(op, backend, device):
     problem = small_problem(op, device)
     function, x = as_function(problem, backend)
     out = function(x)
-    upstream = problem.upstream[..., :1] if out.ndim == 1 else problem.upstream[:1]
-    upstream = upstream.expand_as(out)
+    upstream = (problem.upstream[:1] if out.ndim else 0.7 * problem.upstream).expand_as(out)
     first, second = (torch.autograd.grad(out, x, upstream, retain_graph=True)[0] for _ in range(2))
     assert_same_bits(first, second)
     assert_near(first, torch.autograd.grad(as_function(problem, "reference")[0](x), x, upstream)[0])

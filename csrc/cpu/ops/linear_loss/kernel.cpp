@@ -1,0 +1,230 @@
+// An output layer and its loss, a tile of logits at a time.
+//
+// For each block of rows, a tile holds W·Hᵀ for a few labels, so W is read in place and only H is
+// packed. The tile's slopes G replace its logits, and give G·H for W and Gᵀ·W for H. The labels are
+// cut into fixed parts, each with its own sum for H, so the threads' order changes no bit.
+#include "cpu/common/schedule.h"
+#include "cpu/ops/label_loss/entries.h"
+#include "cpu/ops/linear_loss/plan.h"
+
+namespace fastmlr::FASTMLR_ISA {
+namespace {
+
+constexpr int64_t kMostRows = 256, kMostLabels = 96;
+constexpr int64_t kBlockFloats = 1 << 19;  // of H, which bounds the workspace where d is very large
+constexpr int kPartsPerThread = 2;
+
+// What one part works in. Tiles of labels × rows: `slopes`, `targets` and `known`.
+struct Part {
+  Tile slopes, targets, known;
+  Tile weights, weight_gradient;  // labels × d, where the real ones cannot be used in place
+  Tile hidden_gradient;           // rows × d
+  uint32_t* non_zero;             // a word of lane bits for each vector of `slopes`
+};
+
+// One block of rows, as all parts read it.
+struct Rows {
+  Tile hidden, hidden_by_column;  // rows × d, and d × rows
+  const float* weights;           // of each row's losses, the reduction included
+};
+
+struct Totals {
+  double loss;
+  int64_t non_zero;
+};
+
+// Turns the tile's logits, less their bias, into slopes.
+Totals take_slopes(const LinearLossPlan& plan, Block block, const Rows& rows, const Part& part) {
+  Vec total = {};
+  int64_t count = 0;
+  uint32_t* non_zero = part.non_zero;
+  with_entries(plan.rule, plan.known, [&](const auto entries) {
+    for (int64_t j = 0; j < block.labels; ++j) {
+      const int64_t label = block.first_label + j;
+      const float bias = plan.bias ? plan.bias[label] : 0;
+      const float class_weight = plan.class_weight ? plan.class_weight[label] : 1;
+      const Vec positive_weight = splat(plan.positive_weight ? plan.positive_weight[label] : 1);
+      float* slopes = part.slopes.row(j);
+      const float *targets = part.targets.row(j), *known = part.known.row(j);
+      Vec losses = {}, bias_gradient = {};
+      for (int64_t i = 0; i < block.rows; i += kLanes) {
+        const Term term =
+            entries(load(slopes + i) + bias, load(targets + i), known + i, positive_weight);
+        const Mask present = lane_numbers() < static_cast<int32_t>(block.rows - i);
+        const Vec weight = class_weight * load(rows.weights + i);
+        const Vec slope = keep(present, weight * term.slope);
+        losses += keep(present, weight * term.loss);
+        bias_gradient += slope;
+        store(slopes + i, slope);
+        *non_zero = to_bits(slope != 0);
+        count += __builtin_popcount(*non_zero++);
+      }
+      total += losses;
+      if (plan.bias_mode == Gradient::wanted) {
+        const float earlier = block.first_row ? plan.bias_gradient[label] : 0;
+        plan.bias_gradient[label] = earlier + sum(bias_gradient);
+      }
+    }
+  });
+  return {sum(total), count};
+}
+
+// Both gradients from the non-zero slopes alone. A slab of one label's weights, and of their
+// gradient, stays in registers while that label's rows pass.
+void add_non_zero(const LinearLossPlan& plan, Block block, const Rows& rows, const Part& part,
+                  Tile weights, Tile gradient, Into into) {
+  constexpr int kSlab = kLanes == 16 ? 8 : 4;  // vectors
+  const bool for_hidden = plan.hidden_mode == Gradient::wanted;
+  const bool for_weight = plan.weight_mode != WeightGradient::skipped;
+  const uint32_t* non_zero = part.non_zero;
+  for (int64_t j = 0; j < block.labels; ++j) {
+    int32_t chosen[kMostRows];
+    int count = 0;
+    for (int32_t i = 0; i < block.rows; i += kLanes) {
+      for (uint32_t bits = *non_zero++; bits; bits &= bits - 1) {
+        chosen[count++] = i + __builtin_ctz(bits);
+      }
+    }
+    if (count == 0 && (into == Into::add || !for_weight)) continue;
+    for (int64_t c = 0; c < plan.d; c += kSlab * kLanes) {
+      with_constant<kSlab>(ceil_div(plan.d - c, kLanes), [&](auto vectors) {
+        Vec own[vectors()], sums[vectors()] = {};
+        for (int v = 0; v < vectors(); ++v) own[v] = load(weights.row(j) + c + v * kLanes);
+        for (int at = 0; at < count; ++at) {
+          const float slope = part.slopes.row(j)[chosen[at]];
+          const float* hidden = rows.hidden.row(chosen[at]) + c;
+          float* pulled = part.hidden_gradient.row(chosen[at]) + c;
+          for (int v = 0; for_weight && v < vectors(); ++v) {
+            sums[v] += slope * load(hidden + v * kLanes);
+          }
+          for (int v = 0; for_hidden && v < vectors(); ++v) {
+            store(pulled + v * kLanes, load(pulled + v * kLanes) + slope * own[v]);
+          }
+        }
+        for (int v = 0; for_weight && v < vectors(); ++v) {
+          float* target = gradient.row(j) + c + v * kLanes;
+          store(target, into == Into::add ? load(target) + sums[v] : sums[v]);
+        }
+      });
+    }
+  }
+}
+
+// Returns the tile's loss.
+double run_tile(const LinearLossPlan& plan, Block block, const Rows& rows, const Part& part) {
+  const int64_t d = plan.d;
+  const bool whole_vectors = d % kLanes == 0;
+  const Matrix own = shifted(plan.weight, 0, block.first_label, 0);
+  Tile weights = part.weights;
+  if (whole_vectors && has_plain_rows(own)) {
+    weights = {const_cast<float*>(static_cast<const float*>(own.data)), own.row_stride};
+  } else {
+    pack(own, block.labels, d, weights);
+  }
+  const bool for_hidden = plan.hidden_mode == Gradient::wanted;
+  const bool for_weight = plan.weight_mode != WeightGradient::skipped;
+  const Tile result{for_weight ? plan.weight_gradient + block.first_label * d : nullptr, d};
+  const int64_t next = block.first_label + block.labels;
+  Ahead ahead(block.labels * block.rows * d);
+  if (for_weight) ahead.add(result, block.labels, d);
+  if (next < plan.labels) {
+    ahead.add(shifted(plan.weight, 0, next, 0), smaller(block.labels, plan.labels - next), d);
+  }
+  multiply(weights, rows.hidden_by_column, block.labels, block.rows, d, part.slopes,
+           Into::overwrite, &ahead);
+  unpack(plan.targets, block, Layout::by_label, part.targets);
+  unpack(plan.known, block, Layout::by_label, part.known);
+  const Totals totals = take_slopes(plan, block, rows, part);
+
+  if (!for_hidden && !for_weight) return totals.loss;
+  const bool adding = plan.weight_mode == WeightGradient::added || block.first_row > 0;
+  const Into into = adding ? Into::add : Into::overwrite;
+  const Tile gradient = whole_vectors ? result : part.weight_gradient;
+  if (for_weight && !whole_vectors && adding) pack(result, block.labels, d, gradient);
+  if (totals.non_zero <= plan.skipping_share * block.rows * block.labels) {
+    add_non_zero(plan, block, rows, part, weights, gradient, into);
+  } else {
+    if (for_hidden) {
+      multiply(transposed(part.slopes), weights, block.rows, d, block.labels, part.hidden_gradient,
+               Into::add);
+    }
+    if (for_weight) multiply(part.slopes, rows.hidden, block.labels, d, block.rows, gradient, into);
+  }
+  if (for_weight && !whole_vectors) copy(gradient, block.labels, d, result);
+  return totals.loss;
+}
+
+}  // namespace
+
+void linear_loss(const LinearLossPlan& plan, Context& context) {
+  const int64_t d = plan.d, wide = padded_stride(d);
+  const int64_t fitting = larger(kLanes, kBlockFloats / d / kLanes * kLanes);
+  const int64_t row_blocks = ceil_div(plan.rows, smaller(kMostRows, fitting));
+  const int64_t height = round_up(ceil_div(plan.rows, row_blocks), kLanes);
+  const double entries = static_cast<double>(plan.rows) * plan.labels;
+  const Team team{useful_threads(height * (3. * d + 40) * plan.labels, context.threads)};
+  const int64_t wanted_parts = team.size == 1 ? 1 : kPartsPerThread * team.size;
+  const int64_t tile_labels =
+      smaller(smaller(kMostLabels, fitting), ceil_div(plan.labels, wanted_parts));
+  const int64_t tiles = ceil_div(plan.labels, tile_labels), parts = smaller(tiles, wanted_parts);
+  const int64_t tall = padded_stride(height);
+
+  const Tile hidden{reserve<float>(context, height * wide), wide};
+  const Tile hidden_by_column{reserve<float>(context, d * tall), tall};
+  float* row_weights = reserve<float>(context, height);
+  const Buffers<float> entry_tiles(context, 3 * team.size, tile_labels * tall);
+  const Buffers<float> weight_tiles(context, 2 * team.size, tile_labels * wide);
+  const Buffers<uint32_t> non_zero(context, team.size, tile_labels * height / kLanes);
+  const bool for_hidden = plan.hidden_mode == Gradient::wanted;
+  const Buffers<float> hidden_gradients(context, parts, height * wide);
+  double* losses = reserve<double>(context, parts);
+  if (context.sizing()) return;
+
+  const float scale = plan.reduction == Reduction::mean ? static_cast<float>(1 / entries) : 1;
+  for (int64_t number = 0; number < parts; ++number) losses[number] = 0;
+  for (int64_t first = 0; first < plan.rows; first += height) {
+    const int64_t count = smaller(height, plan.rows - first);
+    pack(shifted(plan.hidden, 0, first, 0), count, d, hidden);
+    pack(transposed(hidden), d, count, hidden_by_column);
+    for (int64_t i = 0; i < height; ++i) {
+      row_weights[i] = i < count && plan.row_weight ? scale * plan.row_weight[first + i] : scale;
+    }
+    const Rows rows{hidden, hidden_by_column, row_weights};
+
+    team.run(parts, [&](int64_t number, int worker) {
+      [[maybe_unused]] const FlushTinyNumbers flush;
+      const Part part{.slopes = {entry_tiles[3 * worker], tall},
+                      .targets = {entry_tiles[3 * worker + 1], tall},
+                      .known = {entry_tiles[3 * worker + 2], tall},
+                      .weights = {weight_tiles[2 * worker], wide},
+                      .weight_gradient = {weight_tiles[2 * worker + 1], wide},
+                      .hidden_gradient = {hidden_gradients[number], wide},
+                      .non_zero = non_zero[worker]};
+      if (for_hidden) std::memset(part.hidden_gradient.data, 0, count * wide * sizeof(float));
+      double loss = 0;
+      for (int64_t tile = tiles * number / parts; tile < tiles * (number + 1) / parts; ++tile) {
+        const int64_t label = tile * tile_labels;
+        const Block block{first, count, label, smaller(tile_labels, plan.labels - label)};
+        loss += run_tile(plan, block, rows, part);
+      }
+      losses[number] += loss;
+    });
+
+    if (!for_hidden) continue;
+    team.run_ranges(count, kLanes, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        float* target = plan.hidden_gradient + (first + i) * d;
+        std::memcpy(target, hidden_gradients[0] + i * wide, d * sizeof(float));
+        for (int64_t number = 1; number < parts; ++number) {
+          const float* source = hidden_gradients[number] + i * wide;
+          for (int64_t c = 0; c < d; ++c) target[c] += source[c];
+        }
+      }
+    });
+  }
+  double total = 0;
+  for (int64_t number = 0; number < parts; ++number) total += losses[number];
+  *plan.value = static_cast<float>(total);
+}
+
+}  // namespace fastmlr::FASTMLR_ISA

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cpu/ops/label_loss/plan.h"
+
+namespace fastmlr {
+
+enum class WeightGradient { skipped, written, added };
+
+struct LinearLossPlan {
+  int64_t rows, labels, d;
+  Matrix hidden, weight;  // [rows, d], [labels, d]
+  // Optional, so null where there is none. `row_weight` is [rows], and the others are [labels].
+  const float *bias, *positive_weight, *class_weight, *row_weight;
+  Labels targets, known;
+  LossRule rule;
+  Reduction reduction;   // sum or mean
+  float skipping_share;  // a tile with at most this share of non-zero slopes skips the others
+  Gradient hidden_mode, bias_mode;
+  WeightGradient weight_mode;
+  float *value, *hidden_gradient, *weight_gradient, *bias_gradient;
+};
+
+FASTMLR_KERNEL(linear_loss, LinearLossPlan);
+
+}  // namespace fastmlr

@@ -1,0 +1,156 @@
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fastmlr._core import checks
+from fastmlr.ops._runtime import outputs, routing
+from fastmlr.ops._runtime.registration import (
+    Operator,
+    first_order_only,
+    keep_arguments,
+    kept_arguments,
+    needs_gradient,
+    scale_own,
+)
+from fastmlr.ops._runtime.routing import Backend
+from fastmlr.ops.label_loss import reference
+from fastmlr.ops.label_loss.labels import AnyLabels, Labels, check_labels, for_kernels
+from fastmlr.ops.label_loss.rule import REDUCTIONS, Rule, find_rule
+
+
+def label_loss(
+    logits: Tensor,
+    targets: AnyLabels,
+    known: AnyLabels | None = None,
+    *,
+    loss: object = "bce",
+    reduction: str = "mean",
+    backend: Backend = "auto",
+) -> Tensor:
+    """The label losses of `fastmlr.nn`: one pass over the logits gives the value and the gradient.
+
+    Args:
+        logits: [batch, classes].
+        targets: Like the logits, dense or sparse; clamped to [0, 1].
+        known: Likewise; above 0 where a label is known.
+        loss: A name in `rule.NAMED`, or a `Rule`.
+        reduction: "mean", "sum" or "none".
+        backend: "auto", "cpu", "triton" or "reference". "auto" also has every other derivative.
+
+    Returns:
+        A scalar, or [batch, classes]; in at least float32.
+    """
+    checks.tensor("logits", logits, (2,), "[batch, classes]")
+    shape = logits.shape[0], logits.shape[1]
+    check_labels("targets", targets, shape, logits)
+    if known is not None:
+        check_labels("known", known, shape, logits)
+    rule = find_rule(loss)
+    checks.choice("reduction", reduction, REDUCTIONS)
+    chosen = choose(backend, "logits", logits, targets=targets)
+    if chosen == "reference":
+        return reference.label_loss(logits, targets, known, loss=rule, reduction=reduction)
+    value: Tensor = _label_loss(
+        chosen, logits, *for_kernels(targets), *for_kernels(known), rule.kind, list(rule[1:]),
+        reduction, backend == "auto", needs_gradient(logits),
+    )[0]  # fmt: skip
+    return value
+
+
+def choose(backend: str, name: str, x: Tensor, **constants: object) -> str:
+    """The back end, given that only the reference has gradients for the `constants`."""
+    chosen = routing.choose_differentiable(backend, "triton", name, x)
+    for constant, value in constants.items():
+        if chosen != "reference" and isinstance(value, Tensor) and needs_gradient(value):
+            if backend != "auto":
+                raise ValueError(
+                    f"{constant} has a gradient only with backend='auto' or 'reference', "
+                    f"got backend={backend!r}; detach it if it is a constant"
+                )
+            chosen = "reference"
+    return chosen
+
+
+def allocate(logits: Tensor, reduction: str, with_gradient: bool) -> tuple[Tensor, Tensor]:
+    """The loss, and its gradient."""
+    value = outputs.floats(logits, logits.shape if reduction == "none" else ())
+    return value, outputs.floats(logits, logits.shape, with_gradient)
+
+
+@Operator
+def _label_loss(
+    backend: str,
+    logits: Tensor,
+    targets: Tensor,
+    target_offsets: Tensor | None,
+    target_columns: Tensor | None,
+    targets_inverted: bool,
+    known: Tensor | None,
+    known_offsets: Tensor | None,
+    known_columns: Tensor | None,
+    known_inverted: bool,
+    kind: int,
+    settings: list[float],
+    reduction: str,
+    any_order: bool,  # whether the reference may supply second derivatives
+    with_gradient: bool,
+) -> tuple[Tensor, Tensor]:
+    return routing.launchers(__name__, backend).label_loss(
+        logits,
+        Labels(targets, target_offsets, target_columns, targets_inverted),
+        Labels(known, known_offsets, known_columns, known_inverted),
+        Rule(kind, *settings),
+        reduction,
+        with_gradient,
+    )
+
+
+@_label_loss.register_fake
+def _(backend: str, logits: Tensor, *rest: Any) -> Any:
+    return allocate(logits, reduction=rest[-3], with_gradient=rest[-1])
+
+
+class LabelLoss(torch.autograd.Function):
+    """The kernel gives the gradient with the value, and the first backward pass hands it over."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        arguments = *arguments[:-1], True  # vmap hides from the caller that a gradient is wanted
+        keep_arguments(ctx, arguments)
+        value, gradient = _label_loss(*arguments)
+        ctx.mark_non_differentiable(gradient)
+        ctx.gradient = gradient.detach()
+        return value, gradient
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+        any_order = ctx.arguments[-2]
+        if any_order and upstream is not None and torch.is_grad_enabled():
+            gradient = _differentiable_gradient(kept_arguments(ctx), upstream)
+            return None, gradient, *[None] * (len(ctx.arguments) - 2)
+        return LabelLoss._hand_over(ctx, upstream)
+
+    @staticmethod
+    @first_order_only
+    def _hand_over(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        arguments = kept_arguments(ctx)
+        gradient, ctx.gradient = ctx.gradient, None
+        if gradient is None:  # a second pass, under retain_graph=True
+            gradient = _label_loss(*arguments)[1]
+        return None, scale_own(gradient, upstream), *[None] * (len(arguments) - 2)
+
+
+_label_loss.register_autograd(LabelLoss)
+
+
+def _differentiable_gradient(arguments: list[Any], upstream: Tensor) -> Tensor:
+    logits, (kind, settings, reduction) = arguments[1], arguments[10:13]
+    targets, known = (
+        Labels(*arguments[at : at + 4]).block(logits.shape[0], 0, logits.shape[1]) for at in (2, 6)
+    )
+    assert targets is not None
+    value = reference.label_loss(
+        logits, targets, known, loss=Rule(kind, *settings), reduction=reduction
+    )
+    return torch.autograd.grad(value, logits, upstream, create_graph=True)[0]

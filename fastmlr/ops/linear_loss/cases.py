@@ -1,0 +1,197 @@
+import math
+import random
+from functools import partial
+from statistics import NormalDist
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastmlr.ops._runtime.cases import HARD_DATA, ODD_SIZES, Branch, Case, Form, Function, some
+from fastmlr.ops._runtime.precise import result_dtype
+from fastmlr.ops._runtime.registration import scale_own
+from fastmlr.ops.label_loss.cases import BAD_LABELS, TARGETS, LabelProblem, random_options
+from fastmlr.ops.label_loss.rule import NAMED
+from fastmlr.ops.linear_loss import linear_loss
+
+_SHARES = {"1%": 0.01, "5%": 0.05}  # kinds of data: how much of the gradient is not zero
+_FLAT_BELOW = {"asl": math.log(0.05 / 0.95), "squared_hinge": -1}  # a negative's logit
+_CHUNK = 2048  # labels at a time, in the chunked rival
+_TYPICAL = {"batch": 37, "n": 203, "d": 45}
+
+
+class LinearLossProblem(LabelProblem):
+    """Further options: "unbiased"; and "weighted", for all three weights and smoothing."""
+
+    function = staticmethod(linear_loss)
+    routes: ClassVar = {"cpu": ("dense", "skipping")}
+    eager_only = ("chunked",)
+
+    checks: ClassVar = [
+        Case({"batch": 1, "n": 1, "d": 1}),
+        Case({"batch": 5, "n": 300, "d": 16}, options=("indices", "unbiased", "sum")),
+        Case({"batch": 270, "n": 19, "d": 150}, options=("sparse",)),
+        *(Case(_TYPICAL, options=(name, "known")) for name in NAMED),
+        *(Case(_TYPICAL, "1%", (name, "indices")) for name in _FLAT_BELOW),
+        Case(_TYPICAL, options=("soft", "weighted")),
+        *(Case(_TYPICAL, data) for data in HARD_DATA),
+        Case({"batch": 21, "n": 18, "d": 17}, options=("strided",)),
+    ]
+    small = Case({"batch": 5, "n": 21, "d": 18}, options=("indices", "known", "weighted"))
+    large: ClassVar = [
+        Case({"batch": 600, "n": 1100, "d": 48}, "5%", ("squared_hinge", "indices")),
+        Case({"batch": 300, "n": 500, "d": 133}, options=("known", "weighted")),
+        Case({"batch": 40, "n": 50, "d": 40_000}, "5%", ("asl",)),
+    ]
+    valid_arguments: ClassVar = {
+        "hidden": torch.ones(4, 2),
+        "weight": torch.ones(3, 2),
+        "targets": TARGETS,
+    }
+    bad_arguments: ClassVar = [
+        *BAD_LABELS,
+        ("weight", torch.ones(2, 3), ValueError),
+        *((name, torch.ones(4), ValueError) for name in ("bias", "pos_weight", "class_weight")),
+        ("row_weight", torch.ones(3), ValueError),
+        ("pos_weight", 2.0, TypeError),
+        ("smoothing", 0.5, ValueError),
+        ("weight_gradient", torch.ones(2, 3), ValueError),
+        ("weight_gradient", torch.ones(2, 3).T, ValueError),
+        ("weight_gradient", torch.ones(3, 2).half(), TypeError),
+    ]
+    branches: ClassVar = [
+        Branch("weights", Case(_TYPICAL, options=("sparse", "known", "weighted")), torch.bfloat16),
+    ]
+    busy = Case({"batch": 300, "n": 30_000, "d": 64}, options=("indices", "known", "weighted"))
+
+    benchmarks: ClassVar = [
+        *(
+            Case({"batch": 256, "n": n, "d": d}, options=("indices",), target=2)
+            for n, d in ((10_000, 256), (100_000, 512))
+        ),
+        *(
+            Case({"batch": 256, "n": n, "d": d}, share, (name, "indices"), target)
+            for name, share, target in (("squared_hinge", "1%", 4), ("asl", "5%", 2.5))
+            for n, d in ((10_000, 512), (100_000, 256))
+        ),
+    ]
+    usual = Case({"batch": 128, "n": 1000, "d": 256})
+    grid: ClassVar = {"batch": (1, 32, 1024), "n": (6, 80, 3000), "d": (8, 300, 2048)}
+
+    @classmethod
+    def random_case(cls, draw: random.Random) -> Case:
+        shape = {name: draw.choice(ODD_SIZES) for name in ("batch", "n", "d")}
+        options = *random_options(draw), *some(draw, "unbiased", "weighted", "sum")
+        return Case(shape, draw.choice(["random", "5%", *HARD_DATA]), options)
+
+    def make_inputs(self, **sizes: int) -> dict[str, Tensor]:
+        rows, n, d = sizes["batch"], sizes["n"], sizes["d"]
+        self.batch = ()  # the batch is of rows, not of problems
+        inputs, hidden = self.make_labels(rows, n), self.points(rows, d)
+        if not self.has("unbiased"):
+            bias = self.normal(n)
+            if self.case.data in _SHARES and self.loss in _FLAT_BELOW:
+                above = NormalDist().inv_cdf(1 - _SHARES[self.case.data])
+                bias.fill_(_FLAT_BELOW[self.loss] - above)
+            inputs["bias"] = self.leaf(bias)
+        self.weights: dict[str, Any] = {}
+        if self.has("weighted"):
+            lengths = {"pos_weight": n, "class_weight": n, "row_weight": rows}
+            self.weights = {name: 2 * self.uniform(x) for name, x in lengths.items()}
+            self.weights["smoothing"] = 0.1
+        scale = 0.7 if self.has("weighted") else 1  # a user's step brings 1
+        if self.dtype == torch.float16:  # a loss scale keeps the gradients within its range
+            scale *= 1 / 32 if self.has("sum") else math.sqrt(rows * n)
+        self.upstream = hidden.new_full((), scale)
+        weight = self.normal(n, d) / (hidden.square().mean() * d).sqrt()  # logits of variance 1
+        return inputs | {"hidden": self.leaf(hidden), "weight": self.leaf(weight)}
+
+    def form(self, function: Function) -> Form:
+        settings = self.settings() | self.weights
+
+        def form(targets: Tensor, hidden: Tensor, weight: Tensor, **bias: Tensor) -> Tensor:
+            return function(hidden, weight, self.targets(targets), **bias, **settings)
+
+        return form
+
+    def rivals(self) -> dict[str, Form]:
+        """They are given dense targets, made beforehand."""
+        if self.has("weighted"):
+            return {}
+        forms: dict[str, Form] = {
+            name: partial(_layer_then_loss, loss) for name, loss in self.plain_losses().items()
+        }
+        if self.loss in _BY_HAND and not (
+            self.has("known") or self.has("sum") or self.has("unbiased")
+        ):
+            forms["chunked"] = lambda targets, bias, hidden, weight: _Chunked.apply(
+                hidden, weight, bias, targets, _BY_HAND[self.loss]
+            )
+        return forms
+
+    def flops(self) -> float:
+        share = _SHARES.get(self.case.data, 1) if self.loss in _FLAT_BELOW else 1
+        return 2 * self.inputs["hidden"].numel() * self.case.shape["n"] * (1 + 2 * share)
+
+    def bytes(self) -> int:
+        return super().bytes() - (0 if self.listed is None else self.inputs["targets"].nbytes)
+
+
+def _layer_then_loss(
+    loss: Function, targets: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = None
+) -> Tensor:
+    dtype = result_dtype(hidden)
+    return loss(functional.linear(hidden, weight, bias).to(dtype), targets.to(dtype))
+
+
+def _bce(x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+    loss = functional.binary_cross_entropy_with_logits(x, t, reduction="sum")
+    return loss, x.sigmoid_().sub_(t)
+
+
+def _hinge(x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+    signs = t.mul(-2).add_(1)
+    shortfall = x.mul_(signs).add_(1).relu_()
+    return shortfall.flatten() @ shortfall.flatten(), shortfall.mul_(signs).mul_(2)
+
+
+def _asl(x: Tensor, t: Tensor) -> tuple[Tensor, Tensor]:
+    p = x.sigmoid_()
+    q, clipped = 1 - p, (p - 0.05).relu_()
+    likelihood, weight = torch.lerp(1 - clipped, p, t), torch.lerp(clipped.square_(), q, t)
+    loss = -(weight.flatten() @ likelihood.log().flatten())
+    return loss, weight.mul_(p).mul_(q).div_(likelihood).mul_(1 - 2 * t)
+
+
+_BY_HAND = {"bce": _bce, "squared_hinge": _hinge, "asl": _asl}  # the sum of losses, and the slopes
+
+
+class _Chunked(torch.autograd.Function):
+    """A loop over chunks of labels that stay in cache, with the gradients written by hand."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, loss: Function
+    ) -> Tensor:
+        dtype, scale = result_dtype(hidden), 1 / targets.numel()
+        hidden, weight, bias = hidden.to(dtype), weight.to(dtype), bias.to(dtype)
+        ctx.gradients = torch.zeros_like(hidden), torch.empty_like(weight), torch.empty_like(bias)
+        total, scaled = hidden.new_zeros(()), hidden * scale
+        for first in range(0, len(weight), _CHUNK):
+            part = slice(first, first + _CHUNK)
+            value, slopes = loss(
+                torch.addmm(bias[part], hidden, weight[part].T), targets[:, part].to(dtype)
+            )
+            total += value
+            ctx.gradients[0].addmm_(slopes, weight[part], alpha=scale)
+            torch.mm(slopes.T, scaled, out=ctx.gradients[1][part])
+            torch.mul(slopes.sum(dim=0), scale, out=ctx.gradients[2][part])
+        return total * scale
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> Any:
+        return *(scale_own(x, upstream) for x in ctx.gradients), None, None
+
+
+PROBLEM = LinearLossProblem

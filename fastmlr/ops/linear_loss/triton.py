@@ -1,0 +1,55 @@
+"""The vendor's products around one fused kernel, a chunk of labels at a time.
+
+Both gradients are sums over the same slopes, along different axes. One kernel could add them up
+only with atomics, whose order is not fixed, or by computing the logits twice.
+"""
+
+import torch
+from torch import Tensor
+
+from fastmlr.ops._runtime import outputs
+from fastmlr.ops._runtime.triton import floats
+from fastmlr.ops.label_loss.labels import Labels
+from fastmlr.ops.label_loss.rule import Rule
+from fastmlr.ops.label_loss.triton import chunks, faults, score
+from fastmlr.ops.linear_loss import allocate
+
+
+def linear_loss(
+    layer: tuple[Tensor, Tensor, Tensor | None],
+    weights: tuple[Tensor | None, ...],
+    targets: Labels,
+    known: Labels,
+    rule: Rule,
+    reduction: str,
+    wanted: tuple[bool, bool, bool],
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    hidden, weight, bias = (None if x is None else x.detach() for x in layer)
+    assert hidden is not None
+    assert weight is not None
+    (rows, d), labels = hidden.shape, len(weight)
+    value, hidden_gradient, weight_gradient, bias_gradient = allocate(hidden, weight, wanted)
+    hidden, scale = floats(hidden), 1 / (rows * labels) if reduction == "mean" else 1.0
+    positive, classes, own = (
+        hidden.new_ones(size) if x is None else floats(x)
+        for x, size in zip(weights, (labels, labels, rows), strict=True)
+    )
+    total = faults(targets, known, hidden, labels)
+    hidden_gradient.zero_()
+    # Autocast leaves alone a product that is given its output.
+    for part in chunks(max(rows, d), labels):
+        own_weight = weight[part].float()
+        logits = torch.mm(hidden, own_weight.T, out=outputs.floats(hidden, (rows, len(own_weight))))
+        if bias is not None:
+            logits += bias[part]
+        slopes = logits
+        total += score(
+            logits, part, targets, known, rule, (positive, classes, own), scale, None, slopes
+        )
+        if wanted[0]:
+            hidden_gradient.addmm_(slopes, own_weight)
+        if wanted[1]:
+            torch.mm(slopes.T, hidden, out=weight_gradient[part])
+        if wanted[2]:
+            torch.sum(slopes, dim=0, out=bias_gradient[part])
+    return value.copy_(total), hidden_gradient, weight_gradient, bias_gradient
