@@ -1,6 +1,7 @@
 """Extra memory at sizes where anything of size n² would not fit."""
 
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from measuring import extra_megabytes
 from scipy import sparse
 
 import fastmlr
+from fastmlr.testing._ops import OPS
 
 
 def sparse_rows(rows, features, labels):
@@ -26,14 +28,15 @@ def sparse_rows(rows, features, labels):
     return matrix(columns, features), matrix(chosen, labels)
 
 
-def prior():
-    embeddings = torch.randn(100_000, 128)
-    return lambda: fastmlr.topk_prior(embeddings, 32)
+def op_step(op):
+    problem = op(op.memory_limit[0])
+    return partial(problem.step, problem.ours("auto"))
 
 
-def stress():
-    z, delta = torch.randn(16_384, 64, requires_grad=True), torch.rand(16_384, 16_384)
-    return lambda: fastmlr.smacof_stress(z, delta).backward()
+def output_layer():
+    hidden, weight = (torch.randn(n, 128).div_(8).requires_grad_() for n in (1024, 1_000_000))
+    targets = fastmlr.LabelIndices(torch.randint(len(weight), (1024, 5)))
+    return lambda: fastmlr.linear_loss(hidden, weight, targets).backward()
 
 
 def many_rows(**arguments):
@@ -47,8 +50,15 @@ def many_labels():
 
 
 WORK = {
-    "`topk_prior`, n=100000, d=128, k=32": (prior, 300),
-    "`smacof_stress` and its gradient, n=16384, m=64": (stress, 100),
+    **{
+        f"`{name}`, {op.memory_limit[0]}": (partial(op_step, op), op.memory_limit[1])
+        for name, op in OPS.items()
+        if op.memory_limit
+    },
+    "`linear_loss`, batch=1024,n=1000000,d=128, whose gradients are 513 MB": (
+        output_layer,
+        513 + 64,
+    ),
     "DCSPE `fit`, one epoch: 270,000 sparse rows, 5,000 features, 1,000 labels": (many_rows, 2000),
     "the same with the paper's preset": (lambda: many_rows(preset="paper", lam=1e5), 2000),
     "DCSPE `fit`, one epoch, and `predict_topk`: 15,000 sparse rows, 100,000 features, "

@@ -1,8 +1,11 @@
 """The examples and the README's code run, and the docs agree with the tree and the results."""
 
 import json
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,13 +16,35 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OWN_KERNEL = ROOT / "examples" / "own_kernel.py"
 TRAINING = sorted(set(ROOT.glob("examples/*.py")) - {OWN_KERNEL})
+LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+
+
+def losses_in(output):
+    return [float(x) for x in re.findall(r"loss ([\d.]+)", output)]
 
 
 @pytest.mark.parametrize("path", TRAINING, ids=lambda path: path.name)
 def test_an_example_lowers_its_loss(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
-    losses = [float(x) for x in re.findall(r"loss ([\d.]+)", capsys.readouterr().out)]
+    losses = losses_in(capsys.readouterr().out)
     assert losses[-1] < 0.9 * losses[0]
+
+
+def test_two_processes_give_the_result_of_one(capsys):
+    path = str(ROOT / "examples" / "sharded_labels.py")
+    runpy.run_path(path, run_name="__main__")
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
+    command = (
+        sys.executable,
+        *launcher,
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+        path,
+    )
+    two = subprocess.check_output(
+        command, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK}
+    )
+    assert losses_in(two) == pytest.approx(losses_in(capsys.readouterr().out), rel=1e-4)
 
 
 def test_the_hand_written_kernel_passes_and_is_timed(tmp_path):

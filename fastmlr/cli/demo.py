@@ -2,7 +2,6 @@ import numpy as np
 import torch
 
 import fastmlr
-from fastmlr import metrics
 from fastmlr._core.terminal import say
 from fastmlr.cli import check, options, saved
 from fastmlr.testing import BenchReport, _hardware
@@ -32,7 +31,7 @@ def demo(device: options.Device = None) -> None:
     x, y = _overlay(images, digits, order[:_TRAINING_IMAGES], 8000, random)
     test_x, test_y = _overlay(images, digits, order[_TRAINING_IMAGES:], 2000, random)
     model = fastmlr.DCSPE(device=place, verbose=True, random_state=0).fit(x, y)
-    saved.print_metrics(metrics.summary(test_y, model.predict_proba(test_x), model.predict(test_x)))
+    saved.print_metrics(model.evaluate(test_x, test_y))
     say("Next: fastmlr train dcspe --help, or fastmlr train scpnet --help.")
 
 

@@ -23,5 +23,7 @@ def draw_speed_ups(series: Mapping[str, Mapping[str, float]], path: Path) -> Non
     axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     if len(series) > 1:
-        figure.legend(axes.containers, series, loc="outside upper center", ncols=2, frameon=False)
+        figure.legend(
+            axes.containers, list(series), loc="outside upper center", ncols=2, frameon=False
+        )
     figure.savefig(path, dpi=120)
