@@ -91,7 +91,9 @@ def objections(variant, architecture, folder):
     usage = subprocess.check_output([tool, "-res-usage", folder / "kernel.cubin"], text=True)
 
     name, instruction = variant.configuration, ""
-    if name.startswith("scan_"):
+    if name.startswith("scan_rows code_planes=None"):  # its 16 rows are too few for wgmma
+        instruction = r"mma\.sync\S+tf32"
+    elif name.startswith("scan_"):
         instruction = r"wgmma\.mma_async\S+f16" if architecture == 90 else r"mma\.sync\S+f16"
     elif name.startswith("whole_prior PRECOMPUTED=False"):
         instruction = r"mma\.sync\S+f64"
@@ -106,7 +108,8 @@ def objections(variant, architecture, folder):
 @pytest.fixture(scope="module")
 def configurations():
     """Each one's variants, from aligned float32 to odd bfloat16."""
-    return by_configuration(record(every_call((336, 21), (32, 19), (F32, F16, BF16))))
+    found = by_configuration(record(every_call((336, 21), (32, 19), (F32, F16, BF16))))
+    return by_configuration(record(BRANCHES.values())) | found  # some take larger sizes
 
 
 @pytest.mark.parametrize("architecture", SHARED_BYTES)
