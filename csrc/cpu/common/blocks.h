@@ -45,11 +45,15 @@ struct Tournament {
 // n rows cut into nearly equal blocks that start on whole vectors.
 class Blocks {
  public:
-  Blocks(int64_t n, int64_t longest, int threads) : n_(n), vectors_(ceil_div(n, kLanes)) {
+  // No more blocks than n has vectors.
+  Blocks(int64_t n, int64_t count) : n_(n), vectors_(ceil_div(n, kLanes)), count_(count) {}
+
+  // Blocks of up to `longest` rows, a multiple of 16, for `for_each_pair` with this many threads.
+  static Blocks for_team(int64_t n, int64_t longest, int threads) {
     constexpr int64_t kShortest = 32;
-    count_ = ceil_div(n, longest);
     // A pair takes two blocks for itself, so this many keep all the threads busy.
-    if (threads > 1) count_ = larger(count_, smaller(2 * threads, n / kShortest));
+    const int64_t enough = threads > 1 ? smaller(2 * threads, n / kShortest) : 1;
+    return {n, larger(ceil_div(n, longest), enough)};
   }
 
   int64_t count() const { return count_; }

@@ -55,7 +55,23 @@ FASTMLR_INLINE double sum_in_double(int64_t count, Term term) {
 }
 
 inline double precise_dot(const float* a, const float* b, int64_t count) {
-  return sum_in_double(count, [=](int64_t c) { return double{a[c]} * b[c]; });
+  constexpr int kHalf = kLanes / 2;
+  Doubles chains[4] = {};
+  int64_t c = 0;
+  for (; c + 4 * kHalf <= count; c += 4 * kHalf) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < 4; ++chain) {
+      chains[chain] +=
+          load_as_doubles(a + c + chain * kHalf) * load_as_doubles(b + c + chain * kHalf);
+    }
+  }
+  for (; c + kHalf <= count; c += kHalf)
+    chains[0] += load_as_doubles(a + c) * load_as_doubles(b + c);
+  const Doubles lanes = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+  double total = 0;
+  for (int lane = 0; lane < kHalf / 2; ++lane) total += lanes[lane] + lanes[lane + kHalf / 2];
+  for (; c < count; ++c) total += double{a[c]} * b[c];
+  return total;
 }
 
 // 1 / ‖row‖, and 0 for the zero vector. No float's square overflows or vanishes in a double.

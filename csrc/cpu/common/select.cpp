@@ -62,6 +62,35 @@ void keep_lowest(Key* keys, int64_t count, int64_t k) {
   sort_few(keys, count);
 }
 
+// Counting the keys below a guess takes a few vector instructions, so this bisects on the costs,
+// and then moves the keys once. Ties and NaN defeat that, and are left to `keep_lowest`.
+int64_t keep_about_lowest(Key* keys, int64_t count, int64_t k, int64_t most, Key& bound) {
+  Key lowest = ~Key{0}, highest = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    lowest = keys[i] < lowest ? keys[i] : lowest;
+    highest = keys[i] > highest ? keys[i] : highest;
+  }
+  float low = cost_of(lowest), high = cost_of(highest);
+  for (int guesses = 0; guesses < 8; ++guesses) {
+    const float middle = (low + high) / 2;
+    const Key guess = make_key(middle, 0);
+    int64_t below = 0;
+    for (int64_t i = 0; i < count; ++i) below += keys[i] <= guess;
+    if (k <= below && below <= most) {
+      for (int64_t i = 0, kept = 0; i < count; ++i) {
+        const Key key = keys[kept] = keys[i];
+        kept += key <= guess;
+      }
+      bound = guess;
+      return below;
+    }
+    low = below < k ? middle : low, high = below < k ? high : middle;
+  }
+  keep_lowest(keys, count, k);
+  bound = keys[k - 1];
+  return k;
+}
+
 void sort_keys(Key* keys, int64_t count) {
   while (count > kFew) {  // recursing on the shorter side bounds the stack
     const int64_t below = partition(keys, count), above = count - below - 1;

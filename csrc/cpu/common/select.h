@@ -24,15 +24,18 @@ FASTMLR_INLINE int64_t index_of(Key key) { return static_cast<uint32_t>(key); }
 
 // Moves the k lowest keys to the front, the highest of them to keys[k - 1].
 void keep_lowest(Key* keys, int64_t count, int64_t k);
+// Quicker, where k to `most` lowest keys may stay. Returns their count, and sets `bound` to a key
+// that none of them is above.
+int64_t keep_about_lowest(Key* keys, int64_t count, int64_t k, int64_t most, Key& bound);
 void sort_keys(Key* keys, int64_t count);
 
 // Each row has an unsorted buffer of about 2k keys, and a bound that rejects most costs in vector
-// registers. A full buffer is cut back to its k best, which tightens the bound.
+// registers. A full buffer is cut back to about its k best, which tightens the bound.
 class Selection {
  public:
   Selection(Context& context, int64_t rows, int64_t candidates, int64_t k)
       : k_(k),
-        capacity_(smaller(k + larger(k, 24), candidates + 1)),
+        capacity_(smaller(round_up(k + larger(k, 24), 8), candidates + 1)),
         keys_(reserve<Key>(context, rows * capacity_)),
         counts_(reserve<uint32_t>(context, rows)),
         bounds_(reserve<float>(context, round_up(rows, kLanes))) {}
@@ -49,9 +52,7 @@ class Selection {
     const uint32_t count = ++counts_[row];
     keys[count - 1] = make_key(cost, index);
     if (count == capacity_) [[unlikely]] {
-      keep_lowest(keys, capacity_, k_);
-      counts_[row] = k_;
-      bounds_[row] = cost_of(keys[k_ - 1]);
+      cut_back(row);
     }
   }
 
@@ -63,6 +64,13 @@ class Selection {
   }
 
  private:
+  __attribute__((noinline)) void cut_back(int64_t row) const {
+    Key bound;
+    counts_[row] =
+        keep_about_lowest(keys_ + row * capacity_, capacity_, k_, k_ + (capacity_ - k_) / 6, bound);
+    bounds_[row] = cost_of(bound);
+  }
+
   int64_t k_, capacity_;
   Key* keys_;
   uint32_t* counts_;

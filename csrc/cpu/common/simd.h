@@ -35,6 +35,20 @@ FASTMLR_INLINE Vec load(const float* from) {
 
 FASTMLR_INLINE void store(float* to, Vec v) { std::memcpy(to, &v, sizeof v); }
 
+using Doubles = double __attribute__((vector_size(4 * kLanes)));  // half as many lanes
+
+FASTMLR_INLINE Doubles load_as_doubles(const float* from) {
+#if FASTMLR_LANES == 16 && defined(__AVX512F__)  // GCC would convert these in two halves
+  return _mm512_maskz_cvtps_pd(0xff, _mm256_loadu_ps(from));
+#elif FASTMLR_LANES == 8 && defined(__AVX__)
+  return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#else
+  Doubles v;
+  for (int lane = 0; lane < kLanes / 2; ++lane) v[lane] = from[lane];
+  return v;
+#endif
+}
+
 // Starts loading `count` elements at base[offset], which may lie outside the array.
 template <typename T>
 FASTMLR_INLINE void prefetch(const T* base, int64_t offset, int64_t count) {

@@ -37,7 +37,7 @@ struct Cuts {
         size(smaller(n, m)),
         depth(larger(n, m)),
         stride(padded_stride(size)),
-        blocks(size, block, 1),
+        blocks(size, ceil_div(size, block)),
         pairs(blocks.count() * (blocks.count() + 1) / 2) {
     // Slices of T keep float sums short, and on a small R give each thread a task or, where they
     // are long, a few. All their parts together are no larger than T.

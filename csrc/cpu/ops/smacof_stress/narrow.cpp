@@ -114,7 +114,7 @@ void narrow_stress(const StressPlan& plan, Context& context) {
   batch.run([&](int64_t problem, int slot, Team team) {
     const Tile points{coordinates[slot], padded_stride(n)};
     const float* z = plan.z + problem * n * m;
-    const Scale scale(z, n * m);
+    const Scale scale = scale_of(z, n * m);
     for (int64_t c = 0; c < m; ++c) {
       store(points.row(c) + round_up(n, kLanes) - kLanes, Vec{});
       for (int64_t i = 0; i < n; ++i) points.row(c)[i] = z[i * m + c] * scale.factor;

@@ -3,6 +3,8 @@
 // With c_ij = ∂S/∂d_ij / (2 d_ij) for the unordered pair, half the gradient is Σ_j c_ij (z_i -
 // z_j), which is (Σ_j c_ij) z_i - (C Z)_i. So a pair of blocks costs three products: Z Zᵀ, C Z and
 // Cᵀ Z.
+#include <numeric>
+
 #include "cpu/common/blocks.h"
 #include "cpu/common/rows.h"
 #include "cpu/common/tile.h"
@@ -13,6 +15,7 @@ namespace fastmlr::FASTMLR_ISA {
 namespace {
 
 constexpr int64_t kLongestBlock = 128;
+constexpr int kMostParts = 4;
 constexpr int64_t kStrip = 16;  // rows of Δ that are copied at a time: they stay in the L1 cache
 // Below this share of ‖z_i‖² + ‖z_j‖², the product has cancelled too many of d²'s digits.
 constexpr float kNear = 1.0f / 16;
@@ -237,82 +240,168 @@ void prepare_block(const Points& points, const float* centre, Block block) {
   }
 }
 
-// C has the scale's inverse and the points have the scale, so the gradient is in the caller's
-// units.
-void write_gradient(const Points& points, Block block, float* gradient) {
-  const int64_t m = points.m;
+// Adds up the gradients of `count` parts. C has the scale's inverse and the points have the scale,
+// so the result is in the caller's units.
+void write_gradient(const Points* parts, int count, Block block, const Tile centred,
+                    float* gradient) {
+  const int64_t m = parts->m;
   for (int64_t i = block.start; i < block.start + block.length; ++i) {
+    float total = 0;
+    for (int part = 0; part < count; ++part) total += parts[part].totals[i];
     float* __restrict out = gradient + i * m;
-    const float* pull = points.pull.row(i);
-    const float total = points.totals[i], *centred = points.centred.row(i);
-    for (int64_t c = 0; c < m; ++c) out[c] = 2 * (total * centred[c] - pull[c]);
+    const float *point = centred.row(i), *pull = parts->pull.row(i);
+    for (int64_t c = 0; c < m; ++c) out[c] = 2 * (total * point[c] - pull[c]);
+    for (int part = 1; part < count; ++part) {
+      pull = parts[part].pull.row(i);
+      for (int64_t c = 0; c < m; ++c) out[c] -= 2 * pull[c];
+    }
   }
 }
 
 // The longest block for which the cache holds a pair's five blocks of points and its square tiles,
 // and those of the next pair too. Where none does, long blocks at least need the fewest reloads.
-int64_t block_length(int64_t m, int64_t tiles, int64_t cache_bytes) {
+int64_t block_length(int64_t m, Weighting weighting, int64_t cache_bytes) {
+  const int64_t squares = weighting == Weighting::given ? 9 : 5;
   for (int64_t length = kLongestBlock; length >= 64; length -= 32) {
-    if ((7 * m + (2 * tiles - 1) * length) * length * 4 <= cache_bytes) return length;
+    if ((7 * m + squares * length) * length * 4 <= cache_bytes) return length;
   }
   return kLongestBlock;
 }
 
+// A few blocks cannot keep threads busy without their waiting for each other, and for the rows that
+// they pass from cache to cache. So a small problem is cut into parts, each with a thread and a
+// copy of the points to itself. This gives their number, which is 1 for a problem that threads
+// share.
+int count_parts(int64_t n, int threads) {
+  if (n > (threads <= kMostParts ? 4 : 2) * kLongestBlock) return 1;
+  return static_cast<int>(larger(1, smaller(smaller(threads, kMostParts), n / 32)));
+}
+
+// The buffers of all the problems or parts in flight, and the steps that work on them.
+class Workspace {
+ public:
+  Workspace(const StressPlan& plan, Context& context, Blocks blocks, int slots, int workers)
+      : plan_(plan),
+        blocks_(blocks),
+        stride_(padded_stride(plan.m)),
+        block_stride_(padded_stride(blocks.longest())),
+        centres_(context, slots, plan.m),
+        centred_(context, slots, plan.n * stride_),
+        columns_(context, slots, blocks.count() * plan.m * block_stride_),
+        norms_(context, slots, round_up(plan.n, kLanes)),
+        totals_(context, slots, round_up(plan.n, kLanes)),
+        pull_(context, slots, with_gradient() ? plan.n * stride_ : 0),
+        tiles_(context, workers, blocks.longest() * block_stride_),
+        strips_(context, workers, kStrip * strip_stride(weighted())),
+        block_stress_(context, slots, blocks.count()) {}
+
+  // All of the team works on one copy of the points.
+  void run_shared(int64_t problem, int slot, Team team) const {
+    const Points points = prepare(problem, slot, team);
+    double* stress = block_stress_[slot];
+    std::memset(stress, 0, blocks_.count() * sizeof(double));
+    blocks_.for_each_pair(team, [&](BlockPair pair, BlockPair next, int worker) {
+      stress[pair.rows.number] += run_pair(problem, points, pair, next, worker);
+    });
+    plan_.value[problem] = static_cast<float>(
+        sum_in_double(blocks_.count(), [&](int64_t block) { return stress[block]; }));
+    finish(problem, &points, 1, team);
+  }
+
+  // Part p has the slot p. It takes its turn of the diagonal's pairs, and its share of the rows of
+  // every other pair.
+  void run_in_parts(int64_t problem, int count) const {
+    Points parts[kMostParts];
+    double stresses[kMostParts] = {};
+    const Team team{count};
+    team.run(count, [&](int64_t task, int) {
+      const int part = static_cast<int>(task);
+      const Points points = parts[part] = prepare(problem, part, Team{1});
+      double stress = 0;
+      for (int64_t j = 0; j < blocks_.count(); ++j) {
+        for (int64_t i = 0; i < j + (j % count == part); ++i) {
+          BlockPair pair{blocks_[i], blocks_[j]};
+          if (i < j) {
+            const int64_t first = pair.rows.length * part / count;
+            pair.rows = {i, pair.rows.start + first, pair.rows.length * (part + 1) / count - first};
+          }
+          stress += run_pair(problem, points, pair, pair, part);
+        }
+      }
+      stresses[part] = stress;
+    });
+    plan_.value[problem] = static_cast<float>(std::accumulate(stresses, stresses + count, 0.0));
+    finish(problem, parts, count, team);
+  }
+
+ private:
+  bool weighted() const { return plan_.weighting == Weighting::given; }
+  bool with_gradient() const { return plan_.gradient_mode == Gradient::wanted; }
+
+  Points prepare(int64_t problem, int slot, Team team) const {
+    const int64_t n = plan_.n, m = plan_.m;
+    const float* z = plan_.z + problem * n * m;
+    const Points points{.m = m,
+                        .scale = scale_of(z, n * m),
+                        .original = z,
+                        .centred = {centred_[slot], stride_},
+                        .columns = columns_[slot],
+                        .block_stride = block_stride_,
+                        .norms = norms_[slot],
+                        .pull = {pull_[slot], stride_},
+                        .totals = totals_[slot],
+                        .with_gradient = with_gradient()};
+    find_centre(z, n, m, points.scale.factor, centres_[slot]);
+    team.run(blocks_.count(),
+             [&](int64_t block, int) { prepare_block(points, centres_[slot], blocks_[block]); });
+    return points;
+  }
+
+  double run_pair(int64_t problem, const Points& points, BlockPair pair, BlockPair next,
+                  int worker) const {
+    const Matrix delta = shifted(plan_.dissimilarity, problem, 0, 0);
+    const Matrix weights = weighted() ? shifted(plan_.weights, problem, 0, 0) : Matrix{};
+    const Matrix pairs[] = {delta, transposed(delta), weights, transposed(weights)};
+    const auto run = weighted() ? pair_stress<true> : pair_stress<false>;
+    return run(points, pairs, pair, next, tiles_[worker], strips_[worker]);
+  }
+
+  void finish(int64_t problem, const Points* parts, int count, Team team) const {
+    if (!with_gradient()) return;
+    team.run(blocks_.count(), [&](int64_t block, int worker) {
+      // The parts' copies of the points are equal, and a worker's own is in its cache.
+      write_gradient(parts, count, blocks_[block], parts[worker % count].centred,
+                     plan_.gradient + problem * plan_.n * plan_.m);
+    });
+  }
+
+  const StressPlan& plan_;
+  Blocks blocks_;
+  int64_t stride_, block_stride_;
+  Buffers<float> centres_, centred_, columns_, norms_, totals_, pull_, tiles_, strips_;
+  Buffers<double> block_stress_;
+};
+
 }  // namespace
 
 void wide_stress(const StressPlan& plan, Context& context) {
-  const int64_t n = plan.n, m = plan.m;
-  const bool weighted = plan.weighting == Weighting::given;
-  const bool with_gradient = plan.gradient_mode == Gradient::wanted;
-  const int64_t tile_count = weighted ? 5 : 3;
-  const Batch batch(plan.batch, 1.5 * n * n * (m + 16), context.threads);
-  const Blocks blocks(n, block_length(m, tile_count, context.cache_bytes), batch.team_size);
-  const int64_t stride = padded_stride(m), block_stride = padded_stride(blocks.longest());
-  const int64_t tile_size = blocks.longest() * block_stride;
-  const Buffers<float> centres(context, batch.slots, m), centred(context, batch.slots, n * stride),
-      columns(context, batch.slots, blocks.count() * m * block_stride),
-      norms(context, batch.slots, round_up(n, kLanes)),
-      totals(context, batch.slots, round_up(n, kLanes)),
-      pull(context, batch.slots, with_gradient ? n * stride : 0),
-      tiles(context, batch.workers(), tile_size),
-      strips(context, batch.workers(), kStrip * strip_stride(weighted));
-  const Buffers<double> block_stress(context, batch.slots, blocks.count());
+  const int64_t n = plan.n;
+  const Batch batch(plan.batch, 1.5 * n * n * (plan.m + 16), context.threads);
+  const int parts = count_parts(n, batch.team_size);
+  if (parts > 1) {
+    const Blocks blocks(n, round_up(ceil_div(n, kLongestBlock), parts));
+    const Workspace workspace(plan, context, blocks, parts, parts);
+    for (int64_t problem = 0; !context.sizing() && problem < plan.batch; ++problem) {
+      workspace.run_in_parts(problem, parts);
+    }
+    return;
+  }
+  const int64_t length = block_length(plan.m, plan.weighting, context.cache_bytes);
+  const Workspace workspace(plan, context, Blocks::for_team(n, length, batch.team_size),
+                            batch.slots, batch.workers());
   if (context.sizing()) return;
-
-  batch.run([&](int64_t problem, int slot, Team team) {
-    const float* z = plan.z + problem * n * m;
-    const Points points{.m = m,
-                        .scale = Scale(z, n * m),
-                        .original = z,
-                        .centred = {centred[slot], stride},
-                        .columns = columns[slot],
-                        .block_stride = block_stride,
-                        .norms = norms[slot],
-                        .pull = {pull[slot], stride},
-                        .totals = totals[slot],
-                        .with_gradient = with_gradient};
-    find_centre(z, n, m, points.scale.factor, centres[slot]);
-    team.run(blocks.count(), [&](int64_t block, int) {
-      prepare_block(points, centres[slot], blocks[block]);
-      block_stress[slot][block] = 0;
-    });
-
-    const Matrix delta = shifted(plan.dissimilarity, problem, 0, 0);
-    const Matrix weights = weighted ? shifted(plan.weights, problem, 0, 0) : Matrix{};
-    const Matrix pairs[] = {delta, transposed(delta), weights, transposed(weights)};
-    const auto run_pair = weighted ? pair_stress<true> : pair_stress<false>;
-    blocks.for_each_pair(team, [&](BlockPair pair, BlockPair next, int worker) {
-      block_stress[slot][pair.rows.number] +=
-          run_pair(points, pairs, pair, next, tiles[worker], strips[worker]);
-    });
-
-    plan.value[problem] = static_cast<float>(
-        sum_in_double(blocks.count(), [&](int64_t block) { return block_stress[slot][block]; }));
-    if (!with_gradient) return;
-    team.run(blocks.count(), [&](int64_t block, int) {
-      write_gradient(points, blocks[block], plan.gradient + problem * n * m);
-    });
-  });
+  batch.run(
+      [&](int64_t problem, int slot, Team team) { workspace.run_shared(problem, slot, team); });
 }
 
 }  // namespace fastmlr::FASTMLR_ISA

@@ -2,9 +2,11 @@
 //
 // With c_ij the gradient of cosine ij, u the unit embeddings and g_i = Σ_j (c_ij + c_ji) u_j,
 // embedding i gets (g_i - (g_i · u_i) u_i) / ‖e_i‖. Neighbours point nearly the same way, so that
-// difference cancels, and g is summed in double.
+// difference cancels, and g is summed in double. It is rounded to float only once most of its part
+// along u_i is gone.
 #include "cpu/common/edges.h"
 #include "cpu/common/schedule.h"
+#include "cpu/common/tile.h"
 #include "cpu/ops/topk_prior/plan.h"
 #include "cpu/ops/topk_prior/weights.h"
 
@@ -30,60 +32,73 @@ void kept_gradient(const PriorBackwardPlan& plan, int64_t i, double* slopes, flo
   }
 }
 
-// Adds weighted rows to `total`, several in each pass over it.
-class RowSum {
- public:
-  RowSum(double* total, int64_t d) : total_(total), d_(d) {
-    std::memset(total, 0, d * sizeof(double));
-  }
+constexpr int kSlabVectors = 8;  // of doubles
+constexpr int64_t kSlab = kSlabVectors * kLanes / 2;
 
-  void add(double weight, const float* row) {
-    weights_[count_] = weight, rows_[count_] = row;
-    if (++count_ == kGroup) flush();
-  }
-
-  void flush() {
-    if (count_ == 0) return;
-    with_constant<kGroup>(std::exchange(count_, 0), [&](auto count) {
-      const RowSum group = *this;  // a local copy stays in registers
-#pragma omp simd
-      for (int64_t c = 0; c < group.d_; ++c) {
-        double total = group.total_[c];
-        for (int r = 0; r < count(); ++r) total += group.weights_[r] * group.rows_[r][c];
-        group.total_[c] = total;
-      }
-    });
-  }
-
- private:
-  static constexpr int kGroup = 6;
-  double* total_;
-  int64_t d_;
-  int count_ = 0;
-  double weights_[kGroup] = {};
-  const float* rows_[kGroup] = {};
+// c_ij or c_ji, and the j at the other end.
+struct Edge {
+  int32_t label;
+  float slope;
 };
 
-void embedding_gradient(const PriorBackwardPlan& plan, int64_t i, const float* slopes,
-                        Transpose transpose, const double* scales, double* total) {
-  const int64_t d = plan.d, k = plan.k;
-  RowSum neighbours(total, d);
-  const auto add = [&](int64_t edge, int64_t j) {
-    const float slope = slopes[edge];
-    if (slope != 0) neighbours.add(slope * scales[j], plan.embeddings + j * d);
-  };
-  for (int64_t edge = i * k; edge < (i + 1) * k; ++edge) add(edge, plan.indices[edge]);
-  for (int64_t at = transpose.offsets[i]; at < transpose.offsets[i + 1]; ++at) {
-    add(transpose.edges[at], transpose.edges[at] / k);
-  }
-  neighbours.flush();
+// Each label's edges in both directions, without those whose slope is 0.
+struct Neighbourhoods {
+  Transpose transpose;
+  Edge* edges;
+  int32_t* counts;
+  double* along;  // about g_i · u_i, from the kept cosines
 
-  const float* own = plan.embeddings + i * d;
-  const double scale = scales[i];
-  const double along =
-      sum_in_double(d, [=](int64_t c) { return total[c] * own[c]; }) * scale * scale;
-  float* __restrict out = plan.gradient + i * d;
-  for (int64_t c = 0; c < d; ++c) out[c] = static_cast<float>(scale * (total[c] - along * own[c]));
+  Edge* of(int64_t i, int64_t k) const { return edges + i * k + transpose.offsets[i]; }
+};
+
+void list_edges(const PriorBackwardPlan& plan, const float* slopes, const Neighbourhoods& lists,
+                int64_t i) {
+  const int64_t k = plan.k;
+  Edge* edges = lists.of(i, k);
+  int32_t count = 0;
+  double along = 0;
+  const auto add = [&](int64_t slot, int64_t label) {
+    edges[count] = {static_cast<int32_t>(label), slopes[slot]};
+    count += slopes[slot] != 0;
+    along += double{slopes[slot]} * plan.kept[slot];
+  };
+  for (int64_t slot = i * k; slot < (i + 1) * k; ++slot) add(slot, plan.indices[slot]);
+  const double per_slot = 1.0 / k;
+  for (int64_t at = lists.transpose.offsets[i]; at < lists.transpose.offsets[i + 1]; ++at) {
+    const int64_t slot = lists.transpose.edges[at];
+    add(slot, static_cast<int64_t>((slot + 0.5) * per_slot));  // slot / k, without a slow division
+  }
+  lists.counts[i] = count, lists.along[i] = along;
+}
+
+// Some columns of g_i less most of its part along u_i. `slab` holds them for all the embeddings.
+void gather_row(const Neighbourhoods& lists, int64_t i, int64_t k, const double* scales,
+                const float* slab, int64_t columns, float* out) {
+  Doubles sums[kSlabVectors] = {};
+  const auto add = [&](int64_t label, double slope) __attribute__((always_inline)) {
+    const double weight = slope * scales[label];
+#pragma GCC unroll 8
+    for (int v = 0; v < kSlabVectors; ++v) {
+      sums[v] += weight * load_as_doubles(slab + label * kSlab + v * kLanes / 2);
+    }
+  };
+  prefetch(out, 0, columns);
+  const Edge* edge = lists.of(i, k);
+  for (const Edge* end = edge + lists.counts[i]; edge < end; ++edge) add(edge->label, edge->slope);
+  add(i, -lists.along[i]);
+  double totals[kSlab];
+#pragma GCC unroll 8
+  for (int v = 0; v < kSlabVectors; ++v) {
+    const Doubles total = sums[v];
+    std::memcpy(totals + v * kLanes / 2, &total, sizeof total);
+  }
+  for (int64_t c = 0; c < columns; ++c) out[c] = static_cast<float>(totals[c]);
+}
+
+// Takes the rest of the part along u_i out of `row`, and divides by ‖e_i‖.
+void finish_row(const float* own, double scale, int64_t d, float* __restrict row) {
+  const double along = precise_dot(row, own, d) * scale * scale;
+  for (int64_t c = 0; c < d; ++c) row[c] = static_cast<float>(scale * (row[c] - along * own[c]));
 }
 
 }  // namespace
@@ -91,25 +106,54 @@ void embedding_gradient(const PriorBackwardPlan& plan, int64_t i, const float* s
 void prior_backward(const PriorBackwardPlan& plan, Context& context) {
   const int64_t n = plan.n, d = plan.d, k = plan.k;
   const bool embedded = plan.source == Source::embeddings;
-  const Team team{useful_threads(8.0 * n * plan.k * (d + 16), context.threads)};
-  double* scales = reserve<double>(context, n);
+  const Team team{useful_threads(n * (256.0 * k + 16 * d), context.threads)};
+  const Buffers<double> scratch(context, team.size, k);
   float* slopes = embedded ? reserve<float>(context, n * k) : plan.gradient;
-  int64_t* offsets = reserve<int64_t>(context, embedded ? n + 1 : 0);
-  int64_t* edges = reserve<int64_t>(context, embedded ? n * k : 0);
-  const Buffers<double> scratch(context, team.size, larger(d, plan.k));
+  const auto find_slopes = [&](int64_t begin, int64_t end, int worker) {
+    for (int64_t i = begin; i < end; ++i) kept_gradient(plan, i, scratch[worker], slopes + i * k);
+  };
+  if (!embedded) {
+    if (!context.sizing()) team.run_ranges(n, 16, find_slopes);
+    return;
+  }
+
+  // The gather is bound by the caches, so the embeddings go through it in slabs of a few columns.
+  const Batch slabs(ceil_div(d, kSlab), 8.0 * n * k * kSlab, context.threads);
+  const Buffers<float> packed(context, slabs.slots, n * kSlab);
+  double* scales = reserve<double>(context, n);
+  int64_t *offsets = reserve<int64_t>(context, n + 1), *slots = reserve<int64_t>(context, n * k);
+  const Neighbourhoods lists{{offsets, slots},
+                             reserve<Edge>(context, 2 * n * k),
+                             reserve<int32_t>(context, n),
+                             reserve<double>(context, n)};
   if (context.sizing()) return;
 
-  team.run_ranges(n, 16, [&](int64_t begin, int64_t end, int worker) {
+  transpose_graph(plan.indices, n, k, offsets, slots);
+  team.run_ranges(n, 16, find_slopes);
+  team.run_ranges(n, 16, [&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) {
-      kept_gradient(plan, i, scratch[worker], slopes + i * k);
-      if (embedded) scales[i] = inverse_norm(plan.embeddings + i * d, d);
+      list_edges(plan, slopes, lists, i);
+      scales[i] = inverse_norm(plan.embeddings + i * d, d);
     }
   });
-  if (!embedded) return;
-  const Transpose transpose = transpose_graph(plan.indices, n, k, offsets, edges);
-  team.run_ranges(n, 8, [&](int64_t begin, int64_t end, int worker) {
-    for (int64_t i = begin; i < end; ++i)
-      embedding_gradient(plan, i, slopes, transpose, scales, scratch[worker]);
+  slabs.run([&](int64_t number, int slot, Team gatherers) {
+    const int64_t left = number * kSlab, columns = smaller(kSlab, d - left);
+    const Tile slab{packed[slot], kSlab};
+    gatherers.run_ranges(n, 256, [&](int64_t begin, int64_t end, int) {
+      if (columns < kSlab) std::memset(slab.row(begin), 0, (end - begin) * kSlab * sizeof(float));
+      copy(row_major(plan.embeddings + begin * d + left, d), end - begin, columns,
+           slab.from(begin, 0));
+    });
+    gatherers.run_ranges(n, 16, [&](int64_t begin, int64_t end, int) {
+      for (int64_t i = begin; i < end; ++i) {
+        gather_row(lists, i, k, scales, slab.data, columns, plan.gradient + i * d + left);
+      }
+    });
+  });
+  team.run_ranges(n, 16, [&](int64_t begin, int64_t end, int) {
+    for (int64_t i = begin; i < end; ++i) {
+      finish_row(plan.embeddings + i * d, scales[i], d, plan.gradient + i * d);
+    }
   });
 }
 

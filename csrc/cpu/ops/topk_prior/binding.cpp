@@ -33,6 +33,7 @@ void prior_backward(const Call& call) {
   const Shape slots = call.shape("kept", 2, 2);
   const bool embedded = call.given("embeddings");
   const int64_t n = slots[0], d = embedded ? call.shape("embeddings", 2, 2)[1] : 0;
+  call.require(n <= INT32_MAX, "kept must have fewer than 2^31 rows");
   launch(call, prior_backward_kernel,
          {.n = n,
           .d = d,

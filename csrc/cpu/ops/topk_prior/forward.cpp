@@ -62,7 +62,7 @@ int64_t block_length(int64_t d, int64_t cache_bytes) {
 void select_cosines(const PriorPlan& plan, const Selection& selection, double* scales, Team team,
                     Context& context) {
   const int64_t d = plan.d;
-  const Blocks blocks(plan.n, block_length(d, context.cache_bytes), team.size);
+  const Blocks blocks = Blocks::for_team(plan.n, block_length(d, context.cache_bytes), team.size);
   const int64_t block_stride = padded_stride(blocks.longest());
   const Tile unit{reserve<float>(context, plan.n * padded_stride(d)), padded_stride(d)};
   const Buffers<float> transposed_blocks(context, blocks.count(), d * block_stride),

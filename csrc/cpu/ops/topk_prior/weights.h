@@ -19,12 +19,12 @@ inline double weigh_row(const float* kept, int64_t k, RowWeights weights,
   for (int64_t j = 1; j < k; ++j) values[j] = scale * positive_part(kept[j]);
   if (weights.form == RowWeights::Form::softmax) {
     const double top = k > 1 && values[1] > values[0] ? values[1] : values[0];  // kept descends
-    double total = 0;
+    const double sharpness = 1 / std::fmax(tau, 1e-300);
     for (int64_t j = 0; j < k; ++j) {
-      if (values[j] != 0) values[j] = std::exp(static_cast<float>((values[j] - top) / tau));
-      total += values[j];
+      if (values[j] != 0) values[j] = std::exp(static_cast<float>((values[j] - top) * sharpness));
     }
-    for (int64_t j = 0; j < k; ++j) values[j] /= total;
+    const double share = 1 / sum_in_double(k, [=](int64_t j) { return values[j]; });
+    for (int64_t j = 0; j < k; ++j) values[j] *= share;
   }
   return sigma;
 }
