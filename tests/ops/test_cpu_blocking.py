@@ -1,0 +1,79 @@
+"""The dense CPU kernels as other processors cut them up: other caches, and other thread counts."""
+
+import pytest
+import torch
+from support import assert_near, assert_same_bits
+
+from fastmlr import dcca_penalty, reference, smacof_stress
+from fastmlr.ops._runtime import cpu
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.testing._ops import OPS
+
+BACKWARD = ("softmax", "backward")
+CASES = [
+    ("smacof_stress", Case({"n": 210, "m": 72}, "duplicates", ("weighted",))),  # in parts
+    ("smacof_stress", Case({"batch": 2, "n": 300, "m": 9}, "clusters")),
+    ("smacof_stress", Case({"n": 530, "m": 21})),  # a tournament of an odd number of groups
+    ("smacof_stress", Case({"n": 1030, "m": 5})),  # groups of several blocks
+    ("dcca_penalty", Case({"n": 2100, "m": 19})),  # slices
+    ("dcca_penalty", Case({"n": 150, "m": 530})),
+    ("dcca_penalty", Case({"n": 401, "m": 390})),
+    ("dcca_penalty", Case({"n": 390, "m": 401})),
+    ("topk_prior", Case({"n": 700, "d": 70, "k": 12}, options=BACKWARD)),
+    ("topk_prior", Case({"n": 300, "d": 130, "k": 40}, "duplicates", BACKWARD)),
+]
+
+
+@pytest.fixture(params=[(256, 3), (1024, 1), (2048, 7)], ids="{0[0]} KB, {0[1]} threads".format)
+def processor(request):
+    kilobytes, threads = request.param
+    cache_before, threads_before = cpu.module.assume_cache(kilobytes << 10), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    yield
+    torch.set_num_threads(threads_before)
+    cpu.module.assume_cache(int(cache_before))
+
+
+@pytest.mark.parametrize(("op", "case"), CASES, ids=str)
+def test_every_cut_is_right_and_repeatable(op, case, processor):
+    problem = OPS[op](case)
+    ours = problem.ours("cpu")
+    first = problem.step(ours)
+    smacof_stress(torch.full((600, 600), torch.nan), torch.ones(600, 600))  # spoils the workspace
+    assert_same_bits(problem.step(ours), first)
+    assert max(problem.errors(ours).values()) < 1e-4
+
+
+def with_gradient(function, x, *others, **options):
+    x = x.detach().requires_grad_()
+    value = function(x, *others, **options)
+    return value.detach(), torch.autograd.grad(value, x)[0]
+
+
+@pytest.mark.parametrize("instruction_set", cpu.INSTRUCTION_SETS)
+@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize(("unit", "weight"), [(1e20, 1e-20), (1e30, 1e-30), (1e-25, 1e25)])
+def test_stress_in_extreme_units(unit, weight, width, instruction_set, monkeypatch):
+    monkeypatch.setenv("FASTMLR_CPU_ISA", instruction_set)
+    z = torch.randn(10, width).repeat(4, 1) + 1e-3 * torch.randn(40, width)  # near pairs too
+    inputs = unit * z, unit * torch.rand(40, 40), weight * torch.rand(40, 40)
+    truth = with_gradient(reference.smacof_stress, *(x.double() for x in inputs))
+    for ours, true in zip(with_gradient(smacof_stress, *inputs), truth, strict=True):
+        assert_near(ours.double(), true)
+    # Without the weights only the gradient fits in float32.
+    true = with_gradient(reference.smacof_stress, *(x.double() for x in inputs[:2]))[1]
+    assert_near(with_gradient(smacof_stress, *inputs[:2])[1].double(), true)
+
+
+@pytest.mark.parametrize(("unit", "alpha"), [(1e-25, 0.5), (1e10, 1e-10)])
+def test_dcca_in_extreme_units(unit, alpha):
+    p, e = unit * torch.randn(2, 30, 7)
+    truth = with_gradient(reference.dcca_penalty, p.double(), e.double(), alpha=alpha)
+    for ours, true in zip(with_gradient(dcca_penalty, p, e, alpha=alpha), truth, strict=True):
+        assert_near(ours.double(), true)
+
+
+@pytest.mark.parametrize("shape", [(30, 7), (7, 30), (3000, 7)])
+def test_dcca_past_float32_is_not_a_finite_number(shape):
+    p = 1e20 * torch.randn(shape)
+    assert not dcca_penalty(p, p).isfinite()
