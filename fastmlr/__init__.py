@@ -8,7 +8,9 @@ from fastmlr._graph import LabelGraph
 from fastmlr.ops.dcca_penalty import dcca_penalty
 from fastmlr.ops.label_loss.labels import LabelIndices
 from fastmlr.ops.linear_loss import linear_loss
+from fastmlr.ops.linear_topk import linear_topk
 from fastmlr.ops.nearest import nearest
+from fastmlr.ops.nearest.codebook import Codebook
 from fastmlr.ops.propagate import propagate
 from fastmlr.ops.sasc import sasc
 from fastmlr.ops.smacof import smacof
@@ -17,10 +19,12 @@ from fastmlr.ops.topk_prior import topk_prior
 
 __version__ = "0.2.0"
 __all__ = [
+    "Codebook",
     "LabelGraph",
     "LabelIndices",
     "dcca_penalty",
     "linear_loss",
+    "linear_topk",
     "nearest",
     "nn",
     "propagate",

@@ -6,6 +6,7 @@ Autograd supplies their gradients. They are the standard of truth, not of speed 
 
 from fastmlr.ops.dcca_penalty.reference import dcca_penalty
 from fastmlr.ops.linear_loss.reference import linear_loss
+from fastmlr.ops.linear_topk.reference import linear_topk
 from fastmlr.ops.nearest.reference import nearest
 from fastmlr.ops.propagate.reference import propagate
 from fastmlr.ops.sasc.reference import sasc
@@ -16,6 +17,7 @@ from fastmlr.ops.topk_prior.reference import topk_prior
 __all__ = [
     "dcca_penalty",
     "linear_loss",
+    "linear_topk",
     "nearest",
     "propagate",
     "sasc",

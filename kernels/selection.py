@@ -1,4 +1,4 @@
-"""Streaming selection of each row's k lowest costs, shared by topk_prior and nearest.
+"""Streaming selection of each row's k lowest costs, shared by topk_prior and the search.
 
 A key is a cost's rank above a column's index, in one int64. Keys are distinct and order as the
 results must: NaN first, then by cost, then by index. Each row appends the keys that beat its bound
@@ -14,13 +14,13 @@ import triton.language as tl
 
 ROWS = tl.constexpr(16)  # of a program that ranks and writes results
 SLOTS = tl.constexpr(64)  # of each such row at a time
-_COMPARED = tl.constexpr(8)
+_COMPARED = tl.constexpr(128)  # keys at a time, over all of a program's rows
 _CUT_TILE = tl.constexpr(2048)
 
 OPEN = tl.constexpr(0x7FFFFFFF)  # a bound that every cost beats
 FIRST = tl.constexpr(-0x7FFFFFFF)  # a rank ahead of every cost
 _NAN = tl.constexpr(-0x7FC00000)
-_EMPTY = tl.constexpr(2**63 - 1)
+EMPTY = tl.constexpr(2**63 - 1)
 
 
 @triton.jit
@@ -60,33 +60,33 @@ def append(keys: tl.tensor, counts: tl.tensor, new_keys: tl.tensor, taken: tl.te
 
 @triton.jit
 def _threshold(keys: tl.tensor, counts: tl.tensor, k: tl.tensor, most: tl.tensor) -> tl.tensor:
-    """A key that between k and `most` of a row's keys do not exceed.
+    """A key that between k and `most` of a row's keys do not exceed, or all, if it has fewer.
 
     A bisection whose ends move to actual keys, so that neither the gap between two signs nor
     the one between tied costs takes more than a round.
     """
     WIDTH: tl.constexpr = _CUT_TILE // keys.shape[0]
     longest = tl.max(counts)
-    low = tl.full(keys.shape, -_EMPTY, tl.int64)
-    high = tl.full(keys.shape, _EMPTY - 1, tl.int64)
+    low = tl.full(keys.shape, -EMPTY, tl.int64)
+    high = tl.full(keys.shape, EMPTY - 1, tl.int64)
     kept, excess = counts, longest - most
     while excess > 0:
         middle = (low & high) + ((low ^ high) >> 1)  # cannot overflow
         tally = tl.full((keys.shape[0], WIDTH), 0, tl.int32)
-        under = tl.full(tally.shape, -_EMPTY, tl.int64)
-        over = tl.full(tally.shape, _EMPTY, tl.int64)
+        under = tl.full(tally.shape, -EMPTY, tl.int64)
+        over = tl.full(tally.shape, EMPTY, tl.int64)
         for start in range(0, longest, WIDTH):
             slots = start + tl.arange(0, WIDTH)[None, :]
-            key = tl.load(keys[:, None] + slots, mask=slots < counts[:, None], other=_EMPTY)
+            key = tl.load(keys[:, None] + slots, mask=slots < counts[:, None], other=EMPTY)
             within = key <= middle[:, None]
             tally += within.to(tl.int32)
             under = tl.where(within & (key > under), key, under)
             over = tl.where(~within & (key < over), key, over)
-        found = tl.sum(tally, 1)
+        found, next_up = tl.sum(tally, 1), tl.min(over, 1)
         enough = found >= k
-        kept = tl.where(enough, found, kept)
+        kept = tl.where(enough | (next_up == EMPTY), found, kept)
         high = tl.where(enough, tl.max(under, 1), high)
-        low = tl.where(enough, low, tl.min(over, 1))
+        low = tl.where(enough, low, next_up)
         excess = tl.max(kept) - most
     return high
 
@@ -105,7 +105,7 @@ def cut(
     kept = tl.full(keys.shape, 0, tl.int32)
     for start in range(0, tl.max(counts), WIDTH):
         slots = start + tl.arange(0, WIDTH)[None, :]
-        key = tl.load(keys[:, None] + slots, mask=slots < counts[:, None], other=_EMPTY)
+        key = tl.load(keys[:, None] + slots, mask=slots < counts[:, None], other=EMPTY)
         tl.debug_barrier()  # the stores land on slots that other threads are reading
         kept = append(keys, kept, key, key <= threshold[:, None])
     tl.debug_barrier()
@@ -132,32 +132,42 @@ def pad(keys: tl.tensor, counts: tl.tensor, live: tl.tensor, capacity: tl.tensor
     for start in range(0, capacity, WIDTH):
         slots = start + tl.arange(0, WIDTH)[None, :]
         unused = live[:, None] & (slots >= counts[:, None]) & (slots < capacity)
-        tl.store(keys[:, None] + slots, tl.full(unused.shape, _EMPTY, tl.int64), mask=unused)
+        tl.store(keys[:, None] + slots, tl.full(unused.shape, EMPTY, tl.int64), mask=unused)
 
 
 @triton.jit
-def own_rows(n: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """This program's ROWS rows as int64, and which of them exist."""
-    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+def own_rows(n: tl.tensor, COUNT: tl.constexpr = ROWS) -> tuple[tl.tensor, tl.tensor]:
+    """This program's rows as int64, and which of them exist."""
+    rows = tl.program_id(0).to(tl.int64) * COUNT + tl.arange(0, COUNT)
     return rows, rows < n
+
+
+@triton.jit
+def placed(
+    keys: tl.tensor, live: tl.tensor, start: tl.tensor, k: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """SLOTS of each row's k keys, their places in sorted order, and a mask.
+
+    A key's place is the number of lower keys. Up to a few hundred keys, counting them takes about
+    as many instructions as a sorting network, and it needs no power of two.
+    """
+    COMPARED: tl.constexpr = _COMPARED // keys.shape[0]
+    slots = start + tl.arange(0, SLOTS)[None, :]
+    present = live[:, None] & (slots < k)
+    key = tl.load(keys[:, None] + slots, mask=present, other=0)
+    lower = tl.full((COMPARED, keys.shape[0], SLOTS), 0, tl.int32)
+    for first in range(0, k, COMPARED):
+        others = first + tl.arange(0, COMPARED)[:, None, None]
+        mask = live[None, :, None] & (others < k)
+        lower += (tl.load(keys[None, :, None] + others, mask, EMPTY) < key[None]).to(tl.int32)
+    return key, tl.sum(lower, 0), present
 
 
 @triton.jit
 def ranked(
     keys: tl.tensor, live: tl.tensor, start: tl.tensor, k: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """For SLOTS of each row's k keys: their costs, columns, places in sorted order, and a mask.
-
-    A key's place is the number of lower keys. Up to a few hundred keys, counting them takes about
-    as many instructions as a sorting network, and it needs no power of two.
-    """
-    slots = start + tl.arange(0, SLOTS)[None, :]
-    present = live[:, None] & (slots < k)
-    key = tl.load(keys[:, None] + slots, mask=present, other=0)
-    lower = tl.full((_COMPARED, ROWS, SLOTS), 0, tl.int32)
-    for first in range(0, k, _COMPARED):
-        others = first + tl.arange(0, _COMPARED)[:, None, None]
-        mask = live[None, :, None] & (others < k)
-        lower += (tl.load(keys[None, :, None] + others, mask, _EMPTY) < key[None]).to(tl.int32)
+    """`placed`, with the keys read as costs and columns."""
+    key, places, present = placed(keys, live, start, k)
     costs, columns = read_key(key)
-    return costs, columns, tl.sum(lower, 0), present
+    return costs, columns, places, present

@@ -6,10 +6,9 @@ from ops.test_accuracy import assert_accurate
 from support import assert_near, assert_same_bits, each
 from triton_kernels.branches import BRANCHES
 
-from fastmlr import LabelGraph, nearest, propagate, topk_prior
+from fastmlr import LabelGraph, propagate, topk_prior
 from fastmlr.ops._runtime import scan as _scan
 from fastmlr.ops._runtime.cases import Case
-from fastmlr.ops.nearest import triton as _nearest
 from fastmlr.ops.propagate import triton as _graph
 from fastmlr.testing._ops import OPS
 
@@ -58,28 +57,6 @@ def test_a_scan_ends_with_a_wave_that_is_mostly_full(rows, n, k):
     programs = row_blocks * splits
     assert programs / (132 * -(-programs // 132)) > 2 / 3
     assert programs <= 132 or row_blocks > 132  # more splits only add to the selection
-
-
-def test_queries_taken_in_parts(device, monkeypatch):
-    monkeypatch.setattr(_nearest, "_QUERIES_AT_ONCE", 4)
-    assert_accurate(OPS["nearest"](Case({"queries": 7, "n": 9, "d": 5, "k": 3}), device), "triton")
-
-
-def test_every_row_of_the_codebook_is_nearer_than_the_last(device):
-    """Nothing can be discarded on arrival, so the buffers fill as fast as they can."""
-    codebook = torch.randn(500, 6, device=device)
-    codebook = codebook[codebook.norm(dim=1).argsort(descending=True)]
-    indices = nearest(torch.zeros(1, 6, device=device), codebook, 40, backend="triton")[1]
-    assert indices.tolist() == [list(range(499, 459, -1))]
-
-
-@pytest.mark.parametrize("scale", [1e-12, 1e12])
-def test_distances_far_outside_the_range_of_float16(scale, device):
-    queries, codebook = torch.randn(45, 9, device=device).split([5, 40])
-    distances, indices = nearest(scale * queries, scale * codebook, 4, backend="triton")
-    truth = nearest(queries, codebook, 4, backend="reference")
-    assert torch.equal(indices, truth[1])
-    assert_near(distances / scale, truth[0])
 
 
 def test_a_similarity_whose_last_row_lies_past_element_2_to_the_31(device):

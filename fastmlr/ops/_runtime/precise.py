@@ -28,3 +28,16 @@ def distances(a: Tensor, b: Tensor) -> Tensor:
 def highest_first(scores: Tensor) -> Tensor:
     """Each row's columns: NaN first, then by descending score, ties to the lower index."""
     return scores.detach().argsort(dim=1, descending=True, stable=True)
+
+
+def first_equal_rows(rows: Tensor) -> Tensor:
+    """For each row, the first one equal to it.
+
+    A matrix product may round equal columns differently, yet equal rows must tie exactly.
+    """
+    numbers = torch.arange(rows.shape[0], device=rows.device)
+    weights = torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype, device=rows.device).sqrt()
+    fingerprints = (rows * weights).sum(dim=1).nan_to_num()
+    ordered, order = fingerprints.sort(stable=True)
+    first = order[torch.searchsorted(ordered, fingerprints)]
+    return torch.where((rows[first] == rows).all(dim=1), first, numbers)

@@ -1,56 +1,46 @@
-from typing import Any
-
-import torch
 from torch import Tensor
 
-from fastmlr._core import checks
-from fastmlr.ops._runtime import outputs, routing
-from fastmlr.ops._runtime.registration import Operator
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.nearest import reference
-
-_MOST_ROWS = 2**31 - 1  # the selection packs an index into 32 bits
+from fastmlr.ops.nearest.codebook import DEFAULT_METRIC, Codebook, metric_of
+from fastmlr.ops.nearest.searching import check_search, search
 
 
 def nearest(
     queries: Tensor,
-    codebook: Tensor,
+    codebook: Tensor | Codebook,
     k: int,
     *,
-    metric: str = "euclidean",
+    metric: str = DEFAULT_METRIC,
+    exclude: Tensor | None = None,
     backend: Backend = "auto",
 ) -> tuple[Tensor, Tensor]:
-    """The k rows of `codebook` [n, d] closest to each of `queries` [count, d].
+    """The k rows closest to each query, found exactly and with no table of all the distances.
 
-    Returns distances and int64 indices, both [count, k], ascending with ties to the lower index.
-    `metric` is "euclidean" (not squared) or "cosine" (1 − cos). There is no gradient.
+    Args:
+        queries: [count, d].
+        codebook: The rows, [n, d]. To search the same ones often, pass a `Codebook`.
+        k: From 1 to n.
+        metric: "euclidean" (not squared) or "cosine" (1 − cos). A `Codebook` has its own, and
+            naming another is an error.
+        exclude: For each query, rows to leave out: int64 [count, p]. Entries outside [0, n) are
+            ignored, so pad with −1. Repeats do no harm.
+        backend: "auto", "cpu", "triton" or "reference".
+
+    Returns:
+        Distances and int64 indices, both [count, k]: closest first, with ties to the lower index.
+        Where fewer than k rows remain, the last places hold ∞ and −1. There is no gradient.
+
+    Example:
+        >>> import torch, fastmlr
+        >>> points = torch.tensor([[0.0, 0.0], [3.0, 4.0], [3.0, 5.0]])
+        >>> own = torch.arange(3)[:, None]  # each point's neighbour, other than itself
+        >>> distances, indices = fastmlr.nearest(points, points, 1, exclude=own)
+        >>> distances.flatten(), indices.flatten()
+        (tensor([5., 1., 1.]), tensor([1, 2, 1]))
     """
-    checks.tensor("queries", queries, (2,), "[count, d]")
-    checks.tensor("codebook", codebook, (2,), "[n, d]")
-    n = checks.integer("the number of rows in codebook", codebook.shape[0], 1, _MOST_ROWS)
-    checks.shape("codebook", codebook, (n, queries.shape[1]), "to match queries")
-    checks.same_device("codebook", codebook, "queries", queries)
-    k = checks.integer("k", k, 1, n)
-    checks.choice("metric", metric, ("euclidean", "cosine"))
-    name, widest = (
-        ("codebook", codebook) if codebook.dtype == torch.float64 else ("queries", queries)
-    )
-    chosen = routing.choose(backend, "triton", name, widest)
+    k, chosen = check_search(("queries", "codebook"), queries, codebook, k, None, exclude, backend)
+    metric = metric_of(codebook, metric)
     if chosen == "reference":
-        return reference.nearest(queries, codebook, k, metric=metric)
-    distances, indices = _nearest(
-        chosen, queries.detach(), codebook.detach(), k, metric == "cosine"
-    )
-    return distances, indices
-
-
-@Operator
-def _nearest(
-    backend: str, queries: Tensor, codebook: Tensor, k: int, cosine: bool
-) -> tuple[Tensor, Tensor]:
-    return routing.launchers(__name__, backend).nearest(queries, codebook, k, cosine)
-
-
-@_nearest.register_fake
-def _(backend: str, queries: Tensor, codebook: Tensor, k: int, cosine: bool) -> Any:
-    return outputs.selection(queries, k)
+        return reference.nearest(queries, codebook, k, metric=metric, exclude=exclude)
+    return search(chosen, queries, codebook, k, metric, None, exclude)

@@ -1,0 +1,55 @@
+// From shortlists to results: one thread's tools for cutting them back and measuring their rows.
+#pragma once
+
+#include "cpu/common/select.h"
+#include "cpu/ops/search/shortlist.h"
+
+namespace fastmlr::FASTMLR_ISA {
+
+// One query's progress through one part of the rows. Its intervals are of the product cost less
+// `offset`, give or take `margin`. The product cost is half the squared Euclidean distance, the
+// cosine distance, or the negated score.
+struct alignas(64) Query {
+  float bound;  // a row whose low end is above this is not among the k best
+  // A product is `step` times the tile's. Its error is at most `per_norm` times the row's norm
+  // plus `per_error` times the norm of the row's rounding error.
+  float step, per_norm, per_error;
+  Shortlist shortlist;
+  int64_t limit;        // a longer shortlist is cut back
+  const Key* excluded;  // the rows to leave out that are still to come, as `excluded_row` reads
+
+  const float* data;
+  double scale, offset, margin;
+  bool ties_every_row;  // but for those that are not finite
+  bool finished;        // its k best are NaN, and no later row can come before those
+};
+
+FASTMLR_INLINE int64_t excluded_row(Key key) { return static_cast<int64_t>(key >> 32); }
+
+// Rounded away from, or up to, a number that float32 may not hold.
+FASTMLR_INLINE float rounded_up(double x) { return static_cast<float>(x + std::abs(x) * 0x1p-22); }
+
+struct Selector {
+  const SearchPlan& plan;
+  const double* scales;  // of the rows, for the cosine metric
+  int64_t longest;       // the most rows that a shortlist may keep
+  // Scratch: a row of floats, and room for a query's shortlists in all parts.
+  float* row;
+  Key* keys;
+  int32_t* numbers;
+  int64_t measured = 0;  // pairs, so far
+
+  // Tightens the query's bound and drops the rows above it. If too many are left, measures them.
+  void cut(Query& query);
+
+  // Joins a query's shortlists, which lie one after another, and writes its results.
+  void finish(Query* parts, int64_t part_count, float* values, int64_t* indices);
+
+ private:
+  // Leaves the shortlist's k best keys in `keys`, the worst of them last, and returns how many.
+  int64_t measure_best(Query& query);
+  void measure(const Query& query, int64_t count, Key* to);
+  double product_cost(Key key) const;
+};
+
+}  // namespace fastmlr::FASTMLR_ISA
