@@ -190,3 +190,45 @@ def test_wrong_option_is_named():
         metrics.precision_at_k([[1]], [[1]], 0)
     with pytest.raises(ValueError, match=r"^average must"):
         metrics.precision_recall_f1([[1]], [[1]], average="samples")
+
+
+class TestPropensityScores:
+    def test_a_case_worked_by_hand(self):
+        weights = metrics.propensity_weights(np.arange(100)[:, None] < [50, 10, 2, 0])
+        assert weights == pytest.approx([1.682808, 2.557432, 3.996093, 5.774661], abs=1e-6)
+        case = [[1, 0, 1, 0], [0, 1, 0, 0]], [[4, 3, 2, 1]] * 2
+        found = [
+            f(*case, k, weights) for f in (metrics.psp_at_k, metrics.psndcg_at_k) for k in (1, 2)
+        ]
+        assert found == pytest.approx([0.256779, 0.514821, 0.256779, 0.467493], abs=1e-6)
+
+    @pytest.mark.parametrize("convert", [np.asarray, sparse.csc_array, torch.tensor, pd.DataFrame])
+    @pytest.mark.parametrize("k", [1, 4, 50])
+    def test_they_follow_their_definitions(self, k, convert, monkeypatch):
+        monkeypatch.setattr(metrics._arrays, "_CHUNK", 70)
+        truth, scores, _ = problem(ties=True)
+        known = np.random.default_rng(1).random(truth.shape) < 0.8
+        weights = metrics.propensity_weights(convert(problem(2)[0]), a=0.6, b=2.6)
+        plain, discounted = np.zeros((2, 2))  # each holds what was gained, and the most possible
+        for true, score, mask in zip(truth, scores, known, strict=True):
+            gains = (true * weights)[mask]
+            if gains.any():
+                both = np.stack([gains[np.argsort(-score[mask], kind="stable")], -np.sort(-gains)])
+                discounts = 1 / np.log2(np.arange(min(k, len(gains))) + 2)
+                plain += both[:, :k].sum(axis=1)
+                discounted += both[:, :k] @ discounts / discounts[: true[mask].sum()].sum()
+        arguments = convert(truth), convert(scores), k, torch.tensor(weights)
+        for metric, (gained, most) in (metrics.psp_at_k, plain), (metrics.psndcg_at_k, discounted):
+            assert metric(*arguments, known=known) == pytest.approx(gained / most)
+
+    def test_no_true_label_gives_0(self):
+        assert metrics.psndcg_at_k([[0, 0]], [[1, 2]], 1, [1, 1]) == 0
+
+    @pytest.mark.parametrize("weights", [[1], [1, -1], [1, np.nan], [[1, 1]]])
+    def test_wrong_weights_are_named(self, weights):
+        with pytest.raises(ValueError, match="weights must"):
+            metrics.psp_at_k([[0, 1]], [[1, 2]], 1, weights)
+
+    def test_too_few_training_rows_are_refused(self):
+        with pytest.raises(ValueError, match="at least 3 rows"):
+            metrics.propensity_weights([[1, 0], [0, 1]])

@@ -6,6 +6,7 @@ a row or label with no known entry is left out of a mean.
 """
 
 from fastmlr.metrics._f1 import PrecisionRecallF1, macro_f1, micro_f1, precision_recall_f1
+from fastmlr.metrics._propensity import propensity_weights, psndcg_at_k, psp_at_k
 from fastmlr.metrics._ranking import average_precision, mean_average_precision, ranking_loss
 from fastmlr.metrics._summary import summary
 from fastmlr.metrics._top_k import ndcg_at_k, one_error, precision_at_k
@@ -20,6 +21,9 @@ __all__ = [
     "one_error",
     "precision_at_k",
     "precision_recall_f1",
+    "propensity_weights",
+    "psndcg_at_k",
+    "psp_at_k",
     "ranking_loss",
     "summary",
 ]

@@ -38,6 +38,17 @@ def as_matrix(name: str, array: Any, shape: tuple[int, int] | None = None) -> An
     return array
 
 
+def as_vector(name: str, array: Any, length: int) -> np.ndarray:
+    """Weights as float64 [length]."""
+    array = array.detach().cpu().double() if isinstance(array, torch.Tensor) else array
+    vector = np.asarray(array, np.float64)
+    if vector.shape != (length,):
+        raise ValueError(f"{name} must have shape ({length},), got {vector.shape}")
+    if (wrong := vector[~np.isfinite(vector) | (vector < 0)]).size:
+        raise ValueError(f"{name} must be finite and not negative, got {wrong[0]}")
+    return vector
+
+
 def as_binary(name: str, array: np.ndarray) -> np.ndarray:
     if array.dtype != bool and (wrong := array[(array != 0) & (array != 1)]).size:
         raise ValueError(f"{name} must hold only 0 and 1, got {wrong[0]}")

@@ -31,7 +31,7 @@ def summary(truth: Any, scores: Any, predicted: Any, *, known: Any = None) -> di
     """
     labels = read_truth(truth, known)
     scores = labels.matching("scores", scores)
-    counts, (_, ranks) = count_by_label(labels, predicted), top_hits(labels, scores, 5)
+    counts, ranks = count_by_label(labels, predicted), top_hits(labels, scores, 5)[1]
     precisions = {k: int((ranks < k).sum()) / (k * labels.judged_rows) for k in (1, 3, 5)}
     return {
         "micro_f1": from_counts(counts, "micro").f1,

@@ -75,14 +75,18 @@ def ndcg_at_k(truth: Any, scores: Any, k: int, *, known: Any = None) -> float:
         0.5
     """
     k, labels = checks.integer("k", k, 1), read_truth(truth, known)
-    rows, ranks = top_hits(labels, scores, k)
-    discounts = 1 / np.log2(np.arange(min(k, labels.shape[1])) + 2)
+    rows, ranks, _ = top_hits(labels, scores, k)
+    discounts = rank_discounts(min(k, labels.shape[1]))
     ideal = discounts.cumsum()[np.minimum(labels.positives_by_row[rows], len(discounts)) - 1]
     return min(float((discounts[ranks] / ideal).sum() / labels.judged_rows), 1.0)
 
 
-def top_hits(truth: Truth, scores: Any, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The row and rank, from 0, of each true label that is among its row's k best."""
+def rank_discounts(k: int) -> np.ndarray:
+    return 1 / np.log2(np.arange(k) + 2)
+
+
+def top_hits(truth: Truth, scores: Any, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, rank from 0, and column of each true label that is among its row's k best."""
     k, found = min(k, truth.shape[1]), []
     for chunk, costs in cost_chunks(truth, truth.matching("scores", scores)):
         # A row with fewer than k known labels has NaN as its k-th, and keeps them all.
@@ -97,6 +101,6 @@ def top_hits(truth: Truth, scores: Any, k: int) -> tuple[np.ndarray, np.ndarray]
         columns = columns[np.lexsort((costs[rows, columns], rows))]
         ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
         true = truth.positives[chunk].toarray()[rows, columns]
-        found.append(np.stack([rows[true] + chunk.start, ranks[true]]))
-    rows, ranks = np.concatenate(found, axis=1)
-    return rows, ranks
+        found.append(np.stack([rows[true] + chunk.start, ranks[true], columns[true]]))
+    rows, ranks, columns = np.concatenate(found, axis=1)
+    return rows, ranks, columns
