@@ -11,8 +11,8 @@ features = torch.randn(2000, 32)
 targets = (features @ label_embeddings.T > 8).float()
 
 # In place of a dense adjacency matrix. The embeddings may also be parameters: build the graph
-# inside the loop, and gradients reach them.
-graph = fastmlr.topk_prior(label_embeddings, k=8)
+# inside the loop, without freezing it, and gradients reach them.
+graph = fastmlr.topk_prior(label_embeddings, k=8).frozen()
 first, second = nn.Linear(32, 64, bias=False), nn.Linear(64, 32, bias=False)
 bias = nn.Parameter(torch.zeros(300))
 optimiser = torch.optim.Adam([first.weight, second.weight, bias], lr=0.02)

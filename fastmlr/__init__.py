@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastmlr import _moved, nn, reference
 from fastmlr._graph import LabelGraph
+from fastmlr.ops.cooccurrence_prior import cooccurrence_prior
 from fastmlr.ops.dcca_penalty import dcca_penalty
 from fastmlr.ops.label_loss.labels import LabelIndices
 from fastmlr.ops.linear_loss import linear_loss
@@ -22,6 +23,7 @@ __all__ = [
     "Codebook",
     "LabelGraph",
     "LabelIndices",
+    "cooccurrence_prior",
     "dcca_penalty",
     "linear_loss",
     "linear_topk",

@@ -1,233 +1,328 @@
-"""Sparse propagation over a label graph, and its two gradients. No atomics.
+"""Propagation over a label graph, and its two gradients. No atomics.
 
-A program owns ROWS output rows of one slab of COLUMNS columns, and has SLOTS source rows in flight
-for each. A slab is one cache line of float32 and one word of signs wide, and neighbouring programs
-share it, so it stays in cache while all the edges read it.
+A program owns some output rows of one slab of COLUMNS columns. A slab is one cache line of float32
+and one word of signs wide, and neighbouring programs share it, so it stays in cache while all the
+edges read it. The features' gradient is the same product over the transposed graph.
 
-The prior's gradient uses the transposed gather too: `scales` makes its sources unit vectors.
+Edges come as `fastmlr._graph.ragged.Edges` describes them. The prior's gradient uses the gather
+too: `scales` makes its sources unit vectors.
 """
 
 import triton
 import triton.language as tl
 
-# Triton 3.6 spreads a tile's slots over the warps, so that each thread keeps track of every row.
+# A gather has SLOTS sources in flight for each of its ROWS rows. That is fewer edges than threads,
+# so each thread loads its own edges' sources and weights, and the loop has no change of layout.
 ROWS = tl.constexpr(16)
 COLUMNS = tl.constexpr(32)
-SLOTS = tl.constexpr(8)
+SLOTS = tl.constexpr(4)
 WARPS = 4
+DENSE_ROWS = tl.constexpr(32)  # and the depth of each of the dense product's steps
+TALL = tl.constexpr(64)  # rows of `through_activation`, and edges of `edge_products`
 _RUN = tl.constexpr(256)  # slabs that are summed apart: a sum's error grows with its length
 
 
 @triton.jit
-def _own_tile(count: tl.tensor, d: tl.tensor) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
+def _own_tile(
+    count: tl.tensor, d: tl.tensor, HEIGHT: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
     """This program's problem, slab (counted over the batch), rows of `count`, and columns."""
-    program = tl.program_id(0).to(tl.int64)
-    blocks, slabs = (count - 1) // ROWS + 1, (d - 1) // COLUMNS + 1
+    program = tl.program_id(0)
+    blocks, slabs = (count - 1) // HEIGHT + 1, (d - 1) // COLUMNS + 1
     slab = program // blocks
-    rows = program % blocks * ROWS + tl.arange(0, ROWS)
-    return slab // slabs, slab, rows, slab % slabs * COLUMNS + tl.arange(0, COLUMNS)
+    rows = (program % blocks).to(tl.int64) * HEIGHT + tl.arange(0, HEIGHT)
+    columns = slab % slabs * COLUMNS + tl.arange(0, COLUMNS)
+    return (slab // slabs).to(tl.int64), slab.to(tl.int64), rows, columns
 
 
 @triton.jit
-def _through_activation(upstream: tl.tensor, words: tl.tensor, slope: tl.tensor) -> tl.tensor:
-    """The leaky ReLU's chain rule, for `upstream` [..., COLUMNS] and sign `words` [...]."""
-    positive = (tl.expand_dims(words, -1) >> tl.arange(0, COLUMNS)) & 1
+def _places(
+    rows: tl.tensor, columns: tl.tensor, n: tl.tensor, d: tl.tensor, LABELS_LAST: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor]:
+    """A tile's offsets in an [n, d] array, or in a [d, n] one, and which of them exist."""
+    if LABELS_LAST:
+        offsets = rows[:, None] + columns[None, :].to(tl.int64) * n
+    else:
+        offsets = rows[:, None].to(tl.int64) * d + columns[None, :]
+    return offsets, (rows < n)[:, None] & (columns < d)[None, :]
+
+
+@triton.jit
+def _times_slopes(upstream: tl.tensor, words: tl.tensor, slope: tl.tensor) -> tl.tensor:
+    """The leaky ReLU's chain rule, for `upstream` [rows, COLUMNS] and sign `words` [rows]."""
+    positive = (words[:, None] >> tl.arange(0, COLUMNS)[None, :]) & 1
     return tl.where(positive != 0, upstream, upstream * slope)
 
 
 @triton.jit
-def _gather(
-    features: tl.tensor, sources: tl.tensor, live: tl.tensor, columns: tl.tensor, d: tl.tensor
-) -> tl.tensor:
-    """[SLOTS, ROWS, COLUMNS]: the rows `sources` of `features`, and 0 where they are not live."""
-    mask = live[:, :, None] & (columns < d)[None, None, :]
-    return tl.load(features + sources[:, :, None] * d + columns[None, None, :], mask, 0.0)
+def _finish(
+    tile: tl.tensor, out: tl.tensor, residual: tl.tensor, signs: tl.tensor, slope: tl.tensor,
+    leaky: tl.tensor, add: tl.tensor, rows: tl.tensor, columns: tl.tensor,
+    n: tl.tensor, d: tl.tensor, LABELS_LAST: tl.constexpr,
+) -> None:  # fmt: skip
+    """Stores ρ(tile) + R. `leaky` and `add` are run-time flags, so that one kernel serves all."""
+    offsets, inside = _places(rows, columns, n, d, LABELS_LAST)
+    if leaky != 0:
+        bits = (tile > 0).to(tl.int32) << tl.arange(0, COLUMNS)[None, :]
+        tl.store(signs + rows, tl.sum(bits, 1), mask=rows < n)
+        tile = tl.where(tile > 0, tile, tile * slope)
+    if add != 0:
+        tile += tl.load(residual + offsets, inside, 0.0).to(tl.float32)
+    tl.store(out + offsets, tile.to(out.dtype.element_ty), mask=inside)
 
 
 @triton.jit
-def _neighbours(
-    indices: tl.tensor, rows: tl.tensor, start: tl.tensor, n: tl.tensor, k: tl.tensor
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:
-    """[SLOTS, ROWS] edges, their sources, which edges exist, and which sources do.
+def _row_of(offsets: tl.tensor, edges: tl.tensor, n: tl.tensor, halvings: tl.tensor) -> tl.tensor:
+    """The last row that starts at or before each of `edges`, by bisection. n < 2^halvings."""
+    rows = edges * 0
+    for step in range(halvings):
+        later = rows + (1 << (halvings - 1 - step))
+        starts = tl.load(offsets + later, mask=later < n, other=0)
+        rows = tl.where((later < n) & (starts <= edges), later, rows)
+    return rows
+
+
+@triton.jit
+def _rows_of_x(
+    x: tl.tensor, rows: tl.tensor, live: tl.tensor, columns: tl.tensor, d: tl.tensor
+) -> tl.tensor:
+    """[SLOTS, ROWS, COLUMNS] for `rows` [SLOTS, ROWS, 1], and 0 where they are not live."""
+    return tl.load((x + columns) + rows.to(tl.int64) * d, live & (columns < d), 0.0)
+
+
+@triton.jit
+def _add_slots(
+    total: tl.tensor, indices: tl.tensor, values: tl.tensor, x: tl.tensor,
+    scales: tl.tensor | None, rows: tl.tensor, columns: tl.tensor,
+    n: tl.tensor, k: tl.tensor, d: tl.tensor,
+) -> tl.tensor:  # fmt: skip
+    """Adds the k slots of each of `rows`.
 
     Indices can be overwritten after they were checked, and raising would take a wait for the
     device. An edge to no label reads nothing, and counts as NaN.
     """
-    slots = start + tl.arange(0, SLOTS)[:, None]
-    edges, present = rows[None, :] * k + slots, (rows < n)[None, :] & (slots < k)
-    sources = tl.load(indices + edges, mask=present, other=-1)
-    return edges, sources, present, (sources >= 0) & (sources < n)
-
-
-@triton.jit
-def _add_outgoing(
-    total: tl.tensor, indices: tl.tensor, values: tl.tensor, features: tl.tensor,
-    scales: tl.tensor | None, rows: tl.tensor, columns: tl.tensor,
-    n: tl.tensor, k: tl.tensor, d: tl.tensor,
-) -> tl.tensor:  # fmt: skip
+    rows, columns = rows[None, :, None], columns[None, None, :]
     for start in range(0, k, SLOTS):
-        edges, sources, present, valid = _neighbours(indices, rows, start, n, k)
-        weights = tl.load(values + edges, mask=present, other=0.0).to(tl.float32).to(total.dtype)
+        slots = start + tl.arange(0, SLOTS)[:, None, None]
+        edges, present = rows * k + slots, (rows < n) & (slots < k)
+        sources = tl.load(indices + edges, present, -1)
+        valid = (sources >= 0) & (sources < n)
+        weights = tl.load(values + edges, present, 0.0).to(tl.float32).to(total.dtype)
         weights = tl.where(present & ~valid, float("nan"), weights)
         if scales is not None:
-            weights *= tl.load(scales + sources, mask=valid, other=0.0)
-        x = _gather(features, sources, valid, columns, d)
-        total += weights[:, :, None] * x.to(total.dtype)
+            weights *= tl.load(scales + sources, valid, 0.0)
+        total += weights * _rows_of_x(x, sources.to(tl.int32), valid, columns, d).to(total.dtype)
     return total
 
 
 @triton.jit
-def _add_incoming(
-    total: tl.tensor, edges: tl.tensor, values: tl.tensor, features: tl.tensor,
-    scales: tl.tensor | None, signs: tl.tensor | None, slope: tl.tensor,
-    begins: tl.tensor, lengths: tl.tensor, gap_begins: tl.tensor, gaps: tl.tensor,
-    columns: tl.tensor, k: tl.tensor, d: tl.tensor,
+def _add_listed(
+    total: tl.tensor, sources: tl.tensor, weights: tl.tensor,
+    x: tl.tensor, scales: tl.tensor | None, begins: tl.tensor, lengths: tl.tensor,
+    columns: tl.tensor, d: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
-    """Adds each row's `lengths` edges from `begins` on, stepping over `gaps` at `gap_begins`."""
-    for start in range(0, tl.max(lengths), SLOTS):
-        steps = start + tl.arange(0, SLOTS)[:, None]
-        live, places = steps < lengths[None, :], begins[None, :] + steps
-        places += tl.where(places >= gap_begins[None, :], gaps[None, :], 0)
-        edge = tl.load(edges + places, mask=live, other=0)
-        sources = edge // k
-        weights = tl.load(values + edge, mask=live, other=0.0).to(tl.float32).to(total.dtype)
+    """Adds each row's `lengths` edges from `begins` on."""
+    longest = tl.max(lengths)
+    slots, columns = tl.arange(0, SLOTS)[:, None, None], columns[None, None, :]
+    for start in range(0, longest, SLOTS):
+        live, edges = (
+            slots < (lengths - start)[None, :, None],
+            (begins + start)[None, :, None] + slots,
+        )
+        labels = tl.load(sources + edges, live, 0)
+        factors = tl.load(weights + edges, live, 0.0).to(tl.float32).to(total.dtype)
         if scales is not None:
-            weights *= tl.load(scales + sources, mask=live, other=0.0)
-        x = _gather(features, sources, live, columns, d).to(total.dtype)
-        if signs is not None:
-            x = _through_activation(x, tl.load(signs + sources, mask=live, other=0), slope)
-        total += weights[:, :, None] * x
+            factors *= tl.load(scales + labels, live, 0.0)
+        total += factors * _rows_of_x(x, labels, live, columns, d).to(total.dtype)
     return total
 
 
-@triton.jit
-def _load_tile(
-    source: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor, d: tl.tensor
-) -> tl.tensor:
-    mask = (rows < n)[:, None] & (columns < d)[None, :]
-    return tl.load(source + rows[:, None] * d + columns[None, :], mask, 0.0).to(tl.float32)
-
-
-@triton.jit
-def _store_tile(
-    out: tl.tensor, tile: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor,
-    d: tl.tensor, LABELS_LAST: tl.constexpr,
-) -> None:  # fmt: skip
-    if LABELS_LAST:
-        targets = out + rows[:, None] + columns[None, :] * n
-    else:
-        targets = out + rows[:, None] * d + columns[None, :]
-    mask = (rows < n)[:, None] & (columns < d)[None, :]
-    tl.store(targets, tile.to(out.dtype.element_ty), mask=mask)
-
-
-@triton.jit(do_not_specialize=["n", "k"])
-def gather_forward(
+@triton.jit(do_not_specialize=["n", "k", "leaky", "add"])
+def gather_slots(
     indices: tl.tensor, values: tl.tensor,  # [n, k]
-    h: tl.tensor, residual: tl.tensor | None, out: tl.tensor,  # [batch, n, d]
-    signs: tl.tensor | None,  # [batch, slabs, n]
-    n: tl.tensor, k: tl.tensor, d: tl.tensor, slope: tl.tensor, LABELS_LAST: tl.constexpr,
+    x: tl.tensor, out: tl.tensor, residual: tl.tensor,  # [batch, n, d]
+    signs: tl.tensor,  # [batch, slabs, n]
+    slope: tl.tensor, leaky: tl.tensor, add: tl.tensor,
+    n: tl.tensor, d: tl.tensor, k: tl.tensor, LABELS_LAST: tl.constexpr,
 ) -> None:  # fmt: skip
-    """ρ(A·H) + R. With LABELS_LAST, `out` is [d, n]."""
-    problem, slab, rows, columns = _own_tile(n, d)
+    """ρ(A·X) + R. With LABELS_LAST, `out` is [d, n]."""
+    problem, slab, rows, columns = _own_tile(n, d, ROWS)
     base = problem * n * d
     total = tl.full((SLOTS, ROWS, COLUMNS), 0, tl.float32)
-    tile = tl.sum(_add_outgoing(total, indices, values, h + base, None, rows, columns, n, k, d), 0)
-    if signs is not None:
-        bits = (tile > 0).to(tl.int32) << tl.arange(0, COLUMNS)[None, :]
-        tl.store(signs + slab * n + rows, tl.sum(bits, 1), mask=rows < n)
-        tile = tl.where(tile > 0, tile, tile * slope)
-    if residual is not None:
-        tile += _load_tile(residual + base, rows, columns, n, d)
-    _store_tile(out + base, tile, rows, columns, n, d, LABELS_LAST)
-
-
-@triton.jit(do_not_specialize=["n", "k", "piece", "pieces"])
-def sum_pieces(
-    edges: tl.tensor, values: tl.tensor, features: tl.tensor,
-    scales: tl.tensor | None, signs: tl.tensor | None,
-    piece_sums: tl.tensor,  # [batch, pieces, d]
-    n: tl.tensor, k: tl.tensor, d: tl.tensor, piece: tl.tensor, pieces: tl.tensor, slope: tl.tensor,
-) -> None:  # fmt: skip
-    """Sums each run of `piece` edges that lies within one label's, so no hub holds up a program.
-
-    One label's edges ascend. A few samples therefore rule out nearly all the other runs, and
-    summing one of those by mistake does no harm: nothing reads it.
-    """
-    problem, slab, runs, columns = _own_tile(pieces, d)
-    begins, live = runs * piece, runs < pieces
-    stride = (piece - 1) // SLOTS
-    samples = edges + begins[None, :] + tl.arange(0, SLOTS)[:, None] * stride
-    ascending = tl.load(samples, live[None, :], 0) < tl.load(samples + stride, live[None, :], 0)
-    wanted = tl.min(ascending.to(tl.int32), 0)
-    if signs is not None:
-        signs += slab * n
-    if tl.max(wanted) > 0:
-        total = _add_incoming(
-            tl.full((SLOTS, ROWS, COLUMNS), 0, piece_sums.dtype.element_ty),
-            edges, values, features + problem * n * d, scales, signs, slope,
-            begins, wanted * piece, begins, begins * 0, columns, k, d,
-        )  # fmt: skip
-        out = piece_sums + problem * pieces * d
-        _store_tile(out, tl.sum(total, 0), runs, columns, pieces, d, False)
-
-
-@triton.jit(do_not_specialize=["n", "k", "piece", "pieces"])
-def gather_transposed(
-    offsets: tl.tensor, edges: tl.tensor,
-    indices: tl.tensor | None,  # with these, (A + Aᵀ)·X
-    values: tl.tensor, features: tl.tensor, scales: tl.tensor | None, signs: tl.tensor | None,
-    piece_sums: tl.tensor, out: tl.tensor,
-    n: tl.tensor, k: tl.tensor, d: tl.tensor, piece: tl.tensor, pieces: tl.tensor, slope: tl.tensor,
-    LABELS_LAST: tl.constexpr,
-) -> None:  # fmt: skip
-    """Aᵀ·X, summed in the dtype of `piece_sums`. X is `features` after `scales` or `signs`."""
-    problem, slab, rows, columns = _own_tile(n, d)
-    begins = tl.load(offsets + rows, mask=rows < n, other=0)
-    ends = tl.load(offsets + rows + 1, mask=rows < n, other=0)
-    first_runs = (begins + piece - 1) // piece
-    runs = tl.maximum(ends // piece - first_runs, 0)
-    features += problem * n * d
-    if signs is not None:
-        signs += slab * n
-    total = _add_incoming(
-        tl.full((SLOTS, ROWS, COLUMNS), 0, piece_sums.dtype.element_ty),
-        edges, values, features, scales, signs, slope,
-        begins, ends - begins - runs * piece, first_runs * piece, runs * piece, columns, k, d,
+    total = _add_slots(total, indices, values, x + base, None, rows, columns, n, k, d)
+    _finish(
+        tl.sum(total, 0), out + base, residual + base, signs + slab * n, slope, leaky, add,
+        rows, columns, n, d, LABELS_LAST,
     )  # fmt: skip
-    sums = piece_sums + problem * pieces * d
-    for start in range(0, tl.max(runs), SLOTS):
-        steps = start + tl.arange(0, SLOTS)[:, None]
-        total += _gather(sums, first_runs[None, :] + steps, steps < runs[None, :], columns, d)
-    if indices is not None:
-        total = _add_outgoing(total, indices, values, features, scales, rows, columns, n, k, d)
-    _store_tile(out + problem * n * d, tl.sum(total, 0), rows, columns, n, d, LABELS_LAST)
 
 
-@triton.jit(do_not_specialize=["batch", "n", "k"])
-def edge_products(
-    indices: tl.tensor,  # [n, k]
-    gradient: tl.tensor,  # [parts, n, k]
-    h: tl.tensor, upstream: tl.tensor,  # [batch, n, d]
-    signs: tl.tensor | None,
-    batch: tl.tensor, n: tl.tensor, k: tl.tensor, d: tl.tensor, slope: tl.tensor,
+@triton.jit(do_not_specialize=["n", "count", "room", "shift"])
+def sum_pieces(
+    pieces: tl.tensor,  # [count]: their numbers, or −1
+    sources: tl.tensor, weights: tl.tensor, scales: tl.tensor | None, x: tl.tensor,
+    piece_sums: tl.tensor,  # [batch, room, d], by number
+    n: tl.tensor, d: tl.tensor, count: tl.tensor, room: tl.tensor, shift: tl.tensor,
 ) -> None:  # fmt: skip
-    """The gradient of A's values, in parts. A program owns SLOTS edges of ROWS rows of one part."""
-    program, groups = tl.program_id(0).to(tl.int64), (k - 1) // SLOTS + 1
-    rows = program // groups * ROWS + tl.arange(0, ROWS)
-    edges, sources, present, valid = _neighbours(indices, rows, program % groups * SLOTS, n, k)
+    """Sums runs of 2^shift edges, so that no hub holds up a program."""
+    problem, _, turns, columns = _own_tile(count, d, ROWS)
+    numbers = tl.load(pieces + turns, turns < count, -1).to(tl.int64)
+    total = _add_listed(
+        tl.full((SLOTS, ROWS, COLUMNS), 0, piece_sums.dtype.element_ty), sources, weights,
+        x + problem * n * d, scales, numbers << shift, tl.where(numbers < 0, 0, 1 << shift),
+        columns, d,
+    )  # fmt: skip
+    targets, inside = _places(numbers, columns, room, d, False)
+    tl.store(
+        piece_sums + problem * room * d + targets,
+        tl.sum(total, 0),
+        inside & (numbers >= 0)[:, None],
+    )
+
+
+@triton.jit(do_not_specialize=["n", "k", "leaky", "add", "room", "shift"])
+def gather_listed(
+    offsets: tl.tensor, schedule: tl.tensor, sources: tl.tensor, weights: tl.tensor,
+    scales: tl.tensor | None,
+    indices: tl.tensor | None, values: tl.tensor | None,  # [n, k]: these slots are added too
+    piece_sums: tl.tensor, x: tl.tensor, out: tl.tensor, residual: tl.tensor, signs: tl.tensor,
+    slope: tl.tensor, leaky: tl.tensor, add: tl.tensor, n: tl.tensor, d: tl.tensor, k: tl.tensor,
+    room: tl.tensor, shift: tl.tensor, LABELS_LAST: tl.constexpr,
+) -> None:  # fmt: skip
+    """ρ(A·X) + R for rows of any lengths, summed in the dtype of `piece_sums`.
+
+    A program takes as long as its longest row, so `schedule` gives it rows of like lengths.
+    """
+    problem, slab, turns, columns = _own_tile(n, d, ROWS)
+    rows = tl.load(schedule + turns, turns < n, n).to(tl.int64)
+    begins = tl.load(offsets + rows, rows < n, 0)
+    ends = tl.load(offsets + rows + 1, rows < n, 0)
+    first_runs = ((begins - 1) >> shift) + 1
+    hubs = (room > 0) & (ends - begins > 2 << shift)
+    runs = tl.where(hubs, (ends >> shift) - first_runs, 0).to(tl.int32)
+    # A hub is the edges before its pieces, the edges after them, and the pieces' sums.
+    before = (tl.where(hubs, first_runs << shift, ends) - begins).to(tl.int32)
+    base = problem * n * d
+    total = tl.full((SLOTS, ROWS, COLUMNS), 0, piece_sums.dtype.element_ty)
+    total = _add_listed(total, sources, weights, x + base, scales, begins, before, columns, d)
+    if room > 0 and tl.max(runs) > 0:
+        rest = (first_runs + runs) << shift
+        after = tl.where(hubs, ends - rest, 0).to(tl.int32)
+        total = _add_listed(total, sources, weights, x + base, scales, rest, after, columns, d)
+        for start in range(0, tl.max(runs), SLOTS):
+            steps = start + tl.arange(0, SLOTS)[:, None, None]
+            total += _rows_of_x(
+                piece_sums + problem * room * d, first_runs[None, :, None] + steps,
+                steps < runs[None, :, None], columns[None, None, :], d,
+            )  # fmt: skip
+    if indices is not None:
+        total = _add_slots(total, indices, values, x + base, scales, rows, columns, n, k, d)
+    _finish(
+        tl.sum(total, 0), out + base, residual + base, signs + slab * n, slope, leaky, add,
+        rows, columns, n, d, LABELS_LAST,
+    )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=["n"])
+def through_activation(
+    upstream: tl.tensor, signs: tl.tensor, out: tl.tensor, slope: tl.tensor,
+    n: tl.tensor, d: tl.tensor,
+) -> None:  # fmt: skip
+    """The gradient of A·H from that of ρ(A·H): once for each row, not once for each edge."""
+    problem, slab, rows, columns = _own_tile(n, d, TALL)
+    offsets, inside = _places(rows, columns, n, d, False)
+    offsets += problem * n * d
+    words = tl.load(signs + slab * n + rows, rows < n, 0)
+    tile = _times_slopes(tl.load(upstream + offsets, inside, 0.0).to(tl.float32), words, slope)
+    tl.store(out + offsets, tile.to(out.dtype.element_ty), mask=inside)
+
+
+@triton.jit
+def _split(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """The 11 leading bits, which TF32 holds exactly, and the rest."""
+    high = (x.to(tl.int32, bitcast=True) & -8192).to(tl.float32, bitcast=True)
+    return high, x - high
+
+
+@triton.jit
+def _features(
+    x: tl.tensor, given_signs: tl.tensor | None, slope: tl.tensor, rows: tl.tensor,
+    columns: tl.tensor, n: tl.tensor, d: tl.tensor, LABELS_LAST: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    offsets, inside = _places(rows, columns, n, d, LABELS_LAST)
+    tile = tl.load(x + offsets, inside, 0.0).to(tl.float32)
+    if given_signs is not None:
+        tile = _times_slopes(tile, tl.load(given_signs + rows, rows < n, 0), slope)
+    return tile
+
+
+@triton.jit(do_not_specialize=["n", "leaky", "add"])
+def dense_product(
+    matrix: tl.tensor,  # [n, stride], with zeros from column n on
+    given_signs: tl.tensor | None,  # x is a gradient, to be taken through the activation
+    x: tl.tensor, out: tl.tensor, residual: tl.tensor, signs: tl.tensor,
+    slope: tl.tensor, leaky: tl.tensor, add: tl.tensor,
+    n: tl.tensor, d: tl.tensor, stride: tl.tensor, LABELS_LAST: tl.constexpr,
+) -> None:  # fmt: skip
+    """ρ(A·X) + R by three TF32 products, which keep 21 bits. With LABELS_LAST, x is [d, n] too."""
+    problem, slab, rows, columns = _own_tile(n, d, DENSE_ROWS)
+    base = problem * n * d
+    if given_signs is not None:
+        given_signs += slab * n
+    weights, live = matrix + rows[:, None] * stride, (rows < n)[:, None]
+    total = tl.full((DENSE_ROWS, COLUMNS), 0, tl.float32)
+    for start in range(0, n, DENSE_ROWS):
+        sources = start + tl.arange(0, DENSE_ROWS)
+        a, a_low = _split(
+            tl.load(weights + sources[None, :], live & (sources < stride)[None, :], 0)
+        )
+        b, b_low = _split(
+            _features(x + base, given_signs, slope, sources, columns, n, d, LABELS_LAST)
+        )
+        # Tensor cores truncate their sums, so each starts from 0 and float32 additions do the rest.
+        small = tl.dot(a, b_low, tl.dot(a_low, b, input_precision="tf32"), input_precision="tf32")
+        total += tl.dot(a, b, small, input_precision="tf32")
+    if tl.min((tl.abs(total) < float("inf")).to(tl.int32)) == 0:
+        # 0 · NaN has reached labels with no edge to the NaN. Sum again without the zeros of A.
+        total = tl.full((DENSE_ROWS, COLUMNS), 0, tl.float32)
+        for source in range(n):
+            one = source + tl.arange(0, 1)
+            weight = tl.load(weights + one[None, :], live, 0)
+            row = _features(x + base, given_signs, slope, one, columns, n, d, LABELS_LAST)
+            total += tl.where(weight != 0, weight * row, 0)
+    _finish(
+        total, out + base, residual + base, signs + slab * n, slope, leaky, add,
+        rows, columns, n, d, LABELS_LAST,
+    )  # fmt: skip
+
+
+@triton.jit(do_not_specialize=["batch", "n", "edge_count", "k", "halvings"])
+def edge_products(
+    sources: tl.tensor, offsets: tl.tensor | None,  # without offsets, each row has k edges
+    gradient: tl.tensor,  # [parts, edges]
+    h: tl.tensor, upstream: tl.tensor,  # [batch, n, d]
+    batch: tl.tensor, n: tl.tensor, d: tl.tensor, edge_count: tl.tensor, k: tl.tensor,
+    halvings: tl.tensor,
+) -> None:  # fmt: skip
+    """The gradient of A's values. A program owns TALL edges and one part of the slabs."""
+    edges = tl.program_id(0).to(tl.int64) * TALL + tl.arange(0, TALL)
+    labels = tl.load(sources + edges, edges < edge_count, -1).to(tl.int64)
+    valid = (labels >= 0) & (labels < n)  # see _add_slots
+    rows = edges // k if offsets is None else _row_of(offsets, edges, n, halvings)
+    left, right = upstream + rows[:, None] * d, h + labels[:, None] * d
     slabs = (d - 1) // COLUMNS + 1
     count, part, parts = batch.to(tl.int64) * slabs, tl.program_id(1), tl.num_programs(1)
-    end = count * (part + 1) // parts
-    total = tl.full((SLOTS, ROWS), 0, tl.float32)
-    for start in range(count * part // parts, end, _RUN):
-        run = tl.full((SLOTS, ROWS, COLUMNS), 0, tl.float32)
+    first, end = (count * part // parts).to(tl.int32), (count * (part + 1) // parts).to(tl.int32)
+    total = tl.full((TALL,), 0, tl.float32)
+    for start in range(first, end, _RUN):
+        run = tl.full((TALL, COLUMNS), 0, tl.float32)
         for slab in range(start, tl.minimum(start + _RUN, end)):
-            base, columns = slab // slabs * n * d, slab % slabs * COLUMNS + tl.arange(0, COLUMNS)
-            slopes = _load_tile(upstream + base, rows, columns, n, d)
-            if signs is not None:
-                words = tl.load(signs + slab * n + rows, mask=rows < n, other=0)
-                slopes = _through_activation(slopes, words, slope)
-            run += slopes[None] * _gather(h + base, sources, valid, columns, d).to(tl.float32)
-        total += tl.sum(run, 2)
-    tl.store(gradient + part * n * k + edges, tl.where(valid, total, float("nan")), mask=present)
+            columns = slab % slabs * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+            at, mask = (
+                (slab // slabs).to(tl.int64) * n * d + columns,
+                valid[:, None] & (columns < d),
+            )
+            slopes = tl.load(left + at, mask, 0.0).to(tl.float32)
+            run += slopes * tl.load(right + at, mask, 0.0).to(tl.float32)
+        total += tl.sum(run, 1)
+    targets = gradient + part.to(tl.int64) * edge_count + edges
+    tl.store(targets, tl.where(valid, total, float("nan")), mask=edges < edge_count)

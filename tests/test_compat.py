@@ -101,7 +101,6 @@ def test_fastmlr_imports_without_them():
     assert run_python(IMPORT_WITHOUT_THEM.format(names=compat.PRIVATE_NAMES)) == "DCSPE\n"
 
 
-@pytest.mark.xfail((ROOT / "fastmlr/_graph.py").exists(), reason="it still reads Tensor._version")
 def test_only_compat_uses_them(uses):
     assert {str(path): names for path, names in uses.items() if names and path != COMPAT} == {}
 

@@ -9,10 +9,26 @@ from fastmlr.ops._runtime.routing import Backend
 
 
 class SemanticAssociation(nn.Module):
-    """SCPNet's residual GCN over label features `z` of [n, features] or [batch, n, features].
+    """SCPNet's residual GCN over label features.
 
-    At depth 3 it is z + A·ρ(A·ρ(A·z·W₁)·W₂)·W₃, twice as wide inside. With `zero_init` the last
-    weights start at zero, so the module starts as the identity.
+    At depth 3 it is z + A·ρ(A·ρ(A·z·W₁)·W₂)·W₃, twice as wide inside. Its `layers` are
+    `GraphConv`s that share one frozen copy of the graph.
+
+    Args:
+        graph: A, over n labels.
+        features: The width of z and of the result.
+        depth: The number of layers.
+        negative_slope: Of the leaky ReLU ρ between them.
+        zero_init: Starts the last weights at zero, so that the module starts as the identity.
+        backend: As for `propagate`.
+
+    Example:
+        >>> import torch
+        >>> import fastmlr
+        >>> z = torch.randn(20, 8)
+        >>> module = fastmlr.nn.SemanticAssociation(fastmlr.topk_prior(z, 4), 8, zero_init=True)
+        >>> torch.equal(module(z), z)
+        True
     """
 
     def __init__(
@@ -38,6 +54,14 @@ class SemanticAssociation(nn.Module):
         self.layers = nn.ModuleList(layers)
 
     def forward(self, z: Tensor) -> Tensor:
+        """Applies the layers.
+
+        Args:
+            z: Label features [n, features] or [batch, n, features].
+
+        Returns:
+            A tensor with the shape of `z`.
+        """
         *inner, last = self.layers
         h = z
         for layer in inner:

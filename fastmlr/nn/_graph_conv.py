@@ -1,44 +1,34 @@
-import torch
 from torch import Tensor, nn
 
 from fastmlr._core import checks
-from fastmlr._graph import LabelGraph, Structure, check_graph
+from fastmlr._graph import LabelGraph
+from fastmlr.nn._graph_module import GraphModule, _check_loaded_graph
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.propagate import propagate
 
-
-class GraphModule(nn.Module):
-    """Holds a copy of a graph as buffers, so that it moves and is saved with the module."""
-
-    indices: Tensor
-    values: Tensor
-
-    def __init__(self, graph: LabelGraph) -> None:
-        super().__init__()
-        check_graph(graph)
-        self.register_buffer("indices", graph.indices.clone())
-        self.register_buffer("values", graph.values.detach().clone())
-        self._structure = Structure(self.indices)
-        self.register_load_state_dict_post_hook(_check_loaded_graph)
-
-    @property
-    def graph(self) -> LabelGraph:
-        if torch.compiler.is_compiling():
-            return LabelGraph._trusted(Structure(self.indices), self.values)
-        if self._structure.indices is not self.indices:  # the module has moved
-            self._structure = Structure(self.indices)
-        return LabelGraph._trusted(self._structure, self.values)
-
-
-def _check_loaded_graph(module: GraphModule, _: object) -> None:
-    LabelGraph(module.indices, module.values)
+__all__ = ["GraphConv", "GraphModule", "_check_loaded_graph"]  # pickles of 0.1.0 name all three
 
 
 class GraphConv(GraphModule):
-    """A graph convolution ρ(A·H·W) + R with no bias, for `h` of [n, in] or [batch, n, in].
+    """A graph convolution ρ(A·H·W) + R with no bias, which propagates on the narrower side of W.
 
-    It propagates on the narrower side of W. The graph is a constant: to learn its values, call
-    `propagate` directly.
+    The layer holds the graph frozen, as `layer.graph`; layers with equal graphs share one copy. The
+    graph moves with the layer and is in its state dict. To learn its values, call `propagate`.
+
+    Args:
+        graph: A, over n labels.
+        in_features: The width of H.
+        out_features: The width of the result.
+        negative_slope: Makes ρ a leaky ReLU with this slope. None leaves ρ out.
+        backend: As for `propagate`.
+
+    Example:
+        >>> import torch
+        >>> import fastmlr
+        >>> graph = fastmlr.topk_prior(torch.randn(20, 8), k=4)
+        >>> layer = fastmlr.nn.GraphConv(graph, 8, 16, negative_slope=0.2)
+        >>> layer(torch.randn(20, 8)).shape
+        torch.Size([20, 16])
     """
 
     def __init__(
@@ -55,12 +45,21 @@ class GraphConv(GraphModule):
             checks.integer("in_features", in_features, 1),
             checks.integer("out_features", out_features, 1),
             bias=False,
-            device=graph.values.device,
+            device=self._anchor.device,
         )
         self.negative_slope = negative_slope
         self.backend = backend
 
     def forward(self, h: Tensor, residual: Tensor | None = None) -> Tensor:
+        """Applies the layer.
+
+        Args:
+            h: Label features [n, in_features] or [batch, n, in_features].
+            residual: R, with the shape of the result.
+
+        Returns:
+            [n, out_features] or [batch, n, out_features].
+        """
         slope, backend = self.negative_slope, self.backend
         if self.linear.out_features <= self.linear.in_features:
             return propagate(

@@ -5,9 +5,8 @@ from ops.test_accuracy import assert_accurate
 from triton.runtime.errors import InterpreterError
 from triton_kernels.branches import with_fault
 
-from fastmlr.kernels import propagate, selection
+from fastmlr.kernels import selection
 from fastmlr.ops._runtime.cases import Case
-from fastmlr.ops.propagate import triton as _graph
 from fastmlr.ops.topk_prior import triton as _prior
 from fastmlr.testing._ops import OPS
 
@@ -26,16 +25,3 @@ def test_a_missing_barrier_is_a_race(monkeypatch, tmp_path):
     monkeypatch.setattr(selection, "cut", faulty.cut)
     with pytest.raises(InterpreterError, match="a race between threads"):
         assert_accurate(OPS["topk_prior"](PRIOR), "triton")
-
-
-@pytest.mark.parametrize(
-    ("right", "wrong", "report"),
-    [
-        ("& (slots < k)", "& (slots <= k)", "out of bounds"),
-        ("program % blocks * ROWS", "program % blocks", "a race between programs"),
-    ],
-)
-def test_a_wrong_address_is_reported(right, wrong, report, monkeypatch, tmp_path):
-    monkeypatch.setattr(_graph, "kernels", with_fault(propagate, right, wrong, tmp_path))
-    with pytest.raises(InterpreterError, match=report):
-        assert_accurate(OPS["propagate"](Case({"n": 40, "k": 3, "d": 5})), "triton")

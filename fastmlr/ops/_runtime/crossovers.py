@@ -17,6 +17,19 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
         "most queries, to read rows in place": 32,  # beyond these, a tile of 128 is fuller
         "most queries, to merge one in each program": 256,
     },
+    # A share is a graph's edges over n². `sasc` takes the same routes.
+    ("propagate", "cpu"): {
+        "dense share": 0.25,  # of a frozen graph, at 12 columns or more; less for fewer
+        "edges a row that transposing costs": 8,  # sasc's gather pays this, and its product not
+        "share to repay a matrix": 0.5,  # which a graph that is not frozen builds at each call
+        "fewest columns to repay a matrix": 128,
+        "fewest columns for vectors along them": 12,  # the product's vectors otherwise hold labels
+        "most labels for sasc without transposing": 256,
+    },
+    ("propagate", "triton"): {
+        "most labels that are always dense": 128,  # one launch a pass, however the edges lie
+        "dense share": 0.1,
+    },
     ("topk_prior", "triton"): {
         "most labels in one launch": 320,  # beyond these, packed rows repay two more launches
     },

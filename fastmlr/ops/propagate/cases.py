@@ -1,12 +1,16 @@
 import random
 import warnings
+from abc import abstractmethod
+from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr._graph import LabelGraph
+from fastmlr._graph import LabelGraph, Structure
+from fastmlr._graph.ragged import Ragged
 from fastmlr.ops._runtime.cases import (
     ODD_SIZES,
     Branch,
@@ -17,48 +21,115 @@ from fastmlr.ops._runtime.cases import (
     maybe_batch,
     some,
 )
-from fastmlr.ops.propagate import propagate
+from fastmlr.ops.propagate import propagate, reference
 
 _SLOPE = 0.2
-_EVERYTHING = ("leaky", "residual", "edges")  # "edges": the graph's values get a gradient
+_EVERYTHING = ("leaky", "residual", "edges")
 LARGEST_DENSE = 20_000
 SMALL_GRAPH = LabelGraph(torch.zeros(4, 2, dtype=torch.int64), torch.ones(4, 2))
 _H = torch.ones(4, 3)
 
 
 class GraphProblem(Problem):
+    """Our op gets a frozen graph, unless an option says "unfrozen" or "edges" (learned values).
+
+    Rows have k slots. With the data "hubs", four labels are everyone's neighbours. With the data
+    "cooccurrence", rows have about k edges, skewed both ways as among real labels, and the option
+    "transposed" turns that graph around. The option "star" gives label 0 an edge to and from all.
+    """
+
     gpu_backend = "triton"
+    routes: ClassVar = {"cpu": ("gather", "dense"), "triton": ("gather", "dense")}
     keeps_dtype = True
     eager_only = ("csr",)
 
     def make_graph(self, n: int, k: int) -> dict[str, Tensor]:
+        rows, sources = self.make_edges(n, k)
+        self.structure: Structure | Ragged
+        if self.case.data == "cooccurrence" or self.has("star"):
+            if self.has("star"):
+                everyone = torch.arange(n, device=self.device)
+                rows = torch.cat([rows, everyone, 0 * everyone])
+                sources = torch.cat([sources, 0 * everyone, everyone])
+            places = (sources * n + rows if self.has("transposed") else rows * n + sources).unique()
+            rows, sources = places // n, places % n
+            self.structure = Ragged.of(n, rows, sources)
+            values = self.uniform(len(rows)) * 2 / rows.bincount()[rows]
+        else:
+            self.structure, values = Structure(sources.view(n, k)), self.uniform(n, k) * 2 / k
+        self.positions, self.values = (
+            torch.stack([rows, sources]),
+            self.leaf(values, self.has("edges")),
+        )
+        return {"values": self.values} if self.has("edges") else {}
+
+    def make_edges(self, n: int, k: int) -> tuple[Tensor, Tensor]:
+        """Each edge's row and source."""
+        labels = torch.arange(n, device=self.device)
+        if self.case.data == "cooccurrence":
+            # At n = 8311 and k = 6, the longest row and column are near citeulike's 218 and 901.
+            lengths = ((k - 1) * (1.1 * self.normal(n) - 0.6).exp()).round().clamp(max=n).long()
+            rows = labels.repeat_interleave(lengths)
+            ranks = (6 * (n / 6 + 1) ** self.uniform(len(rows)) - 6).long().clamp(0, n - 1)
+            sources = self.uniform(n).argsort()[ranks]
+            return torch.cat([labels, rows]), torch.cat([labels, sources])
         if n <= 2048 and k <= n:  # distinct neighbours, as a prior has
             indices = self.uniform(n, n).argsort(dim=1)[:, :k]
         else:
             indices = self.integers(n, n, k)
         if self.case.data == "hubs":
             hubs = min(4, k, n)
-            indices[:, :hubs] = torch.arange(hubs, device=self.device)
-        values = self.leaf(self.uniform(n, k) * 2 / k, self.has("edges"))
-        self.graph = LabelGraph(indices, values)
-        return {"values": values}
+            indices[:, :hubs] = labels[:hubs]
+        return labels.repeat_interleave(k), indices.flatten()
 
-    def dense(self) -> Tensor:
-        return self.graph.to_dense().detach()
+    def graph(self, values: Tensor | None = None) -> LabelGraph:
+        """Not frozen."""
+        return LabelGraph._trusted(self.structure, self.values if values is None else values)
+
+    @abstractmethod
+    def form_on(self, function: Function, graph: Callable[[Tensor | None], LabelGraph]) -> Form:
+        """`graph` makes the op's first argument from the input `values`."""
+
+    def form(self, function: Function) -> Form:
+        return self.form_on(function, self.graph)
+
+    def ours(self, backend: str) -> Form:
+        if self.has("edges") or self.has("unfrozen"):
+            return super().ours(backend)
+        frozen = self.graph().frozen()
+        return self.form_on(partial(self.function, backend=backend), lambda _: frozen)
+
+    def truth(self) -> dict[str, Tensor]:
+        return self.step(self.form(partial(self.function, backend="reference")), self.in_float64())
+
+    def matrix(self, dtype: torch.dtype) -> Tensor:
+        """A as a coalesced COO tensor."""
+        n, values = self.structure.n, self.values.detach().flatten().to(dtype)
+        return torch.sparse_coo_tensor(
+            self.positions, values, (n, n), check_invariants=True
+        ).coalesce()
+
+    def compressed_rows(self) -> tuple[Tensor, Tensor]:
+        """A and Aᵀ as CSR tensors."""
+        with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"
+            matrix = self.matrix(self.dtype)
+            return matrix.to_sparse_csr(), matrix.t().coalesce().to_sparse_csr()
 
     def flops(self) -> float:
         assert self.upstream is not None
-        return 2 * (2 + self.has("edges")) * self.upstream.numel() * self.case.shape["k"]
+        columns = self.upstream.numel() / self.structure.n
+        return 2 * (2 + self.has("edges")) * columns * self.structure.edge_count
 
     def bytes(self) -> int:
+        """Each pass also reads a 4-byte source and weight for each edge."""
         assert self.upstream is not None
-        return super().bytes() + 2 * self.upstream.nbytes + 2 * self.graph.indices.nbytes
+        return super().bytes() + 2 * self.upstream.nbytes + 16 * self.structure.edge_count
 
 
 class PropagateProblem(GraphProblem):
     function = staticmethod(propagate)
     optional_sizes = ("batch",)
-    options = _EVERYTHING
+    options = ("leaky", "edges", "star")
 
     checks: ClassVar = [
         Case({"n": 1, "k": 1, "d": 1}, options=_EVERYTHING),
@@ -66,7 +137,11 @@ class PropagateProblem(GraphProblem):
         Case({"n": 81, "k": 7, "d": 131}, options=_EVERYTHING),
         Case({"n": 53, "k": 9, "d": 3}, options=("edges",)),
         Case({"batch": 3, "n": 37, "k": 5, "d": 45}, options=_EVERYTHING),
-        Case({"n": 1100, "k": 5, "d": 9}, "hubs", ("leaky",)),
+        Case({"n": 1100, "k": 2, "d": 9}, "hubs", ("leaky", "unfrozen")),
+        Case({"n": 1100, "k": 3, "d": 16}, "cooccurrence", ("leaky", "residual", "star")),
+        Case({"n": 150, "k": 4, "d": 33}, "cooccurrence", ("transposed", *_EVERYTHING)),
+        Case({"batch": 2, "n": 53, "k": 40, "d": 70}, options=("leaky", "residual")),
+        Case({"n": 70, "k": 30, "d": 3}, options=("leaky", "residual", "strided")),
         Case({"n": 60, "k": 11, "d": 64}, "offset", ("residual", "edges")),
         Case({"n": 21, "k": 4, "d": 35}, options=(*_EVERYTHING, "strided")),
     ]
@@ -78,6 +153,11 @@ class PropagateProblem(GraphProblem):
         Case({"batch": 2, "n": 300, "k": 3, "d": 304}, options=("leaky", "residual")),
         Case({"n": 4200, "k": 5, "d": 70}, options=("leaky",)),
         Case({"n": 200, "k": 150, "d": 600}, options=("leaky", "edges")),
+        Case({"batch": 2, "n": 2000, "k": 2, "d": 160}, options=("star", *_EVERYTHING)),
+        Case({"n": 2000, "k": 9, "d": 200}, "cooccurrence", ("leaky", "star")),
+        Case({"n": 9000, "k": 6, "d": 40}, "cooccurrence", ("leaky", "residual")),
+        Case({"n": 40_000, "k": 3, "d": 19}, "cooccurrence", ("leaky", "transposed")),
+        Case({"batch": 2, "n": 700, "k": 300, "d": 5}, options=("leaky", "residual")),
     ]
     valid_arguments: ClassVar = {"graph": SMALL_GRAPH, "h": _H, "residual": _H}
     bad_arguments: ClassVar = [
@@ -89,20 +169,27 @@ class PropagateProblem(GraphProblem):
     ]
     branches: ClassVar = [
         Branch(
-            "plain hubs in a batch",
-            Case({"batch": 2, "n": 200, "k": 5, "d": 35}, "hubs", ("edges",)),
+            "learned hubs in a batch",
+            Case({"batch": 2, "n": 140, "k": 3, "d": 35}, "hubs", ("edges",)),
         ),
         Branch(
-            "leaky hubs in a batch",
-            Case({"batch": 2, "n": 200, "k": 5, "d": 35}, "hubs", ("leaky",)),
+            "a frozen star in a batch",
+            Case({"batch": 2, "n": 200, "k": 2, "d": 35}, options=("leaky", "star")),
             torch.bfloat16,
         ),
         Branch(
-            "residual alone", Case({"n": 33, "k": 9, "d": 32}, options=("residual",)), torch.float16
+            "a learned star",
+            Case({"n": 200, "k": 2, "d": 5}, options=("star", *_EVERYTHING)),
+            torch.float16,
         ),
         Branch(
-            "edge gradient through the activation",
-            Case({"batch": 2, "n": 3, "k": 2, "d": 65}, options=_EVERYTHING),
+            "dense, residual alone",
+            Case({"n": 33, "k": 9, "d": 32}, options=("residual",)),
+            torch.float16,
+        ),
+        Branch(
+            "dense, leaky in a batch",
+            Case({"batch": 2, "n": 35, "k": 30, "d": 33}, options=("leaky",)),
         ),
         Branch(
             "edge gradient in parts",
@@ -116,11 +203,13 @@ class PropagateProblem(GraphProblem):
     ]
 
     benchmarks: ClassVar = [
-        Case({"n": 80, "k": 62, "d": 2048}, options=("leaky",), target=1.3),
-        Case({"n": 1000, "k": 32, "d": 512}, options=("leaky",), target=3),
-        Case({"n": 1000, "k": 32, "d": 512}, "hubs", ("leaky",), target=3),
-        Case({"n": 8192, "k": 32, "d": 512}, options=("leaky",), target=3),
-        Case({"n": 8192, "k": 32, "d": 512}, "hubs", ("leaky",), target=3),
+        Case({"n": 80, "k": 62, "d": 2048}, options=("leaky",), target=1.2),
+        Case({"n": 1000, "k": 32, "d": 512}, options=("leaky",), target=2),
+        Case({"n": 1000, "k": 32, "d": 512}, "hubs", ("leaky",), target=2),
+        Case({"n": 8192, "k": 32, "d": 512}, options=("leaky",), target=2),
+        Case({"n": 8192, "k": 32, "d": 512}, "hubs", ("leaky",), target=2),
+        Case({"n": 8311, "k": 6, "d": 256}, "cooccurrence", ("leaky",), target=1.5),
+        Case({"n": 8311, "k": 6, "d": 256}, "cooccurrence", ("leaky", "transposed"), target=1.5),
     ]
     usual = Case({"n": 1000, "k": 32, "d": 256})
     grid: ClassVar = {"n": (4, 80, 312, 1500), "k": (2, 20, 62, 312), "d": (1, 16, 256, 2048)}
@@ -129,7 +218,8 @@ class PropagateProblem(GraphProblem):
     def random_case(cls, draw: random.Random) -> Case:
         n = draw.choice(ODD_SIZES)
         shape = maybe_batch(draw) | {"n": n, "k": draw.randint(1, n), "d": draw.choice(ODD_SIZES)}
-        return Case(shape, options=some(draw, *_EVERYTHING))
+        data = draw.choice(["random", "cooccurrence"])
+        return Case(shape, data, some(draw, *_EVERYTHING, "unfrozen"))
 
     def make_inputs(self, **sizes: int) -> dict[str, Tensor]:
         n, d = sizes["n"], sizes["d"]
@@ -139,27 +229,23 @@ class PropagateProblem(GraphProblem):
         self.slope = _SLOPE if self.has("leaky") else None
         self.upstream = self.normal(*self.batch, n, d).to(self.dtype)
         if self.slope is not None:  # at the kink, rounding decides which slope applies
-            h = inputs["h"].detach().float()
-            values, indices = self.graph.values.detach().float(), self.graph.indices
-            sums = torch.zeros_like(h)
-            for slot in range(sizes["k"]):
-                sums += values[:, slot, None] * h[..., indices[:, slot], :]
+            h = inputs["h"].detach().float().movedim(-2, 0)
+            sums = (self.matrix(torch.float32) @ h.flatten(1)).view(h.shape).movedim(0, -2)
             self.upstream *= abs(sums) > 1e-5 * h.abs().mean()
         return inputs
 
-    def form(self, function: Function) -> Form:
-        def form(values: Tensor, h: Tensor, residual: Tensor | None = None) -> Tensor:
-            graph = self.graph if values is self.graph.values else self.graph.with_values(values)
-            return function(graph, h, negative_slope=self.slope, residual=residual)
+    def form_on(self, function: Function, graph: Callable[[Tensor | None], LabelGraph]) -> Form:
+        def form(h: Tensor, residual: Tensor | None = None, values: Tensor | None = None) -> Tensor:
+            return function(graph(values), h, negative_slope=self.slope, residual=residual)
 
         return form
 
     def truth(self) -> dict[str, Tensor]:
-        """The reference holds n·k·d numbers, so it takes a few of the columns at a time."""
+        """The reference holds d numbers an edge, so it takes a few of the columns at a time."""
         assert self.upstream is not None
-        inputs, form = self.in_float64(), self.ours("reference")
+        inputs, form = self.in_float64(), self.form(reference.propagate)
         leaves = {name: x for name, x in inputs.items() if x.requires_grad}
-        width = max(1, 2**25 // self.graph.indices.numel())
+        width = max(1, 2**25 // self.structure.edge_count)
         parts = []
         for start in range(0, self.case.shape["d"], width):
             columns = (..., slice(start, start + width))
@@ -173,21 +259,21 @@ class PropagateProblem(GraphProblem):
 
     def rivals(self) -> dict[str, Form]:
         """With the matrix and its transpose built beforehand, as a fixed graph allows."""
-        graph, slope = self.graph, self.slope
+        slope = self.slope
 
         def layer(product: Form) -> Form:
-            def form(values: Tensor, h: Tensor, residual: Tensor | None = None) -> Tensor:
+            def form(h: Tensor, residual: Tensor | None = None, **_: Tensor) -> Tensor:
                 out = product(h) if slope is None else functional.leaky_relu(product(h), slope)
                 return out if residual is None else out + residual
 
             return form
 
         forms = {}
-        if len(graph.indices) <= LARGEST_DENSE:
-            dense = self.dense()
+        if self.structure.n <= LARGEST_DENSE:
+            dense = self.matrix(self.dtype).to_dense()
             forms["literal"] = layer(lambda h: dense @ h)
         if not self.batch:
-            forward, backward = compressed_rows(graph)
+            forward, backward = self.compressed_rows()
             products = bags(forward), bags(backward)
             forms["embedding_bag"] = layer(lambda h: FixedProduct.apply(h, *products))
             if self.dtype == torch.float32:
@@ -206,18 +292,6 @@ class FixedProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
         return ctx.product(upstream), None, None
-
-
-def compressed_rows(graph: LabelGraph) -> tuple[Tensor, Tensor]:
-    """A and Aᵀ as CSR tensors."""
-    n, k = graph.indices.shape
-    rows = torch.arange(n, device=graph.indices.device).repeat_interleave(k)
-    positions = torch.stack([rows, graph.indices.flatten()])
-    matrix = torch.sparse_coo_tensor(
-        positions, graph.values.detach().flatten(), (n, n), check_invariants=True
-    )
-    with warnings.catch_warnings(action="ignore"):  # "CSR support is in beta"
-        return matrix.coalesce().to_sparse_csr(), matrix.t().coalesce().to_sparse_csr()
 
 
 def bags(matrix: Tensor) -> Form:

@@ -1,128 +1,178 @@
-"""Propagation and its gradients.
+"""Every row of features is read by many edges, so a gather first copies any that are strided."""
 
-Every row of features is read k times, so features that are not contiguous are copied first.
-"""
-
-import math
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from fastmlr._core import checks
+from fastmlr._graph.ragged import Edges, balance, piece_shift
 from fastmlr.kernels import propagate as kernels
-from fastmlr.ops._runtime import outputs
-from fastmlr.ops._runtime.native import batched_shape
+from fastmlr.ops._runtime import outputs, routing
+from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops._runtime.triton import blocks, card, launch
-from fastmlr.ops.propagate import allocate_signs
+from fastmlr.ops.propagate import Product, allocate_signs
 
-_SHORTEST_PIECE = 64  # edges
+_FIGURES = CROSSOVERS["propagate", "triton"]
 _SHORTEST_PART = 8  # slabs; fewer would not repay the launch that adds up the parts
 
 
-def transpose(indices: Tensor) -> tuple[Tensor, Tensor]:
+def transpose(indices: Tensor) -> tuple[Tensor, ...]:
     """By a stable sort. An index outside [0, n) lands outside every label's edges."""
-    n = len(indices)
-    narrow = torch.int32 if n < 2**31 - 1 else torch.int64  # half the radix sort's passes
-    labels, edges = indices.clamp(-1, n).to(narrow).flatten().sort(stable=True)
-    offsets = torch.searchsorted(labels, torch.arange(n + 1, dtype=narrow, device=indices.device))
-    return offsets, edges
+    n, k = indices.shape
+    labels, places = indices.clamp(-1, n).int().flatten().sort(stable=True)
+    offsets = torch.searchsorted(
+        labels, torch.arange(n + 1, dtype=labels.dtype, device=labels.device)
+    )
+    return offsets, (places // k).int(), places, *balance(offsets, n * k)
 
 
-def propagate(
-    indices: Tensor,
-    values: Tensor,
-    h: Tensor,
-    residual: Tensor | None,
-    slope: float | None,
-    labels_last: bool,
-) -> tuple[Tensor, Tensor]:
-    """ρ(A·H) + R in h's dtype, and the signs of A·H. With `labels_last`, h and out are [d, n]."""
-    out, signs = h.new_empty(h.shape), allocate_signs(h, slope is not None)
-    features = (h.T if labels_last else h).contiguous()
-    batch, n, d = batched_shape(features)
-    launch(
-        kernels.gather_forward, _grid(batch, n, d), indices.contiguous(), values.contiguous(),
-        features, None if residual is None else residual.contiguous(), out, _words(signs, slope),
-        n, indices.shape[1], d, float(slope or 0), labels_last, warps=kernels.WARPS,
-    )  # fmt: skip
-    return out, signs
+def product(edges: Edges, values: Tensor | None, like: Tensor, labels_last: bool) -> Product:
+    dense = _goes_dense(edges)
+
+    def kernel(
+        x: Tensor, residual: Tensor | None, slope: float | None, given_signs: Tensor | None
+    ) -> Any:
+        out, leaky = x.new_empty(x.shape), slope is not None and given_signs is None
+        signs = allocate_signs("triton", x, True) if leaky else None
+        ending = _ending(out, residual, signs, slope)
+        if dense:
+            _dense_product(edges, given_signs, x, ending, labels_last)
+        else:
+            x = _before_activation(x, slope, given_signs)
+            _gather(edges, values, x, ending, labels_last)
+        return (out, signs) if leaky else out
+
+    return kernel
 
 
-def propagate_backward(
-    offsets: Tensor,
-    edges: Tensor,
-    values: Tensor,
-    upstream: Tensor,
-    slope: float | None,
-    signs: Tensor,
-    labels_last: bool,
-) -> Tensor:
-    """The gradient of h, with the shape and dtype of `upstream`."""
-    out = upstream.new_empty(upstream.shape)
-    features = (upstream.T if labels_last else upstream).contiguous()
-    gather_incoming(
-        offsets.contiguous(), edges.contiguous(), values.contiguous(), features, out,
-        signs=_words(signs, slope), slope=float(slope or 0), labels_last=labels_last,
-    )  # fmt: skip
-    return out
-
-
-def gather_incoming(
-    offsets: Tensor,
-    edges: Tensor,
-    values: Tensor,
-    features: Tensor,
-    out: Tensor,
-    *,
-    indices: Tensor | None = None,
-    scales: Tensor | None = None,
-    signs: Tensor | None = None,
-    slope: float = 0.0,
-    labels_last: bool = False,
+def gather_both_ways(
+    indices: Tensor, values: Tensor, x: Tensor, scales: Tensor | None, out: Tensor
 ) -> None:
-    """Launches `gather_transposed` on contiguous tensors, after the pieces that it needs."""
-    (batch, n, d), k = batched_shape(features), values.shape[1]
-    # At most n / 2 sums, and about as many for a hub to add as there are edges in each.
-    piece = max(_SHORTEST_PIECE, 2 * k, math.isqrt(n))
-    if n <= 2 * piece:  # even everyone's neighbour has too few edges to repay a launch
-        piece = n * k + 1
-    pieces = n * k // piece
-    precision = torch.promote_types(out.dtype, torch.float32)
-    sums = features.new_empty((batch, pieces, d), dtype=precision)
-    sizes = n, k, d, piece, pieces, slope
-    if pieces:
-        launch(
-            kernels.sum_pieces, _grid(batch, pieces, d), edges, values, features, scales, signs,
-            sums, *sizes, warps=kernels.WARPS,
-        )  # fmt: skip
-    launch(
-        kernels.gather_transposed, _grid(batch, n, d), offsets, edges, indices, values, features,
-        scales, signs, sums, out, *sizes, labels_last, warps=kernels.WARPS,
-    )  # fmt: skip
+    """out = (A + Aᵀ)·(scales ⊙ X), summed in the dtype of `out`, for the prior's gradient."""
+    edges = Edges(*transpose(indices))
+    _gather(edges, values, x, _ending(out), False, scales, indices.contiguous())
 
 
 def edge_gradient(
-    indices: Tensor, h: Tensor, upstream: Tensor, slope: float | None, signs: Tensor
+    offsets: Tensor | None,
+    sources: Tensor,
+    h: Tensor,
+    upstream: Tensor,
+    slope: float | None,
+    signs: Tensor | None,
 ) -> Tensor:
-    """The float32 gradient of the graph's values. h and `upstream` are [..., n, d]."""
-    (batch, n, d), k = batched_shape(h), indices.shape[1]
+    (batch, n, d), count = _sizes(h), sources.numel()
+    if count == 0:
+        return outputs.floats(h, sources.shape)
     # A small graph would leave the card idle, so its programs share out the slabs.
-    programs = blocks(n, kernels.ROWS) * blocks(k, kernels.SLOTS)
-    slabs = batch * blocks(d, kernels.COLUMNS)
-    resident = 2 * card(h.device).multiprocessors
+    programs, slabs = blocks(count, kernels.TALL), batch * blocks(d, kernels.COLUMNS)
+    resident = 4 * card(h.device).multiprocessors
     parts = max(1, min(resident // programs, slabs // _SHORTEST_PART))
-    gradient = outputs.floats(h, (parts, n, k) if parts > 1 else (n, k))
+    gradient = outputs.floats(h, (parts, *sources.shape) if parts > 1 else sources.shape)
     launch(
-        kernels.edge_products, (programs, parts), indices.contiguous(), gradient, h.contiguous(),
-        upstream.contiguous(), _words(signs, slope), batch, n, k, d, float(slope or 0),
-        warps=kernels.WARPS,
+        kernels.edge_products, (programs, parts), sources.contiguous(), offsets, gradient,
+        h.contiguous(), _before_activation(upstream, slope, signs).contiguous(),
+        batch, n, d, count, count // n, n.bit_length(), warps=kernels.WARPS,
     )  # fmt: skip
     return gradient.sum(dim=0) if parts > 1 else gradient
 
 
-def _grid(batch: int, rows: int, d: int) -> tuple[int]:
+def _ending(
+    out: Tensor,
+    residual: Tensor | None = None,
+    signs: Tensor | None = None,
+    slope: float | None = None,
+) -> tuple[Any, ...]:
+    """A kernel's arguments from `out` to `add`. An array that is not used is given as empty."""
+    leaky, add = signs is not None, residual is not None
+    residual = out if residual is None else residual.contiguous()
+    signs = allocate_signs("triton", out, False) if signs is None else signs
+    return out, residual, signs, float(slope or 0), int(leaky), int(add)
+
+
+def _goes_dense(edges: Edges) -> bool:
+    if edges.dense is None or (forced := routing.forced_route()) == "gather":
+        return False
+    n = len(edges.dense)
+    small = n <= _FIGURES["most labels that are always dense"]
+    return forced == "dense" or small or len(edges.sources) >= _FIGURES["dense share"] * n * n
+
+
+def _dense_product(
+    edges: Edges, signs: Tensor | None, x: Tensor, ending: tuple[Any, ...], labels_last: bool
+) -> None:
+    assert edges.dense is not None
+    batch, n, d = _sizes(x.T if labels_last else x)
+    launch(
+        kernels.dense_product, _grid(batch, n, d, kernels.DENSE_ROWS), edges.dense,
+        None if signs is None else signs.contiguous(), x.contiguous(), *ending,
+        n, d, edges.dense.shape[1], labels_last, stages=2, warps=kernels.WARPS,
+    )  # fmt: skip
+
+
+def _gather(
+    edges: Edges,
+    values: Tensor | None,
+    x: Tensor,
+    ending: tuple[Any, ...],
+    labels_last: bool,
+    scales: Tensor | None = None,
+    indices: Tensor | None = None,
+) -> None:
+    offsets, sources, places, schedule, pieces, weights = edges[:6]
+    weights = values if weights is None else weights
+    assert weights is not None
+    weights, x = weights.contiguous(), (x.T if labels_last else x).contiguous()
+    (batch, n, d), count = _sizes(x), sources.numel()
+    grid = _grid(batch, n, d, kernels.ROWS)
+    if offsets is None:  # the user has had these tensors, and may have changed anything in them
+        checks.shape("graph.indices", sources, (n, sources.shape[-1]), "to match the labels")
+        checks.shape("graph.values", weights, sources.shape, "like graph.indices")
+        launch(
+            kernels.gather_slots, grid, sources.long().contiguous(), weights, x, *ending,
+            n, d, sources.shape[1], labels_last, warps=kernels.WARPS,
+        )  # fmt: skip
+        return
+    if weights.numel() != count:
+        raise ValueError(f"graph.values must have {count} entries, got {weights.numel()}")
+    assert pieces is not None
+    if places is not None:  # once, and not for every slab
+        weights = weights.flatten().index_select(0, places)
+    shift = piece_shift(n, count)
+    # Where the pieces are not known exactly: so few labels make no hub, unless rows repeat them.
+    unlikely = edges.weights is None and n <= 2 << shift
+    wanted = 0 if unlikely else min(len(pieces), count >> shift)
+    room = count >> shift if wanted else 0
+    sums = x.new_empty((batch, room, d), dtype=torch.promote_types(ending[0].dtype, torch.float32))
+    if wanted:
+        launch(
+            kernels.sum_pieces, _grid(batch, wanted, d, kernels.ROWS), pieces, sources, weights,
+            scales, x, sums, n, d, wanted, room, shift, warps=kernels.WARPS,
+        )  # fmt: skip
+    launch(
+        kernels.gather_listed, grid, offsets, schedule, sources, weights, scales, indices,
+        None if indices is None else values, sums, x, *ending,
+        n, d, count // n, room, shift, labels_last, warps=kernels.WARPS,
+    )  # fmt: skip
+
+
+def _before_activation(upstream: Tensor, slope: float | None, signs: Tensor | None) -> Tensor:
+    if slope is None or signs is None:
+        return upstream
+    (batch, n, d), out = _sizes(upstream), upstream.new_empty(upstream.shape)
+    launch(
+        kernels.through_activation, _grid(batch, n, d, kernels.TALL), upstream.contiguous(),
+        signs.contiguous(), out, float(slope), n, d, warps=kernels.WARPS,
+    )  # fmt: skip
+    return out
+
+
+def _sizes(x: Tensor) -> tuple[int, int, int]:
+    """The batch, n and d."""
+    return x.shape[0] if x.ndim == 3 else 1, x.shape[-2], x.shape[-1]
+
+
+def _grid(batch: int, rows: int, d: int, height: Any) -> tuple[int]:
     """One axis, because the other two end at 65,535."""
-    return (batch * blocks(d, kernels.COLUMNS) * blocks(rows, kernels.ROWS),)
-
-
-def _words(signs: Tensor, slope: float | None) -> Tensor | None:
-    return None if slope is None else signs.contiguous()
+    return (batch * blocks(d, kernels.COLUMNS) * blocks(rows, height),)

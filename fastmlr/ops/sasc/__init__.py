@@ -9,9 +9,25 @@ from fastmlr.ops.sasc import reference
 
 
 def sasc(graph: LabelGraph, probabilities: Tensor, *, backend: Backend = "auto") -> Tensor:
-    """SCPNet's structure-aware semantic calibration p·Aᵀ, for `probabilities` [batch, n].
+    """p·Aᵀ: each label's score becomes the weighted sum of its neighbours' scores.
 
-    Each label's score becomes the weighted sum of its neighbours' scores.
+    This is SCPNet's structure-aware semantic calibration. It is fastest on `graph.frozen()`.
+    Gradients reach `probabilities` and the graph's values.
+
+    Args:
+        graph: A, over n labels.
+        probabilities: Scores [batch, n].
+        backend: "auto", "cpu", "triton" or "reference".
+
+    Returns:
+        [batch, n], in the dtype of `probabilities`.
+
+    Example:
+        >>> import torch
+        >>> import fastmlr
+        >>> graph = fastmlr.LabelGraph.from_matrix(torch.tensor([[0.5, 0.5], [0, 1]])).frozen()
+        >>> fastmlr.sasc(graph, torch.tensor([[0.25, 0.75]])).tolist()
+        [[0.5, 0.75]]
     """
     checks.tensor("probabilities", probabilities, (2,), "[batch, n]")
     check_labels(graph, "probabilities", probabilities, axis=-1)

@@ -7,7 +7,7 @@ from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops._runtime.scan import STAGES, buffer_capacity, pack, plan_scan, row_grid
 from fastmlr.ops._runtime.triton import blocks, card, floats, launch
-from fastmlr.ops.propagate.triton import gather_incoming, transpose
+from fastmlr.ops.propagate.triton import gather_both_ways
 from fastmlr.ops.topk_prior import allocate
 
 _MOST_KEPT_WHOLE = 2048
@@ -79,9 +79,7 @@ def topk_prior_backward(
     if embeddings is None:
         return slopes
     totals = embeddings.new_empty(embeddings.shape, dtype=torch.float64)
-    gather_incoming(
-        *transpose(indices), slopes, embeddings, totals, indices=indices.contiguous(), scales=scales
-    )
+    gather_both_ways(indices, slopes, embeddings, scales, totals)
     gradient = outputs.floats(kept, embeddings.shape)
     launch(project_gradient, row_grid(n), totals, embeddings, gradient, scales, n, d)
     return gradient

@@ -1,291 +1,361 @@
-// Sparse propagation over a label graph. The backward pass is the same gather over its transpose.
+// A sparse product that follows the edges. The backward pass is the same over the transpose.
 //
-// The gather is bound by cache bandwidth, so the features go through in slabs of a few columns:
-// a packed slab stays in cache while all the edges read it.
-#include "cpu/common/schedule.h"
-#include "cpu/ops/propagate/plan.h"
-#include "cpu/ops/propagate/signs.h"
+// It is bound by cache bandwidth. Where rows are read often enough, x therefore goes through in
+// packed slabs of a few columns, each of which stays in the L2 cache while all the edges read it.
+// Otherwise whole rows are read where they lie.
+#include "cpu/ops/propagate/edge_list.h"
+#include "cpu/ops/propagate/layer.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
-constexpr int kSlab = kLanes == 4 ? 32 : 64;  // columns, in whole sign words
-constexpr int64_t kRows = 48;
-// A longer run of edges is summed piece by piece, so that a label that is everyone's neighbour
-// neither holds up one thread nor loses digits.
+// A longer row is summed piece by piece, so that a hub neither holds up one thread nor loses
+// digits. Pieces lie at multiples of kPiece in the list of edges.
 constexpr int64_t kPiece = 512;
-constexpr int64_t kLargestDense = 1024;
-constexpr int64_t kFewNeighbours = 4;       // up to this k, packing costs more than it saves
-constexpr int64_t kCachedFloats = 1 << 18;  // a larger slab is unlikely to stay in the L2 cache
-constexpr int64_t kEdgesAhead = 16;
+constexpr int64_t kFewEdges = 7;  // a row; up to these, packing costs more than it saves
 
-struct Edge {
-  uint32_t source;
-  float weight;
-};
+// The two places that x is read from. Each adds weight · x[row, column on] to some sums. Without
+// `opaque`, GCC works out every vector's address anew, and fewer loads are then in flight.
+template <int vectors>
+struct FromSlab {
+  static constexpr int64_t kRowsAhead = 4;  // of the result, to be fetched
+  const float* slab;
 
-// Each output row's edges, for the graph or for its transpose.
-struct Graph {
-  int64_t k;
-  const int64_t* offsets;  // null: every row has k edges
-  Edge* edges;             // with kEdgesAhead more after the last
-
-  int64_t begin(int64_t row) const { return offsets ? offsets[row] : row * k; }
-};
-
-// Writes edges begin to end - 1, and returns whether all their sources are labels.
-bool list_edges(const PropagatePlan& plan, int64_t begin, int64_t end, Edge* __restrict edges) {
-  const float* values = plan.values;
-  if (plan.direction == Direction::backward) {
-    const int64_t* positions = plan.transpose.edges;
-    const uint64_t per_slot = UINT64_MAX / plan.k;  // divides by k exactly, while n k² < 2⁶⁴
-    for (int64_t at = begin; at < end; ++at) {
-      const auto row =
-          static_cast<__uint128_t>(static_cast<uint64_t>(positions[at] + 1)) * per_slot >> 64;
-      edges[at - begin] = {static_cast<uint32_t>(row), values[positions[at]]};
-    }
-    return true;
-  }
-  const int64_t* indices = plan.indices;
-  for (int64_t at = begin; at < end; ++at)
-    edges[at - begin] = {static_cast<uint32_t>(indices[at]), values[at]};
-  return all_below(indices + begin, end - begin, plan.n);
-}
-
-// out = Σ weight · read(edge, column), for a row of `vectors` vectors.
-template <int vectors, typename Read>
-FASTMLR_INLINE void gather(const Edge* edge, const Edge* end, Read read, float* out) {
-  constexpr int kChains = vectors < 4 ? 4 / vectors : 1;  // one short sum would wait for itself
-  Vec sums[kChains][vectors] = {};
-  const auto add = [&](int chain) __attribute__((always_inline)) {
+  FASTMLR_INLINE void operator()(int64_t row, int64_t, Vec weight, Vec (&sums)[vectors]) const {
+    const float* values = opaque(slab + row * (vectors * kLanes));
 #pragma GCC unroll 8
-    for (int v = 0; v < vectors; ++v) sums[chain][v] += edge->weight * read(edge, v * kLanes);
-    ++edge;
-  };
-  while (end - edge >= kChains) {
-#pragma GCC unroll 4
-    for (int chain = 0; chain < kChains; ++chain) add(chain);
+    for (int v = 0; v < vectors; ++v) sums[v] += weight * load(values + v * kLanes);
   }
-  while (kChains > 1 && edge < end) add(0);
+};
+
+template <bool scaled>
+struct InPlace {
+  static constexpr int64_t kRowsAhead = 2;
+  const float* x;
+  int64_t stride;
+  const SignWord* signs;  // [n, words], if x is a gradient that is to be scaled
+  int64_t words;
+  float slope;
+
+  template <int vectors>
+  FASTMLR_INLINE void operator()(int64_t row, int64_t column, Vec weight,
+                                 Vec (&sums)[vectors]) const {
+    const float* values = opaque(x + column + row * stride);
+    const SignWord* bits = scaled ? opaque(signs + column / kSignBits + row * words) : nullptr;
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) {
+      const int shift = v % kWordVectors * kLanes;
+      const Vec factor =
+          scaled ? scale_unset(bits[v / kWordVectors] >> shift, weight, slope) : weight;
+      sums[v] += factor * load(values + v * kLanes);
+    }
+  }
+};
+
+// sums = Σ weight · x[source, column on] over the edges begin to end - 1.
+template <int vectors, typename Read>
+FASTMLR_INLINE void sum_edges(const EdgeList& edges, int64_t begin, int64_t end, const Read& read,
+                              int64_t column, Vec (&sums)[vectors]) {
+  constexpr int kChains = vectors < 4 ? 4 / vectors : 1;  // one short sum would wait for itself
+  Vec chains[kChains][vectors] = {};
+  const auto add = [&](int64_t edge, int chain) __attribute__((always_inline)) {
+    read(edges.sources[edge], column, splat(edges.weights[edge]), chains[chain]);
+  };
+  int64_t edge = begin;
+  for (; edge + kChains <= end; edge += kChains) {
+#pragma GCC unroll 4
+    for (int chain = 0; chain < kChains; ++chain) add(edge + chain, chain);
+  }
+#pragma GCC unroll 4
+  for (int chain = 0; chain + 1 < kChains; ++chain) {
+    if (edge + chain < end) add(edge + chain, chain);
+  }
 #pragma GCC unroll 8
   for (int v = 0; v < vectors; ++v) {
+    sums[v] = chains[0][v];
 #pragma GCC unroll 4
-    for (int chain = 1; chain < kChains; ++chain) sums[0][v] += sums[chain][v];
-    store(out + v * kLanes, sums[0][v]);
+    for (int chain = 1; chain < kChains; ++chain) sums[v] += chains[chain][v];
   }
 }
 
-template <int vectors, bool look_ahead = false>
-FASTMLR_INLINE void gather_slab(const Edge* begin, const Edge* end, const float* slab, float* out) {
-  constexpr int64_t kWidth = vectors * kLanes;
-  const auto read = [=](const Edge* edge, int column) __attribute__((always_inline)) {
-    if (look_ahead && column % 16 == 0)
-      prefetch(slab, edge[kEdgesAhead].source * kWidth + column, 1);
-    return load(slab + edge->source * kWidth + column);
-  };
-  gather<vectors>(begin, end, read, out);
-}
-
-// Pieces lie at multiples of kPiece in the edge list. These are the ones within [begin, end).
-std::pair<int64_t, int64_t> pieces_within(int64_t begin, int64_t end) {
-  return {ceil_div(begin, kPiece), end / kPiece};
-}
-
-// `destination` is fetched on the way, where the gather hides its latency.
-template <int vectors, bool look_ahead>
-__attribute__((noinline)) void gather_rows(const Graph graph, int64_t top, int64_t bottom,
-                                           const float* slab, const float* piece_sums, Tile out,
-                                           Tile destination) {
-  for (int64_t row = top; row < bottom; ++row) {
-    prefetch(destination.data, row * destination.stride, vectors * kLanes);
-    const int64_t begin = graph.begin(row), end = graph.begin(row + 1);
-    const auto [first, last] = pieces_within(begin, end);
-    float* target = out.row(row - top);
-    if (first >= last) [[likely]] {
-      gather_slab<vectors, look_ahead>(graph.edges + begin, graph.edges + end, slab, target);
-      continue;
-    }
-    float head[kSlab], tail[kSlab];
-    gather_slab<vectors>(graph.edges + begin, graph.edges + first * kPiece, slab, head);
-    gather_slab<vectors>(graph.edges + last * kPiece, graph.edges + end, slab, tail);
-    for (int c = 0; c < vectors * kLanes; ++c) {
-      double total = double{head[c]} + tail[c];
-      for (int64_t piece = first; piece < last; ++piece) total += piece_sums[piece * kSlab + c];
-      target[c] = static_cast<float>(total);
-    }
+// head += tail + the sums of `count` pieces, in double precision.
+__attribute__((noinline)) void add_pieces(Tile sums, int64_t count, int64_t columns,
+                                          const float* tail, float* head) {
+  double totals[kBlockColumns];
+  for (int64_t c = 0; c < columns; ++c) totals[c] = double{head[c]} + tail[c];
+  for (int64_t piece = 0; piece < count; ++piece) {
+    for (int64_t c = 0; c < columns; ++c) totals[c] += sums.row(piece)[c];
   }
+  for (int64_t c = 0; c < columns; ++c) head[c] = static_cast<float>(totals[c]);
 }
 
-bool all_finite(const float* values, int64_t count) {
-  Mask finite = ~Mask{};
-  for (int64_t at = 0; at < count; at += kLanes) finite &= load(values + at) * 0 == 0;
-  return !to_bits(~finite);
-}
+// The pieces that lie within rows of more than kPiece edges, and their sums.
+class Pieces {
+ public:
+  Pieces(int64_t edge_count, Context& context)
+      : most(edge_count / kPiece), numbers_(reserve<int64_t>(context, most)) {}
 
-// Activation, residual and output for a tile of A h that starts at [problem, row, column].
-void finish(const PropagatePlan& plan, int64_t problem, int64_t row, int64_t column, int64_t rows,
-            int64_t columns, Tile tile) {
-  if (plan.activation == Activation::leaky && plan.direction == Direction::forward) {
-    activate(tile, rows, columns, plan.slope, signs_at(plan, problem, row, column), plan.n);
-  }
-  if (plan.residual_mode == Residual::added) {
-    alignas(64) float residual[kRows * kSlab];
-    pack(shifted(plan.residual, problem, row, column), rows, columns, {residual, tile.stride});
-    for (int64_t at = 0; at < rows * tile.stride; ++at) tile.data[at] += residual[at];
-  }
-  float* out = plan.out + problem * plan.n * plan.d;
-  if (plan.layout == Layout::labels_last) {
-    copy(transposed(tile), columns, rows, Tile{out, plan.n}.from(column, row));
-  } else {
-    copy(tile, rows, columns, Tile{out, plan.d}.from(row, column));
-  }
-}
-
-// One row of the result, from features where they lie. Long contiguous reads suit the prefetcher.
-__attribute__((noinline)) void propagate_row(const PropagatePlan& plan, int64_t problem,
-                                             int64_t row, const Edge* begin, const Edge* end) {
-  constexpr int kVectors = 8;
-  const int64_t stride = plan.h.row_stride, n = plan.n, d = plan.d;
-  const float slope = plan.slope;
-  float* out = plan.out + (problem * n + row) * d;
-  for (int64_t column = 0; column < d; column += kVectors * kLanes) {
-    const auto* h = static_cast<const float*>(plan.h.data) + problem * plan.h.batch_stride + column;
-    const auto read = [=](const Edge* edge, int c) { return load(h + edge->source * stride + c); };
-    with_constant<kVectors>(
-        (d - column) / kLanes, [&](auto vectors) __attribute__((always_inline)) {
-          if (plan.activation == Activation::none || plan.direction == Direction::forward)
-            return gather<vectors()>(begin, end, read, out + column);
-          const SignWord* signs = signs_at(plan, problem, 0, column);
-          const auto read_scaled = [=](const Edge* edge, int c) {
-            return scale_unset(signs[c / 32 * n + edge->source] >> c % 32, read(edge, c), slope);
-          };
-          gather<vectors()>(begin, end, read_scaled, out + column);
-        });
-  }
-  if (plan.activation == Activation::leaky && plan.direction == Direction::forward)
-    activate({out, d}, 1, d, slope, signs_at(plan, problem, row, 0), n);
-  if (plan.residual_mode == Residual::none) return;
-  const auto* residual = static_cast<const float*>(shifted(plan.residual, problem, row, 0).data);
-  for (int64_t c = 0; c < d; c += kLanes) store(out + c, load(out + c) + load(residual + c));
-}
-
-// Whether rows can be read where they lie, and that beats packing slabs.
-bool goes_by_rows(const PropagatePlan& plan) {
-  if (plan.k > kFewNeighbours && plan.d > kSlab && plan.n * kSlab <= 4 * kCachedFloats)
-    return false;
-  if (!has_plain_rows(plan.h) ||
-      (plan.residual_mode == Residual::added && !has_plain_rows(plan.residual)) ||
-      plan.d % kLanes || plan.layout == Layout::labels_last)
-    return false;
-  const Graph graph{plan.k, plan.transpose.offsets, nullptr};
-  for (int64_t row = 0; row < plan.n; ++row) {
-    if (graph.begin(row + 1) - graph.begin(row) > kPiece) return false;
-  }
-  return true;
-}
-
-void propagate_by_rows(const PropagatePlan& plan, int threads) {
-  const Graph graph{plan.k, plan.transpose.offsets, nullptr};
-  const Team team{useful_threads(2.0 * plan.batch * plan.n * (plan.k + 4) * plan.d, threads)};
-  std::atomic<bool> valid = true;
-  const int64_t height = larger(1, kPiece / 2 / plan.k), strips = ceil_div(plan.n, height);
-  team.run(plan.batch * strips, [&](int64_t task, int) {
-    Edge edges[kPiece];
-    const int64_t problem = task / strips, top = task % strips * height,
-                  bottom = smaller(plan.n, top + height);
-    for (int64_t row = top, next = top; row < bottom;) {  // as many rows as `edges` holds at a time
-      const int64_t first = graph.begin(row);
-      while (next < bottom && graph.begin(next + 1) - first <= kPiece) ++next;
-      if (!list_edges(plan, first, graph.begin(next), edges)) return valid.store(false);
-      for (; row < next; ++row) {
-        propagate_row(plan, problem, row, edges + (graph.begin(row) - first),
-                      edges + (graph.begin(row + 1) - first));
+  void find(const EdgeList& edges, int64_t n) {
+    for (int64_t row = 0; edges.longest > kPiece && row < n; ++row) {
+      const int64_t begin = edges.offsets[row], end = edges.offsets[row + 1];
+      if (end - begin <= kPiece) continue;
+      for (int64_t piece = ceil_div(begin, kPiece); piece < end / kPiece; ++piece) {
+        numbers_[count++] = piece;
       }
     }
-  });
-  if (!valid) check_indices(plan.indices, plan.n, plan.k);
+  }
+
+  // `sums` has a row for each of the `most` pieces.
+  template <int vectors, typename Read>
+  void sum(const EdgeList& edges, int64_t found, const Read& read, int64_t column,
+           Tile sums) const {
+    const int64_t piece = numbers_[found];
+    Vec total[vectors];
+    sum_edges(edges, piece * kPiece, (piece + 1) * kPiece, read, column, total);
+    std::memcpy(sums.row(piece) + column, total, sizeof total);
+  }
+
+  int64_t most, count = 0;
+
+ private:
+  int64_t* numbers_;
+};
+
+// What a task needs to sum and finish its rows, which it counts from 0. It is passed by value, so
+// that it can stay in registers.
+template <typename Read>
+struct Rows {
+  EdgeList edges;
+  Read read;
+  Tile piece_sums;
+  Finisher finish;
+
+  template <int vectors>
+  FASTMLR_INLINE void gather(int64_t row, int64_t column) const {
+    // The sums hide the wait for the lines that will take them.
+    const int64_t later = row + Read::kRowsAhead;
+    prefetch(finish.out.data, later * finish.out.stride + column, vectors * kLanes);
+    if (finish.residual.data) {
+      prefetch(finish.residual.data, later * finish.residual.stride + column, vectors * kLanes);
+    }
+    const int64_t begin = edges.offsets[row], end = edges.offsets[row + 1];
+    if (end - begin > kPiece) [[unlikely]] {
+      return gather_long<vectors>(*this, row, column);
+    }
+    Vec sums[vectors];
+    sum_edges(edges, begin, end, read, column, sums);
+    finish(row, column, sums);
+  }
+
+  // The row's pieces, and the edges before and after them.
+  template <int vectors>
+  __attribute__((noinline)) static void gather_long(const Rows rows, int64_t row, int64_t column) {
+    const int64_t begin = rows.edges.offsets[row], end = rows.edges.offsets[row + 1];
+    const int64_t first = ceil_div(begin, kPiece), last = end / kPiece;
+    Vec ends[2][vectors];
+    const int64_t bounds[2][2] = {{begin, first * kPiece}, {last * kPiece, end}};
+#pragma GCC unroll 1
+    for (int side = 0; side < 2; ++side) {
+      sum_edges(rows.edges, bounds[side][0], bounds[side][1], rows.read, column, ends[side]);
+    }
+    float floats[2][vectors * kLanes];
+    std::memcpy(floats, ends, sizeof ends);
+    add_pieces(rows.piece_sums.from(first, column), last - first, vectors * kLanes, floats[1],
+               floats[0]);
+    std::memcpy(ends, floats, sizeof ends[0]);
+    rows.finish(row, column, ends[0]);
+  }
+};
+
+EdgeList from_row(EdgeList edges, int64_t top) {
+  edges.offsets += top;
+  return edges;
+}
+
+// The widest slab that stays in the cache, or 0 if none does.
+int64_t cached_width(const Layer& layer, const Context& context) {
+  const double rooms =
+      static_cast<double>(context.cache_bytes) / (layer.n * sizeof(float));  // a row
+  if (rooms >= 2 * kBlockColumns) return kBlockColumns;
+  // Rows of x are slow to pack a line at a time, so two lines win even if they do not quite fit.
+  if (rooms >= (layer.layout == Layout::labels_last ? 64 : 24)) return 32;
+  return rooms >= 12 ? 16 : 0;
+}
+
+// The columns from `left` on, a packed slab at a time.
+class SlabRoute {
+ public:
+  SlabRoute(const GatherPlan& plan, int64_t left, Context& context)
+      : layer_(plan.layer),
+        left_(left),
+        width_(cached_width(layer_, context) ? cached_width(layer_, context) : kBlockColumns),
+        count_(ceil_div(layer_.d - left, width_)),
+        widest_(round_up(smaller(layer_.d - left, width_), kLanes)),
+        batch_(larger(1, layer_.batch * count_),
+               2.0 * (plan.edges.edge_count + 8 * layer_.n) * larger(widest_, 32), context.threads),
+        slabs_(context, batch_.slots, layer_.n * widest_),
+        piece_sums_(context, batch_.slots, plan.edges.edge_count / kPiece * widest_) {}
+
+  void run(const EdgeList& edges, const Pieces& pieces) const {
+    if (count_ == 0) return;
+    const int64_t n = layer_.n;
+    batch_.run([&](int64_t task, int slot, Team team) {
+      const int64_t problem = task / count_, left = left_ + task % count_ * width_;
+      const int64_t columns = smaller(width_, layer_.d - left);
+      const Tile slab{slabs_[slot], round_up(columns, kLanes)};
+      const Tile piece_sums{piece_sums_[slot], slab.stride};
+      const Team packers{useful_threads(8.0 * n * slab.stride, team.size), team.first};
+      packers.run_ranges(n, kBlockRows, [&](int64_t top, int64_t bottom, int) {
+        read_block(layer_, {problem, top, bottom - top, left, columns}, slab.from(top, 0));
+      });
+      with_constant<kBlockVectors>(slab.stride / kLanes, [&](auto vectors) {
+        const FromSlab<vectors()> read{slab.data};
+        team.run(pieces.count, [&](int64_t piece, int) {
+          pieces.sum<vectors()>(edges, piece, read, 0, piece_sums);
+        });
+        team.run_ranges(n, kBlockRows, [&](int64_t top, int64_t bottom, int) {
+          const Block block{problem, top, bottom - top, left, columns};
+          finish_block(layer_, block, [&](Finisher finish) {
+            gather_block<vectors()>({from_row(edges, top), read, piece_sums, finish}, block.rows);
+          });
+        });
+      });
+    });
+  }
+
+ private:
+  template <int vectors>
+  __attribute__((noinline)) static void gather_block(const Rows<FromSlab<vectors>> given,
+                                                     int64_t count) {
+    const auto rows = given;
+    for (int64_t row = 0; row < count; ++row) rows.template gather<vectors>(row, 0);
+  }
+
+  const Layer& layer_;
+  int64_t left_, width_, count_, widest_;
+  Batch batch_;
+  Buffers<float> slabs_, piece_sums_;
+};
+
+// The first `columns` columns, which are whole sign words, from the rows of x where they lie.
+class InPlaceRoute {
+ public:
+  InPlaceRoute(const GatherPlan& plan, int64_t columns, Context& context)
+      : layer_(plan.layer),
+        columns_(columns),
+        words_(layer_.activation == Activation::leaky_gradient ? columns / kSignBits : 0),
+        team_{useful_threads(
+            2.0 * layer_.batch * (plan.edges.edge_count + 4 * layer_.n) * larger(columns, 32),
+            context.threads)},
+        piece_sums_(context, layer_.batch, plan.edges.edge_count / kPiece * columns),
+        signs_(context, layer_.batch, layer_.n * words_) {}
+
+  void run(const EdgeList& edges, const Pieces& pieces) const {
+    if (columns_ == 0) return;
+    if (words_ == 0) return run<false>(edges, pieces);
+    transpose_signs();
+    run<true>(edges, pieces);
+  }
+
+ private:
+  // An edge needs all the words of one row, so these are put side by side.
+  void transpose_signs() const {
+    constexpr int64_t kStrip = 64;
+    const int64_t n = layer_.n, words = words_, strips = ceil_div(n, kStrip);
+    const Team team{useful_threads(16.0 * layer_.batch * n * words, team_.size)};
+    team.run(layer_.batch * strips, [&](int64_t task, int) {
+      const int64_t problem = task / strips, top = task % strips * kStrip;
+      const int64_t bottom = smaller(n, top + kStrip);
+      for (int64_t word = 0; word < words; ++word) {
+        const SignWord* from = signs_at(layer_, problem, 0, word * kSignBits);
+        SignWord* to = signs_[problem] + word;
+        for (int64_t row = top; row < bottom; ++row) to[row * words] = from[row];
+      }
+    });
+  }
+
+  // Calls body(vectors, column) for each run of columns.
+  template <typename Body>
+  FASTMLR_INLINE static void across(int64_t columns, const Body& body) {
+    int64_t column = 0;
+    for (; column + kBlockColumns <= columns; column += kBlockColumns) {
+      body(std::integral_constant<int, kBlockVectors>{}, column);
+    }
+    for (; column < columns; column += kSignBits) {
+      body(std::integral_constant<int, kWordVectors>{}, column);
+    }
+  }
+
+  template <bool scaled>
+  __attribute__((noinline)) static void gather_strip(const Rows<InPlace<scaled>> given,
+                                                     int64_t count, int64_t columns) {
+    const auto rows = given;
+    for (int64_t row = 0; row < count; ++row) {
+      across(columns, [&](auto vectors, int64_t column) __attribute__((always_inline)) {
+        rows.template gather<vectors()>(row, column);
+      });
+    }
+  }
+
+  template <bool scaled>
+  void run(const EdgeList& edges, const Pieces& pieces) const {
+    const auto reader = [&](int64_t problem) {
+      const auto* x = static_cast<const float*>(shifted(layer_.x, problem, 0, 0).data);
+      return InPlace<scaled>{x, layer_.x.row_stride, signs_[problem], words_, layer_.slope};
+    };
+    team_.run(layer_.batch * pieces.count, [&](int64_t task, int) {
+      const int64_t problem = task / pieces.count;
+      across(columns_, [&](auto vectors, int64_t column) {
+        pieces.sum<vectors()>(edges, task % pieces.count, reader(problem), column,
+                              {piece_sums_[problem], columns_});
+      });
+    });
+    const int64_t n = layer_.n, height = smaller(64, ceil_div(n, 4 * team_.size));
+    const int64_t strips = ceil_div(n, height);
+    team_.run(layer_.batch * strips, [&](int64_t task, int) {
+      const int64_t problem = task / strips, top = task % strips * height;
+      gather_strip<scaled>({from_row(edges, top),
+                            reader(problem),
+                            {piece_sums_[problem], columns_},
+                            finisher_in_place(layer_, problem, top, 0)},
+                           smaller(height, n - top), columns_);
+    });
+  }
+
+  const Layer& layer_;
+  int64_t columns_, words_;
+  Team team_;
+  Buffers<float> piece_sums_;
+  Buffers<SignWord> signs_;
+};
+
+// Whether rows can be read where they lie, and that beats packing slabs.
+bool goes_in_place(const GatherPlan& plan, const Context& context) {
+  const Layer& layer = plan.layer;
+  if (!has_plain_rows(layer.x) || layer.layout == Layout::labels_last ||
+      (layer.residual_mode == Residual::added && !has_plain_rows(layer.residual)))
+    return false;
+  const int64_t width = cached_width(layer, context);
+  const bool is_a_slab = layer.d == kSignBits || layer.d == width;
+  return width == 0 || (is_a_slab && layer.activation != Activation::leaky_gradient) ||
+         (layer.d >= kBlockColumns && plan.edges.edge_count <= kFewEdges * layer.n);
 }
 
 }  // namespace
 
-void propagate(const PropagatePlan& plan, Context& context) {
-  const int64_t n = plan.n, edge_count = n * plan.k, slab_count = ceil_div(plan.d, kSlab);
-  const int64_t widest = round_up(smaller(plan.d, kSlab), kLanes);
-  const Batch batch(plan.batch * slab_count, 2.0 * (edge_count + 8 * n) * widest, context.threads);
-  // With most edges present the register-tiled product wins, if there are columns to repay it.
-  const bool dense = 2 * plan.k >= n && n <= kLargestDense && plan.batch * plan.d >= 2 * kSlab;
-  if (!dense && goes_by_rows(plan)) {
-    if (!context.sizing()) propagate_by_rows(plan, context.threads);
-    return;
-  }
-  const Graph graph{plan.k, plan.transpose.offsets,
-                    reserve<Edge>(context, edge_count + kEdgesAhead)};
-  const Tile adjacency{reserve<float>(context, dense ? n * padded_stride(n) : 0), padded_stride(n)};
-  int64_t* pieces = reserve<int64_t>(context, edge_count / kPiece);
-  const Buffers<float> slabs(context, batch.slots, n * widest),
-      piece_sums(context, batch.slots, edge_count / kPiece * kSlab);
+void gather(const GatherPlan& plan, Context& context) {
+  const int64_t n = plan.layer.n;
+  const int64_t split = goes_in_place(plan, context) ? plan.layer.d / kSignBits * kSignBits : 0;
+  const EdgeLister lister(plan.edges, n, context);
+  Pieces pieces(plan.edges.edge_count, context);
+  const InPlaceRoute in_place(plan, split, context);
+  const SlabRoute slabs(plan, split, context);
   if (context.sizing()) return;
 
-  std::atomic<bool> valid = true;
-  std::memset(graph.edges + edge_count, 0, kEdgesAhead * sizeof(Edge));
-  Team{batch.workers()}.run_ranges(
-      n, larger(1, 8192 / plan.k), [&](int64_t top, int64_t bottom, int) {
-        if (!list_edges(plan, graph.begin(top), graph.begin(bottom),
-                        graph.edges + graph.begin(top)))
-          valid = false;
-        for (int64_t row = top; dense && valid && row < bottom; ++row) {
-          float* weights = adjacency.row(row);
-          std::memset(weights, 0, n * sizeof(float));
-          for (int64_t at = graph.begin(row), end = graph.begin(row + 1); at < end; ++at) {
-            weights[graph.edges[at].source] += graph.edges[at].weight;
-          }
-        }
-      });
-  if (!valid) check_indices(plan.indices, n, plan.k);
-  int64_t piece_count = 0;
-  for (int64_t row = 0; row < n; ++row) {
-    const auto [first, last] = pieces_within(graph.begin(row), graph.begin(row + 1));
-    for (int64_t piece = first; piece < last; ++piece) pieces[piece_count++] = piece;
-  }
-
-  batch.run([&](int64_t task, int slot, Team team) {
-    const int64_t problem = task / slab_count, column = task % slab_count * kSlab;
-    const int64_t columns = smaller(kSlab, plan.d - column);
-    const Tile slab{slabs[slot], round_up(columns, kLanes)};
-    // The product would spread a NaN to rows that have no edge to it.
-    std::atomic<bool> use_product = dense;
-    team.run_ranges(n, kRows, [&](int64_t top, int64_t bottom, int) {
-      const Tile part = slab.from(top, 0);
-      pack(shifted(plan.h, problem, top, column), bottom - top, columns, part);
-      if (plan.activation == Activation::leaky && plan.direction == Direction::backward) {
-        apply_signs(part, bottom - top, columns, plan.slope, signs_at(plan, problem, top, column),
-                    n);
-      }
-      if (dense && !all_finite(part.data, (bottom - top) * slab.stride)) use_product = false;
-    });
-
-    with_constant<kSlab / kLanes>(slab.stride / kLanes, [&](auto vectors) {
-      team.run(use_product ? 0 : piece_count, [&](int64_t listed, int) {
-        const Edge* first = graph.edges + pieces[listed] * kPiece;
-        gather_slab<vectors()>(first, first + kPiece, slab.data,
-                               piece_sums[slot] + pieces[listed] * kSlab);
-      });
-      team.run_ranges(n, kRows, [&](int64_t top, int64_t bottom, int) {
-        alignas(64) float sums[kRows * kSlab];
-        const Tile tile{sums, slab.stride};
-        const Tile destination{plan.out + problem * n * plan.d + column,
-                               plan.layout == Layout::labels_last ? 0 : plan.d};
-        if (use_product) {
-          multiply(adjacency.from(top, 0), slab, bottom - top, columns, n, tile, Into::overwrite);
-        } else {
-          const auto run = n * slab.stride > kCachedFloats ? gather_rows<vectors(), true>
-                                                           : gather_rows<vectors(), false>;
-          run(graph, top, bottom, slab.data, piece_sums[slot], tile, destination);
-        }
-        finish(plan, problem, top, column, bottom - top, columns, tile);
-      });
-    });
-  });
+  const EdgeList edges = lister.list(context.threads);
+  pieces.find(edges, n);
+  in_place.run(edges, pieces);
+  slabs.run(edges, pieces);
 }
 
 }  // namespace fastmlr::FASTMLR_ISA

@@ -1,48 +1,84 @@
 #pragma once
 
-#include "cpu/common/edges.h"
 #include "cpu/common/kernel.h"
 
 namespace fastmlr {
 
-// The activation's signs, [batch, ceil(d / 32), n]: bit c % 32 of word c / 32 is set where
+// The activation's signs, [batch, ceil(d / 16), n]: bit c % 16 of word c / 16 is set where
 // column c was positive.
-using SignWord = uint32_t;
+using SignWord = uint16_t;
+constexpr int kSignBits = 16;
 
-// Forward: out = leaky(A h) + residual, writing `signs`.
-// Backward: out = Aᵀ(h scaled by the slope that `signs` selects).
-enum class Direction { forward, backward };
-enum class Activation { none, leaky };
+enum class Activation {
+  none,
+  leaky,           // out = leaky(A x), which writes `signs`
+  leaky_gradient,  // out = A (x times the slope that `signs` selects)
+};
 enum class Residual { none, added };
 enum class Layout { labels_first, labels_last };  // `out` is [batch, n, d], or [batch, d, n]
 
-struct PropagatePlan {
-  int64_t batch, n, d, k;
-  Direction direction;
+// Everything about out = ρ(A x) + residual except A. The backward pass is the same with Aᵀ.
+struct Layer {
+  int64_t batch, n, d;
   Activation activation;
   Residual residual_mode;
   Layout layout;
-  const int64_t* indices;  // [n, k], forward
-  Transpose transpose;     // backward
-  const float* values;     // [n, k]
-  Matrix h, residual;
+  Matrix x, residual;  // [batch, n, d]
   float slope;
-  float* out;
   SignWord* signs;
+  float* out;
 };
 
+enum class Listing {
+  slots,     // `indices` and `values` are [n, edge_count / n]
+  in_order,  // row i has the edges offsets[i] to offsets[i + 1] - 1 of `sources` and `values`
+  by_place,  // the same, but edge e has the weight values[places[e]]
+};
+
+// A sparse matrix, row by row. Its contents have not been checked.
+struct EdgePlan {
+  int64_t edge_count;
+  Listing listing;
+  const int64_t *indices, *offsets, *places;
+  const int32_t* sources;
+  const float* values;
+};
+
+struct GatherPlan {
+  Layer layer;
+  EdgePlan edges;
+};
+
+// A product runs its vectors along the columns of x and takes A, or along the labels and takes Aᵀ.
+enum class Along { columns, labels };
+
+struct DensePlan {
+  Layer layer;
+  Along along;
+  const float* matrix;  // [n, stride], with zeros from column n to the end of the last vector
+  int64_t stride;
+};
+
+// Writes the `matrix` of a DensePlan.
+struct DensifyPlan {
+  int64_t n;
+  EdgePlan edges;
+  Along along;
+  float* matrix;
+  int64_t stride;
+};
+
+// gradient[e] = Σ over the batch of (upstream[row of e], scaled by its slopes) · h[source of e]
 struct EdgeGradientPlan {
-  int64_t batch, n, d, k;
-  Activation activation;
-  const int64_t* indices;  // [n, k]
-  const float* h;          // [batch, n, d]
-  Matrix upstream;
-  float slope;
-  const SignWord* signs;
-  float* gradient;  // [n, k]
+  Layer layer;  // x is the upstream gradient; there is no `out`
+  EdgePlan edges;
+  const float* h;  // [batch, n, d]
+  float* gradient;
 };
 
-FASTMLR_KERNEL(propagate, PropagatePlan);
+FASTMLR_KERNEL(gather, GatherPlan);
+FASTMLR_KERNEL(dense_product, DensePlan);
+FASTMLR_KERNEL(densify, DensifyPlan);
 FASTMLR_KERNEL(edge_gradient, EdgeGradientPlan);
 
 }  // namespace fastmlr

@@ -1,0 +1,151 @@
+// Propagation as a dense product, which wins where a good share of all edges is present.
+#include "cpu/ops/propagate/edge_list.h"
+#include "cpu/ops/propagate/layer.h"
+
+namespace fastmlr::FASTMLR_ISA {
+namespace {
+
+bool all_finite(Tile tile, int64_t rows, int64_t columns) {
+  Mask finite = ~Mask{};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t c = 0; c < columns; c += kLanes) finite &= load(tile.row(row) + c) * 0 == 0;
+  }
+  return !to_bits(~finite);
+}
+
+// A dense product spreads a NaN or an infinity in x to labels that have no edge to it, as 0 · NaN
+// is NaN. This computes such a block [labels, columns] again without the zeros of A.
+void mend(const DensePlan& plan, Matrix x, Block block, Tile sums) {
+  const int64_t row_step = plan.along == Along::columns ? plan.stride : 1;
+  const int64_t source_step = plan.along == Along::columns ? 1 : plan.stride;
+  const auto* features = static_cast<const float*>(x.data);
+  for (int64_t row = 0; row < block.rows; ++row) {
+    float* total = sums.row(row);
+    std::memset(total, 0, block.columns * sizeof(float));
+    for (int64_t source = 0; source < plan.layer.n; ++source) {
+      const float weight = plan.matrix[(block.top + row) * row_step + source * source_step];
+      if (weight == 0) continue;
+      for (int64_t c = 0; c < block.columns; ++c) {
+        total[c] += weight * features[source * x.row_stride + c * x.column_stride];
+      }
+    }
+  }
+}
+
+void finish_sums(const Layer& layer, Block block, Tile sums) {
+  with_constant<kBlockVectors>(ceil_div(block.columns, kLanes), [&](auto vectors) {
+    finish_block(layer, block, [&](const Finisher finish) {
+      for (int64_t row = 0; row < block.rows; ++row) {
+        constexpr int kVectors = vectors();
+        Vec values[kVectors];
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) values[v] = load(sums.row(row) + v * kLanes);
+        finish(row, 0, values);
+      }
+    });
+  });
+}
+
+// A times a packed slab of x.
+void along_columns(const DensePlan& plan, Context& context) {
+  const Layer& layer = plan.layer;
+  const int64_t n = layer.n, slab_count = ceil_div(layer.d, kBlockColumns);
+  const int64_t widest = round_up(smaller(layer.d, kBlockColumns), kLanes);
+  const Batch batch(layer.batch * slab_count, 1.0 * n * (n + 32) * widest, context.threads);
+  const Buffers<float> slabs(context, batch.slots, n * widest);
+  if (context.sizing()) return;
+
+  const bool matrix_is_cached = n * plan.stride * int64_t{sizeof(float)} <= context.cache_bytes / 2;
+  const auto weights = [&](int64_t top) {
+    return row_major(plan.matrix + top * plan.stride, plan.stride);
+  };
+  batch.run([&](int64_t task, int slot, Team team) {
+    const int64_t problem = task / slab_count, left = task % slab_count * kBlockColumns;
+    const int64_t columns = smaller(kBlockColumns, layer.d - left);
+    const Tile slab{slabs[slot], round_up(columns, kLanes)};
+    read_block(layer, {problem, 0, n, left, columns}, slab);
+    team.run_ranges(n, kBlockRows, [&](int64_t top, int64_t bottom, int) {
+      alignas(64) float buffer[kBlockRows * kBlockColumns];
+      const Tile sums{buffer, slab.stride};
+      const Block block{problem, top, bottom - top, left, columns};
+      Ahead ahead(block.rows * columns * n);
+      ahead.add(result_at(layer, block), block.rows, columns);
+      ahead.add(shifted(layer.x, problem, top, left + columns), block.rows,
+                smaller(kBlockColumns, layer.d - left - columns));
+      if (!matrix_is_cached) {  // the next block's rows, which after the last are the first again
+        const int64_t next = bottom % n;
+        ahead.add(weights(next), smaller(kBlockRows, n - next), n);
+      }
+      multiply(weights(top), slab, block.rows, columns, n, sums, Into::overwrite, &ahead);
+      if (!all_finite(sums, 1, columns)) mend(plan, slab, block, sums);  // all rows show a NaN
+      finish_sums(layer, block, sums);
+    });
+  });
+}
+
+// xᵀ times Aᵀ: no lane idles however few columns x has, and labels_last needs no transposing.
+void along_labels(const DensePlan& plan, Context& context) {
+  constexpr int64_t kLabels = 128, kColumns = 48;  // of a tile; whole sign words
+  const Layer& layer = plan.layer;
+  const int64_t n = layer.n, d = layer.d, height = smaller(kColumns, kBlockColumns);
+  const bool in_place =
+      layer.x.dtype == Dtype::float32 && layer.activation != Activation::leaky_gradient;
+  const int64_t stride = round_up(d, kLanes);
+  float* packed = reserve<float>(context, in_place ? 0 : layer.batch * n * stride);
+  if (context.sizing()) return;
+
+  for (int64_t problem = 0; !in_place && problem < layer.batch; ++problem) {
+    read_block(layer, {problem, 0, n, 0, d}, {packed + problem * n * stride, stride});
+  }
+  const Matrix x = in_place ? layer.x : Matrix{packed, Dtype::float32, n * stride, stride, 1};
+  const int64_t strips = ceil_div(d, height), panels = ceil_div(n, kLabels);
+  const Team team{useful_threads(1.0 * layer.batch * n * n * (d + 4), context.threads)};
+  team.run(layer.batch * strips * panels, [&](int64_t task, int) {
+    const int64_t problem = task / (strips * panels), left = task % strips * height;
+    const int64_t top = task / strips % panels * kLabels, labels = smaller(kLabels, n - top);
+    const int64_t columns = smaller(height, d - left);
+    const Matrix strip = shifted(x, problem, 0, left);
+    alignas(64) float buffer[kColumns * kLabels], turned[kBlockRows * kBlockColumns];
+    const Tile product{buffer, round_up(labels, kLanes)};  // [columns, labels]
+    multiply(transposed(strip), row_major(plan.matrix + top, plan.stride), columns, labels, n,
+             product, Into::overwrite);
+    const bool finite = all_finite(product, columns, 1);  // all labels show a NaN
+    if (finite && layer.layout == Layout::labels_last) {
+      return copy(product, columns, labels, Tile{layer.out, n}.from(left, top));
+    }
+    for (int64_t first = 0; first < labels; first += kBlockRows) {
+      const Block block{problem, top + first, smaller(kBlockRows, labels - first), left, columns};
+      const Tile sums{turned, round_up(columns, kLanes)};
+      pack(transposed(product.from(0, first)), block.rows, columns, sums);
+      if (!finite) mend(plan, strip, block, sums);
+      finish_sums(layer, block, sums);
+    }
+  });
+}
+
+}  // namespace
+
+void dense_product(const DensePlan& plan, Context& context) {
+  (plan.along == Along::columns ? along_columns : along_labels)(plan, context);
+}
+
+void densify(const DensifyPlan& plan, Context& context) {
+  const EdgeLister lister(plan.edges, plan.n, context);
+  if (context.sizing()) return;
+
+  const EdgeList edges = lister.list(context.threads);
+  const int64_t row_step = plan.along == Along::columns ? plan.stride : 1;
+  const int64_t source_step = plan.along == Along::columns ? 1 : plan.stride;
+  const Team team{useful_threads(16.0 * plan.edges.edge_count, context.threads)};
+  std::memset(plan.matrix, 0, plan.n * plan.stride * sizeof(float));
+  team.run_ranges(plan.n, 32, [&](int64_t top, int64_t bottom, int) {
+    for (int64_t row = top; row < bottom; ++row) {
+      float* weights = plan.matrix + row * row_step;
+      for (int64_t edge = edges.offsets[row]; edge < edges.offsets[row + 1]; ++edge) {
+        weights[edges.sources[edge] * source_step] += edges.weights[edge];
+      }
+    }
+  });
+}
+
+}  // namespace fastmlr::FASTMLR_ISA

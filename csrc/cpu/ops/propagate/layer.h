@@ -1,0 +1,115 @@
+// What every route does around its product: reading x, and the activation, residual and output.
+#pragma once
+
+#include "cpu/common/tile.h"
+#include "cpu/ops/propagate/plan.h"
+
+namespace fastmlr::FASTMLR_ISA {
+
+// The largest block of the result that is finished at once. Columns come in whole sign words.
+constexpr int64_t kBlockRows = 48, kBlockColumns = kLanes == 4 ? 32 : 64;
+constexpr int kBlockVectors = kBlockColumns / kLanes, kWordVectors = kSignBits / kLanes;
+
+// Rows `top` on and columns `left` on, of one problem of the batch.
+struct Block {
+  int64_t problem, top, rows, left, columns;
+};
+
+// The sign word of [problem, row, column]. Those of the following rows come next.
+inline SignWord* signs_at(const Layer& layer, int64_t problem, int64_t row, int64_t column) {
+  return layer.signs + (problem * ceil_div(layer.d, kSignBits) + column / kSignBits) * layer.n +
+         row;
+}
+
+inline Matrix result_at(const Layer& layer, Block block) {
+  const bool last = layer.layout == Layout::labels_last;
+  const Matrix out{layer.out, Dtype::float32, layer.n * layer.d, last ? 1 : layer.d,
+                   last ? layer.n : 1};
+  return shifted(out, block.problem, block.top, block.left);
+}
+
+// Packs a block of x. A gradient goes back through the activation on the way.
+inline void read_block(const Layer& layer, Block block, Tile to) {
+  pack(shifted(layer.x, block.problem, block.top, block.left), block.rows, block.columns, to);
+  if (layer.activation != Activation::leaky_gradient) return;
+  const float slope = layer.slope;
+  for (int64_t c = 0; c < block.columns; c += kLanes) {
+    const SignWord* signs = signs_at(layer, block.problem, block.top, block.left + c);
+    for (int64_t row = 0; row < block.rows; ++row) {
+      float* at = to.row(row) + c;
+      store(at, scale_unset(signs[row] >> c % kSignBits, load(at), slope));
+    }
+  }
+}
+
+// Takes rows of A x from registers to their place in the result.
+struct Finisher {
+  Tile out, residual;  // no residual: null
+  SignWord* signs;     // no activation: null
+  int64_t n;
+  float slope;
+
+  template <int vectors>
+  FASTMLR_INLINE void operator()(int64_t row, int64_t column, Vec (&sums)[vectors]) const {
+    if (signs) {
+      uint32_t word = 0;
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) {
+        const Mask positive = sums[v] > 0;
+        word |= to_bits(positive) << v % kWordVectors * kLanes;
+        sums[v] = positive ? sums[v] : slope * sums[v];
+        if ((v + 1) % kWordVectors == 0 || v + 1 == vectors) {
+          signs[(column / kSignBits + v / kWordVectors) * n + row] =
+              static_cast<SignWord>(std::exchange(word, 0));
+        }
+      }
+    }
+    if (residual.data) {
+#pragma GCC unroll 8
+      for (int v = 0; v < vectors; ++v) sums[v] += load(residual.row(row) + column + v * kLanes);
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < vectors; ++v) store(out.row(row) + column + v * kLanes, sums[v]);
+  }
+};
+
+// For a result and a residual that can be reached where they lie, in whole vectors.
+inline Finisher finisher_in_place(const Layer& layer, int64_t problem, int64_t top, int64_t left) {
+  Finisher finish{Tile{layer.out + problem * layer.n * layer.d, layer.d}.from(top, left),
+                  {nullptr, 0},
+                  nullptr,
+                  layer.n,
+                  layer.slope};
+  if (layer.activation == Activation::leaky) finish.signs = signs_at(layer, problem, top, left);
+  if (layer.residual_mode == Residual::added) {
+    const Matrix residual = shifted(layer.residual, problem, top, left);
+    finish.residual = {static_cast<float*>(const_cast<void*>(residual.data)), residual.row_stride};
+  }
+  return finish;
+}
+
+// Calls fill(finisher), which is to finish each of the block's rows, counted from 0. What cannot
+// be reached in place goes through a tile.
+template <typename Fill>
+void finish_block(const Layer& layer, Block block, const Fill& fill) {
+  alignas(64) float out[kBlockRows * kBlockColumns], residual[kBlockRows * kBlockColumns];
+  const auto [problem, top, rows, left, columns] = block;
+  const int64_t stride = round_up(columns, kLanes);
+  Finisher finish = finisher_in_place(layer, problem, top, left);
+  if (finish.residual.data && (columns < stride || !has_plain_rows(layer.residual))) {
+    finish.residual = {residual, stride};
+    pack(shifted(layer.residual, problem, top, left), rows, columns, finish.residual);
+  }
+  if (columns == stride && layer.layout == Layout::labels_first) return fill(finish);
+  const Tile destination = std::exchange(finish.out, {out, stride});
+  for (int64_t c = 0; layer.layout == Layout::labels_last && c < columns; ++c) {
+    // Too many streams for the processor's prefetcher, and too few sets of the L1 cache.
+    const float* target = layer.out + (left + c) * layer.n + top;
+    for (int64_t row = 0; row < rows; row += 16) __builtin_prefetch(target + row, 0, 2);
+  }
+  fill(finish);
+  if (layer.layout == Layout::labels_first) return copy(finish.out, rows, columns, destination);
+  copy(transposed(finish.out), columns, rows, Tile{layer.out, layer.n}.from(left, top));
+}
+
+}  // namespace fastmlr::FASTMLR_ISA
