@@ -107,7 +107,7 @@ void prior_backward(const PriorBackwardPlan& plan, Context& context) {
   const int64_t n = plan.n, d = plan.d, k = plan.k;
   const bool embedded = plan.source == Source::embeddings;
   const Team team{useful_threads(n * (256.0 * k + 16 * d), context.threads)};
-  const Buffers<double> scratch(context, team.size, k);
+  const Buffers<double> scratch(context, team.size, round_up(k, kLanes));
   float* slopes = embedded ? reserve<float>(context, n * k) : plan.gradient;
   const auto find_slopes = [&](int64_t begin, int64_t end, int worker) {
     for (int64_t i = begin; i < end; ++i) kept_gradient(plan, i, scratch[worker], slopes + i * k);

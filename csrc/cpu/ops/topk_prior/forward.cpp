@@ -136,7 +136,7 @@ void prior(const PriorPlan& plan, Context& context) {
   const Team team{useful_threads(n * (n * per_pair + 256.0 * k), context.threads)};
   const Selection selection(context, n, n - 1, k - 1);
   double* scales = reserve<double>(context, n);
-  const Buffers<double> values(context, team.size, k);
+  const Buffers<double> values(context, team.size, round_up(k, kLanes));
   if (k > 1 && embedded) select_cosines(plan, selection, scales, team, context);
   if (k > 1 && !embedded) select_given(plan, selection, team, context);
   if (context.sizing()) return;
