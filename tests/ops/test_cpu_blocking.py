@@ -9,24 +9,39 @@ from fastmlr.ops._runtime import cpu
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.testing._ops import OPS
 
+BEST, NARROWER = cpu.INSTRUCTION_SETS[0], cpu.INSTRUCTION_SETS[-2:]
+# The L2 cache in KB, the threads and the instruction set.
+PROCESSORS = [(256, 3, BEST), (1024, 1, BEST), (2048, 7, BEST), *((512, 4, x) for x in NARROWER)]
 BACKWARD = ("softmax", "backward")
 CASES = [
     ("smacof_stress", Case({"n": 210, "m": 72}, "duplicates", ("weighted",))),  # in parts
     ("smacof_stress", Case({"batch": 2, "n": 300, "m": 9}, "clusters")),
     ("smacof_stress", Case({"n": 530, "m": 21})),  # a tournament of an odd number of groups
     ("smacof_stress", Case({"n": 1030, "m": 5})),  # groups of several blocks
+    (
+        "smacof_stress",
+        Case({"n": 140, "m": 700}, "clusters", ("weighted",)),
+    ),  # by chunks of columns
+    ("smacof_stress", Case({"batch": 3, "n": 9, "m": 1301}, "offset")),
+    ("smacof_stress", Case({"batch": 300, "n": 7, "m": 19}, "duplicates", ("weighted",))),  # tiny
+    ("dcca_penalty", Case({"batch": 300, "n": 3, "m": 19})),  # thin
+    ("dcca_penalty", Case({"n": 20_000, "m": 4})),
     ("dcca_penalty", Case({"n": 2100, "m": 19})),  # slices
     ("dcca_penalty", Case({"n": 150, "m": 530})),
     ("dcca_penalty", Case({"n": 401, "m": 390})),
     ("dcca_penalty", Case({"n": 390, "m": 401})),
     ("topk_prior", Case({"n": 700, "d": 70, "k": 12}, options=BACKWARD)),
     ("topk_prior", Case({"n": 300, "d": 130, "k": 40}, "duplicates", BACKWARD)),
+    ("topk_prior", Case({"n": 9, "d": 3001, "k": 4}, options=BACKWARD)),  # by chunks of columns
+    ("topk_prior", Case({"n": 70, "d": 601, "k": 30}, "clusters", BACKWARD)),
+    ("topk_prior", Case({"n": 270, "d": 261, "k": 40}, options=BACKWARD)),  # a dense backward pass
 ]
 
 
-@pytest.fixture(params=[(256, 3), (1024, 1), (2048, 7)], ids="{0[0]} KB, {0[1]} threads".format)
-def processor(request):
-    kilobytes, threads = request.param
+@pytest.fixture(params=PROCESSORS, ids=str)
+def processor(request, monkeypatch):
+    kilobytes, threads, instruction_set = request.param
+    monkeypatch.setenv("FASTMLR_CPU_ISA", instruction_set)
     cache_before, threads_before = cpu.module.assume_cache(kilobytes << 10), torch.get_num_threads()
     torch.set_num_threads(threads)
     yield
@@ -34,12 +49,17 @@ def processor(request):
     cpu.module.assume_cache(int(cache_before))
 
 
+def spoil_the_kept_workspace():
+    """Leaves NaN in its first megabytes, so that reading before writing shows."""
+    smacof_stress(torch.full((300, 700), torch.nan), torch.ones(300, 300))
+
+
 @pytest.mark.parametrize(("op", "case"), CASES, ids=str)
 def test_every_cut_is_right_and_repeatable(op, case, processor):
     problem = OPS[op](case)
     ours = problem.ours("cpu")
     first = problem.step(ours)
-    smacof_stress(torch.full((600, 600), torch.nan), torch.ones(600, 600))  # spoils the workspace
+    spoil_the_kept_workspace()
     assert_same_bits(problem.step(ours), first)
     assert max(problem.errors(ours).values()) < 1e-4
 
@@ -51,7 +71,7 @@ def with_gradient(function, x, *others, **options):
 
 
 @pytest.mark.parametrize("instruction_set", cpu.INSTRUCTION_SETS)
-@pytest.mark.parametrize("width", [2, 40])
+@pytest.mark.parametrize("width", [2, 40, 300])
 @pytest.mark.parametrize(("unit", "weight"), [(1e20, 1e-20), (1e30, 1e-30), (1e-25, 1e25)])
 def test_stress_in_extreme_units(unit, weight, width, instruction_set, monkeypatch):
     monkeypatch.setenv("FASTMLR_CPU_ISA", instruction_set)

@@ -74,6 +74,11 @@ inline double precise_dot(const float* a, const float* b, int64_t count) {
   return total;
 }
 
+// In double precision, where the inverse norm of any row of floats fits.
+inline void multiply_row(const float* row, double scale, int64_t count, float* __restrict scaled) {
+  for (int64_t c = 0; c < count; ++c) scaled[c] = static_cast<float>(row[c] * scale);
+}
+
 // 1 / ‖row‖, and 0 for the zero vector. No float's square overflows or vanishes in a double.
 inline double inverse_norm(const float* row, int64_t count) {
   const double square = precise_dot(row, row, count);

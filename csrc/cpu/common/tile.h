@@ -56,6 +56,21 @@ void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, 
 void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into,
                     Ahead* ahead = nullptr);
 
+// to += from, in whole vectors.
+inline void add_tile(Tile from, int64_t rows, int64_t columns, Tile to) {
+  for (int64_t i = 0; i < rows; ++i) {
+    for (int64_t j = 0; j < columns; j += kLanes)
+      store(to.row(i) + j, load(to.row(i) + j) + load(from.row(i) + j));
+  }
+}
+
+// `add_tile` for what `multiply_upper` writes.
+inline void add_upper(Tile from, int64_t size, Tile to) {
+  for (int64_t i = 0; i < size; i += kLanes) {
+    add_tile(from.from(i, i), smaller(kLanes, size - i), size - i, to.from(i, i));
+  }
+}
+
 // Fills the lower triangle of a square tile from the upper one. Its rows must have room for whole
 // vectors.
 void mirror_upper(Tile square, int64_t size);

@@ -12,8 +12,15 @@ struct DccaPlan {
   const float* sides[2];  // [batch, n, m]
   float* value;           // [batch]
   float* gradients[2];    // [batch, n, m]
+
+  // For n < m, PᵀP and EᵀE each have m - n more eigenvalues of 0 than the small Gram matrices.
+  double penalty_past_the_rank() const { return n < m ? 2 * alpha * (m - n) : 0; }
 };
 
-FASTMLR_KERNEL(dcca, DccaPlan);
+// Up to this many rows or columns, tiles do not pay.
+constexpr int kThin = 4;
+
+FASTMLR_KERNEL(thin_dcca, DccaPlan);
+FASTMLR_KERNEL(tiled_dcca, DccaPlan);
 
 }  // namespace fastmlr

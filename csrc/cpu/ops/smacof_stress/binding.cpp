@@ -20,6 +20,9 @@ void stress(const Call& call) {
                         .weights = weighted ? pair_matrix(call, "weights", points) : Matrix{},
                         .value = call.output<float>(points.batch_shape()),
                         .gradient = gradient_output(call, mode, points)};
+  // From six points on, the other kernels catch up at the widths that suit them best.
+  const bool tiny = plan.n < 6 || (plan.n <= kTiny && kNarrow < plan.m && plan.m < 256);
+  if (tiny) return launch(call, tiny_stress_kernel, plan);
   launch(call, plan.m <= kNarrow ? narrow_stress_kernel : wide_stress_kernel, plan);
 }
 

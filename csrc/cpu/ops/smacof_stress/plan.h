@@ -16,9 +16,12 @@ struct StressPlan {
   float* gradient;                // [batch, n, m]
 };
 
+// Up to this n, vectors of pairs would be mostly padding.
+constexpr int kTiny = 8;
 // Up to this m, direct differences beat the products.
 constexpr int kNarrow = 4;
 
+FASTMLR_KERNEL(tiny_stress, StressPlan);
 FASTMLR_KERNEL(narrow_stress, StressPlan);
 FASTMLR_KERNEL(wide_stress, StressPlan);
 

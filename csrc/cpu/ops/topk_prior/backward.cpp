@@ -101,22 +101,9 @@ void finish_row(const float* own, double scale, int64_t d, float* __restrict row
   for (int64_t c = 0; c < d; ++c) row[c] = static_cast<float>(scale * (row[c] - along * own[c]));
 }
 
-}  // namespace
-
-void prior_backward(const PriorBackwardPlan& plan, Context& context) {
+void gather_gradient(const PriorBackwardPlan& plan, const float* slopes, Team team,
+                     Context& context) {
   const int64_t n = plan.n, d = plan.d, k = plan.k;
-  const bool embedded = plan.source == Source::embeddings;
-  const Team team{useful_threads(n * (256.0 * k + 16 * d), context.threads)};
-  const Buffers<double> scratch(context, team.size, round_up(k, kLanes));
-  float* slopes = embedded ? reserve<float>(context, n * k) : plan.gradient;
-  const auto find_slopes = [&](int64_t begin, int64_t end, int worker) {
-    for (int64_t i = begin; i < end; ++i) kept_gradient(plan, i, scratch[worker], slopes + i * k);
-  };
-  if (!embedded) {
-    if (!context.sizing()) team.run_ranges(n, 16, find_slopes);
-    return;
-  }
-
   // The gather is bound by the caches, so the embeddings go through it in slabs of a few columns.
   const Batch slabs(ceil_div(d, kSlab), 8.0 * n * k * kSlab, context.threads);
   const Buffers<float> packed(context, slabs.slots, n * kSlab);
@@ -129,7 +116,6 @@ void prior_backward(const PriorBackwardPlan& plan, Context& context) {
   if (context.sizing()) return;
 
   transpose_graph(plan.indices, n, k, offsets, slots);
-  team.run_ranges(n, 16, find_slopes);
   team.run_ranges(n, 16, [&](int64_t begin, int64_t end, int) {
     for (int64_t i = begin; i < end; ++i) {
       list_edges(plan, slopes, lists, i);
@@ -155,6 +141,68 @@ void prior_backward(const PriorBackwardPlan& plan, Context& context) {
       finish_row(plan.embeddings + i * d, scales[i], d, plan.gradient + i * d);
     }
   });
+}
+
+// g = (C + Cᵀ) U, in float.
+void multiply_gradient(const PriorBackwardPlan& plan, const float* slopes, Team team,
+                       Context& context) {
+  constexpr int64_t kDepth = 128, kColumns = 256;
+  const int64_t n = plan.n, d = plan.d, k = plan.k;
+  const int64_t height = smaller(96, round_up(ceil_div(n, team.size), 6));
+  const Tile matrix{reserve<float>(context, n * padded_stride(n)), padded_stride(n)};  // C
+  const Tile unit{reserve<float>(context, n * padded_stride(d)), padded_stride(d)};
+  double* scales = reserve<double>(context, n);
+  const Buffers<float> strips(context, team.size, height * matrix.stride),
+      products(context, team.size, height * padded_stride(kColumns));
+  if (context.sizing()) return;
+
+  check_indices(plan.indices, n, k);
+  team.run(n, [&](int64_t i, int) {
+    std::memset(matrix.row(i), 0, matrix.stride * sizeof(float));
+    for (int64_t at = i * k; at < (i + 1) * k; ++at) matrix.row(i)[plan.indices[at]] += slopes[at];
+    scales[i] = inverse_norm(plan.embeddings + i * d, d);
+    store(unit.row(i) + round_up(d, kLanes) - kLanes, Vec{});
+    multiply_row(plan.embeddings + i * d, scales[i], d, unit.row(i));
+  });
+  team.run_ranges(n, height, [&](int64_t top, int64_t bottom, int worker) {
+    const int64_t rows = bottom - top;
+    const Tile strip{strips[worker], matrix.stride},
+        product{products[worker], padded_stride(kColumns)};
+    pack(transposed(matrix.from(0, top)), rows, n, strip);
+    add_tile(matrix.from(top, 0), rows, n, strip);
+    for (int64_t left = 0; left < d; left += kColumns) {
+      const int64_t columns = smaller(kColumns, d - left);
+      for (int64_t p = 0; p < n; p += kDepth) {
+        const int64_t depth = smaller(kDepth, n - p);
+        Ahead ahead(rows * columns * depth);
+        if (p + depth < n)
+          ahead.add(unit.from(p + depth, left), smaller(kDepth, n - p - depth), columns);
+        multiply(strip.from(0, p), unit.from(p, left), rows, columns, depth, product,
+                 p == 0 ? Into::overwrite : Into::add, &ahead);
+      }
+      copy(product, rows, columns, Tile{plan.gradient, d}.from(top, left));
+    }
+    for (int64_t i = top; i < bottom; ++i) {
+      finish_row(plan.embeddings + i * d, scales[i], d, plan.gradient + i * d);
+    }
+  });
+}
+
+}  // namespace
+
+void prior_backward(const PriorBackwardPlan& plan, Context& context) {
+  const int64_t n = plan.n, k = plan.k;
+  const bool embedded = plan.source == Source::embeddings;
+  const Team team{useful_threads(n * (256.0 * k + 16 * plan.d), context.threads)};
+  const Buffers<double> scratch(context, team.size, round_up(k, kLanes));
+  float* slopes = embedded ? reserve<float>(context, n * k) : plan.gradient;
+  if (!context.sizing()) {
+    team.run(
+        n, [&](int64_t i, int worker) { kept_gradient(plan, i, scratch[worker], slopes + i * k); });
+  }
+  if (embedded)
+    (plan.summing == Summing::product ? multiply_gradient : gather_gradient)(plan, slopes, team,
+                                                                             context);
 }
 
 }  // namespace fastmlr::FASTMLR_ISA

@@ -1,6 +1,7 @@
 // The top-k label prior, with no n × n matrix. Cosines are symmetric, so each tile of them is
 // computed once and offered both to its rows and to its columns. A cost is a negated similarity.
 #include "cpu/common/blocks.h"
+#include "cpu/common/gram.h"
 #include "cpu/common/select.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/topk_prior/plan.h"
@@ -16,9 +17,9 @@ constexpr float kSmallCosine = 1e-3f;
 // Offers similarities[0 : count] to `row` as labels first to first + count - 1, except itself.
 FASTMLR_INLINE void offer_to_row(const Selection selection, int64_t row, const float* similarities,
                                  int64_t first, int64_t count) {
-  const Vec floor = splat(-selection.bounds()[row]);
+  const float* bound = selection.bounds() + row;  // it tightens on the way
   for_each_survivor(
-      count, [&](int64_t c) { return load(similarities + c) < floor; },
+      count, [&](int64_t c) { return load(similarities + c) < -*bound; },
       [&](int64_t c) {
         if (first + c != row) selection.offer(row, -similarities[c], first + c);
       });
@@ -33,21 +34,30 @@ FASTMLR_INLINE void offer_to_columns(const Selection selection, int64_t label,
       [&](int64_t c) { selection.offer(first + c, -similarities[c], label); });
 }
 
-void select_given(const PriorPlan& plan, const Selection& selection, Team team, Context& context) {
-  const int64_t width = smaller(plan.n, kGivenColumns), stride = padded_stride(width);
-  const Buffers<float> tiles(context, team.size, kGivenRows * stride);
-  if (context.sizing()) return;
-  team.run_ranges(plan.n, kGivenRows, [&](int64_t begin, int64_t end, int worker) {
-    const Tile tile{tiles[worker], stride};
-    selection.reset(begin, end);
-    for (int64_t j = 0; j < plan.n; j += width) {
-      const int64_t columns = smaller(width, plan.n - j);
-      pack(shifted(plan.similarity, 0, begin, j), end - begin, columns, tile);
-      for (int64_t i = begin; i < end; ++i) {
-        offer_to_row(selection, i, tile.row(i - begin), j, columns);
-      }
-    }
+// Offers rows begin to end - 1 of a whole matrix of similarities.
+void offer_rows(const Selection& selection, Matrix similarity, int64_t n, int64_t begin,
+                int64_t end, Tile tile) {
+  selection.reset(begin, end);
+  for (int64_t j = 0; j < n; j += kGivenColumns) {
+    const int64_t columns = smaller(kGivenColumns, n - j);
+    pack(shifted(similarity, 0, begin, j), end - begin, columns, tile);
+    for (int64_t i = begin; i < end; ++i)
+      offer_to_row(selection, i, tile.row(i - begin), j, columns);
+  }
+}
+
+// All the cosines of a few long embeddings.
+Matrix short_cosines(const PriorPlan& plan, double* scales, Team team, Context& context) {
+  const int64_t n = plan.n, d = plan.d;
+  const ShortGram gram(context, n, d, team.size);
+  if (context.sizing()) return {};
+  team.run(n, [&](int64_t i, int) { scales[i] = inverse_norm(plan.embeddings + i * d, d); });
+  const Tile cosines = gram.upper(team, [&](int64_t left, int64_t columns, Tile chunk) {
+    for (int64_t i = 0; i < n; ++i)
+      multiply_row(plan.embeddings + i * d + left, scales[i], columns, chunk.row(i));
   });
+  mirror_upper(cosines, n);
+  return cosines;
 }
 
 // The longest block for which the cache holds a pair of them, their tile and the next block of
@@ -74,9 +84,8 @@ void select_cosines(const PriorPlan& plan, const Selection& selection, double* s
     selection.reset(begin, end);
     for (int64_t i = begin; i < end; ++i) {
       const float* row = plan.embeddings + i * d;
-      const double scale = scales[i] = inverse_norm(row, d);
-      float* __restrict target = unit.row(i);
-      for (int64_t c = 0; c < d; ++c) target[c] = static_cast<float>(row[c] * scale);
+      scales[i] = inverse_norm(row, d);
+      multiply_row(row, scales[i], d, unit.row(i));
     }
     pack(transposed(unit.from(begin, 0)), d, end - begin, {transposed_blocks[block], block_stride});
   });
@@ -133,15 +142,23 @@ void prior(const PriorPlan& plan, Context& context) {
   const int64_t n = plan.n, k = plan.k;
   const bool embedded = plan.source == Source::embeddings;
   const double per_pair = embedded ? plan.d / 2 + 4 : 4;
-  const Team team{useful_threads(n * (n * per_pair + 256.0 * k), context.threads)};
+  const Team team{useful_threads(n * (n * per_pair + 256.0 * k + (embedded ? 16 * plan.d : 0)),
+                                 context.threads)};
   const Selection selection(context, n, n - 1, k - 1);
   double* scales = reserve<double>(context, n);
   const Buffers<double> values(context, team.size, round_up(k, kLanes));
-  if (k > 1 && embedded) select_cosines(plan, selection, scales, team, context);
-  if (k > 1 && !embedded) select_given(plan, selection, team, context);
+  // Where there is a whole matrix of similarities, each row is selected just before it is written.
+  const bool by_rows = k > 1 && (!embedded || ShortGram::suits(n, plan.d));
+  const int64_t stride = padded_stride(smaller(n, kGivenColumns));
+  const Buffers<float> tiles(context, team.size, by_rows ? kGivenRows * stride : 0);
+  const Matrix similarity =
+      by_rows && embedded ? short_cosines(plan, scales, team, context) : plan.similarity;
+  if (k > 1 && !by_rows) select_cosines(plan, selection, scales, team, context);
   if (context.sizing()) return;
 
-  team.run_ranges(n, 8, [&](int64_t begin, int64_t end, int worker) {
+  const int64_t height = by_rows && !embedded ? kGivenRows : 8;
+  team.run_ranges(n, height, [&](int64_t begin, int64_t end, int worker) {
+    if (by_rows) offer_rows(selection, similarity, n, begin, end, {tiles[worker], stride});
     for (int64_t i = begin; i < end; ++i) {
       write_row(plan, i, k > 1 ? selection.best(i) : nullptr, scales, values[worker]);
     }

@@ -125,11 +125,10 @@ double finish_block(const Cuts& cuts, const Side& side, BlockPair pair) {
   };
   const Tile r = block_of(0);
   for (int64_t slice = 1; slice < cuts.slices; ++slice) {
-    const Tile part = block_of(slice);
-    for (int64_t i = 0; i < rows.length; ++i) {
-      for (int64_t j = pair.diagonal() ? i / kLanes * kLanes : 0; j < columns.length; j += kLanes) {
-        store(r.row(i) + j, load(r.row(i) + j) + load(part.row(i) + j));
-      }
+    if (pair.diagonal()) {
+      add_upper(block_of(slice), rows.length, r);
+    } else {
+      add_tile(block_of(slice), rows.length, columns.length, r);
     }
   }
   if (pair.diagonal()) {
@@ -204,7 +203,7 @@ double gap_in_tile(const Cuts& cuts, const Side& side, int64_t number) {
 
 }  // namespace
 
-void dcca(const DccaPlan& plan, Context& context) {
+void tiled_dcca(const DccaPlan& plan, Context& context) {
   const int64_t n = plan.n, m = plan.m;
   const Batch batch(plan.batch, 3.0 * n * m * (smaller(n, m) + 8), context.threads);
   const Cuts cuts(n, m, block_length(context.cache_bytes), batch.team_size);
@@ -250,9 +249,8 @@ void dcca(const DccaPlan& plan, Context& context) {
       if (tile % 2 == which) terms[slot][2 * cuts.pairs + tile] = gap_in_tile(cuts, own, tile);
     });
 
-    // For n < m, PᵀP and EᵀE each have m - n more eigenvalues of 0 than the small Gram matrices.
     plan.value[problem] =
-        static_cast<float>(2 * plan.alpha * (m - cuts.size) +
+        static_cast<float>(plan.penalty_past_the_rank() +
                            sum_in_double(2 * cuts.pairs + cuts.tiles,
                                          [&](int64_t term) { return terms[slot][term]; }));
   });
