@@ -8,7 +8,6 @@ import open_clip
 import plain_scpnet
 import pytest
 import torch
-from fastmlr.scpnet._towers import OpenClipTower
 from measuring import CPU, DATA, extra_megabytes
 
 from fastmlr.data import ImageSet

@@ -16,6 +16,7 @@ PRIVATE_NAMES = (
     "torch._C:_AutoDispatchBelowAutograd",
     "torch._C:_are_functorch_transforms_active",
     "torch._C:_functorch.get_interpreter_stack",
+    "torch._C:_autograd._get_current_graph_task_keep_graph",
     "torch._C:_dispatch_isTensorSubclassLike",
     "torch:Tensor._is_zerotensor",
     "torch:Tensor._version",
@@ -49,6 +50,11 @@ def in_functional_gradient() -> bool:
     if torch.compiler.is_compiling():  # it cannot list the transforms
         return True
     return any(x.key().name != "Vmap" for x in torch._C._functorch.get_interpreter_stack())
+
+
+def backward_keeps_graph() -> bool:
+    """Whether the running backward pass has `retain_graph=True`. True outside of one."""
+    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def below_autograd() -> Any:

@@ -36,6 +36,15 @@ def test_two_backward_passes_with_an_expanded_gradient(op, backend, device):
     assert_near(first, torch.autograd.grad(as_function(problem, "reference")[0](x), x, upstream)[0])
 
 
+def test_the_last_backward_pass_spoils_no_earlier_gradient(op, backend, device):
+    problem = small_problem(op, device)
+    function, x = as_function(problem, backend)
+    out = function(x)
+    (first,) = torch.autograd.grad(out, x, torch.ones_like(out), retain_graph=True)
+    (last,) = torch.autograd.grad(out, x, torch.full_like(out, 2))
+    assert_same_bits(last, 2 * first)
+
+
 def test_a_gradient_that_torch_knows_to_be_zero(op, backend, device):
     function, x = as_function(small_problem(op, device), backend)
     assert not torch.autograd.grad(function(x).sgn().sum(), x)[0].any()

@@ -74,17 +74,6 @@ def save(ctx: Any, *tensors: Tensor | None, constants: tuple[Tensor, ...] = ()) 
     ctx.save_for_backward(*tensors)
 
 
-def keep_arguments(ctx: Any, arguments: tuple[Any, ...]) -> None:
-    """Keeps a whole call for the backward pass, which `kept_arguments` returns."""
-    save(ctx, *(x if isinstance(x, Tensor) else None for x in arguments))
-    ctx.arguments = [None if isinstance(x, Tensor) else x for x in arguments]
-
-
-def kept_arguments(ctx: Any) -> list[Any]:
-    pairs = zip(ctx.saved_tensors, ctx.arguments, strict=True)
-    return [other if tensor is None else tensor for tensor, other in pairs]
-
-
 def first_order_only(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a `backward` whose own derivative is not known, so that asking for it raises."""
 
@@ -103,13 +92,13 @@ def first_order_only(backward: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def chain(gradient: Tensor, upstream: Tensor) -> Tensor:
-    """The chain rule for a loss whose gradient [..., n, m] was computed with its value [...]."""
-    return gradient * (upstream[:, None, None] if upstream.ndim else upstream)
+    """The chain rule for a loss whose `gradient` was computed with its value, and saved.
 
-
-def scale_own(gradient: Tensor, upstream: Tensor) -> Tensor:
-    """`gradient * upstream` for a large gradient that nothing else holds: in place, if at all."""
-    if not (compat.is_plain(gradient) and compat.is_plain(upstream)):
-        return gradient * upstream
-    unscaled = upstream.is_cpu and upstream.ndim == 0 and upstream.item() == 1
-    return gradient if unscaled else gradient.mul_(upstream)
+    A copy of a large gradient costs more in page faults than in arithmetic. So in the last
+    backward pass, after which nothing reads the saved tensor, it is scaled in place, if at all.
+    """
+    factor = upstream[:, None, None] if upstream.ndim == 1 else upstream  # one for each problem
+    if compat.backward_keeps_graph() or not (compat.is_plain(gradient) and compat.is_plain(factor)):
+        return gradient * factor
+    unscaled = factor.is_cpu and factor.ndim == 0 and factor.item() == 1
+    return gradient if unscaled else gradient.mul_(factor)

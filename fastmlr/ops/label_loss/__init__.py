@@ -7,11 +7,10 @@ from fastmlr._core import checks
 from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import (
     Operator,
+    chain,
     first_order_only,
-    keep_arguments,
-    kept_arguments,
     needs_gradient,
-    scale_own,
+    save,
 )
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss import reference
@@ -112,45 +111,34 @@ def _(backend: str, logits: Tensor, *rest: Any) -> Any:
 
 
 class LabelLoss(torch.autograd.Function):
-    """The kernel gives the gradient with the value, and the first backward pass hands it over."""
+    """The kernel gives the gradient with the value, so the backward pass only scales it.
+
+    Losses are often differentiated twice, so under `auto` the reference steps in for that.
+    """
 
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-        arguments = *arguments[:-1], True  # vmap hides from the caller that a gradient is wanted
-        keep_arguments(ctx, arguments)
-        value, gradient = _label_loss(*arguments)
-        ctx.mark_non_differentiable(gradient)
-        ctx.gradient = gradient.detach()
+    def forward(ctx: Any, backend: str, logits: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+        *labels, kind, settings, ctx.reduction, ctx.any_order, _ = rest
+        ctx.labels, ctx.rule = (Labels(*labels[:4]), Labels(*labels[4:])), Rule(kind, *settings)
+        value, gradient = _label_loss(backend, logits, *rest[:-1], True)
+        save(ctx, gradient, logits, constants=(gradient,))
         return value, gradient
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        any_order = ctx.arguments[-2]
-        if any_order and upstream is not None and torch.is_grad_enabled():
-            gradient = _differentiable_gradient(kept_arguments(ctx), upstream)
-            return None, gradient, *[None] * (len(ctx.arguments) - 2)
-        return LabelLoss._hand_over(ctx, upstream)
+        if not (ctx.any_order and torch.is_grad_enabled()) or upstream is None:
+            return LabelLoss.first_order(ctx, upstream)
+        logits = ctx.saved_tensors[1]
+        targets, known = (x.block(logits.shape[0], 0, logits.shape[1]) for x in ctx.labels)
+        value = reference.label_loss(logits, targets, known, loss=ctx.rule, reduction=ctx.reduction)
+        (gradient,) = torch.autograd.grad(value, logits, upstream, create_graph=True)
+        return None, gradient, *[None] * (len(ctx.needs_input_grad) - 2)
 
     @staticmethod
     @first_order_only
-    def _hand_over(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        arguments = kept_arguments(ctx)
-        gradient, ctx.gradient = ctx.gradient, None
-        if gradient is None:  # a second pass, under retain_graph=True
-            gradient = _label_loss(*arguments)[1]
-        return None, scale_own(gradient, upstream), *[None] * (len(arguments) - 2)
+    def first_order(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        gradient = chain(ctx.saved_tensors[0], upstream)
+        return None, gradient, *[None] * (len(ctx.needs_input_grad) - 2)
 
 
 _label_loss.register_autograd(LabelLoss)
-
-
-def _differentiable_gradient(arguments: list[Any], upstream: Tensor) -> Tensor:
-    logits, (kind, settings, reduction) = arguments[1], arguments[10:13]
-    targets, known = (
-        Labels(*arguments[at : at + 4]).block(logits.shape[0], 0, logits.shape[1]) for at in (2, 6)
-    )
-    assert targets is not None
-    value = reference.label_loss(
-        logits, targets, known, loss=Rule(kind, *settings), reduction=reduction
-    )
-    return torch.autograd.grad(value, logits, upstream, create_graph=True)[0]

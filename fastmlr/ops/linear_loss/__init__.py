@@ -7,11 +7,10 @@ from fastmlr._core import checks, compat
 from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import (
     Operator,
+    chain,
     first_order_only,
-    keep_arguments,
-    kept_arguments,
     needs_gradient,
-    scale_own,
+    save,
 )
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss import choose
@@ -183,29 +182,24 @@ def _(backend: str, hidden: Tensor, weight: Tensor, *rest: Any) -> Any:
 
 
 class LinearLoss(torch.autograd.Function):
-    """The kernel gives the gradients with the value. The first backward pass hands them over."""
+    """The kernel gives the gradients with the value, so the backward pass only scales them."""
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
-        arguments = *arguments[:-3], *ctx.needs_input_grad[1:4]  # vmap hides these from the caller
-        keep_arguments(ctx, arguments)
-        value, *gradients = _linear_loss(*arguments)
-        ctx.mark_non_differentiable(*gradients)
-        ctx.gradients = [x.detach() for x in gradients]
+        wanted = ctx.needs_input_grad[1:4]  # vmap hides these from `linear_loss`
+        value, *gradients = _linear_loss(*arguments[:-3], *wanted)
+        save(ctx, *gradients, constants=tuple(gradients))
         return value, *gradients
 
     @staticmethod
     @first_order_only
     def backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]:
-        arguments = kept_arguments(ctx)
-        gradients, ctx.gradients = ctx.gradients, None
-        if gradients is None:  # a second pass, under retain_graph=True
-            gradients = _linear_loss(*arguments)[1:]
-        scaled = (
-            scale_own(x, upstream) if needed else None
-            for x, needed in zip(gradients, ctx.needs_input_grad[1:4], strict=True)
+        wanted = ctx.needs_input_grad
+        hidden, weight, bias = (
+            chain(gradient, upstream) if needed else None
+            for gradient, needed in zip(ctx.saved_tensors, wanted[1:4], strict=True)
         )
-        return None, *scaled, *[None] * (len(arguments) - 4)
+        return None, hidden, weight, bias, *[None] * (len(wanted) - 4)
 
 
 _linear_loss.register_autograd(LinearLoss)

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fastmlr.ops._runtime.cases import HARD_DATA, ODD_SIZES, Branch, Case, Form, Function, some
 from fastmlr.ops._runtime.precise import result_dtype
-from fastmlr.ops._runtime.registration import scale_own
+from fastmlr.ops._runtime.registration import chain
 from fastmlr.ops.label_loss.cases import BAD_LABELS, TARGETS, LabelProblem, random_options
 from fastmlr.ops.label_loss.rule import NAMED
 from fastmlr.ops.linear_loss import linear_loss
@@ -176,7 +176,7 @@ class _Chunked(torch.autograd.Function):
     ) -> Tensor:
         dtype, scale = result_dtype(hidden), 1 / targets.numel()
         hidden, weight, bias = hidden.to(dtype), weight.to(dtype), bias.to(dtype)
-        ctx.gradients = torch.zeros_like(hidden), torch.empty_like(weight), torch.empty_like(bias)
+        gradients = torch.zeros_like(hidden), torch.empty_like(weight), torch.empty_like(bias)
         total, scaled = hidden.new_zeros(()), hidden * scale
         for first in range(0, len(weight), _CHUNK):
             part = slice(first, first + _CHUNK)
@@ -184,14 +184,15 @@ class _Chunked(torch.autograd.Function):
                 torch.addmm(bias[part], hidden, weight[part].T), targets[:, part].to(dtype)
             )
             total += value
-            ctx.gradients[0].addmm_(slopes, weight[part], alpha=scale)
-            torch.mm(slopes.T, scaled, out=ctx.gradients[1][part])
-            torch.mul(slopes.sum(dim=0), scale, out=ctx.gradients[2][part])
+            gradients[0].addmm_(slopes, weight[part], alpha=scale)
+            torch.mm(slopes.T, scaled, out=gradients[1][part])
+            torch.mul(slopes.sum(dim=0), scale, out=gradients[2][part])
+        ctx.save_for_backward(*gradients)
         return total * scale
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        return *(scale_own(x, upstream) for x in ctx.gradients), None, None
+        return *(chain(x, upstream) for x in ctx.saved_tensors), None, None
 
 
 PROBLEM = LinearLossProblem

@@ -2,7 +2,13 @@ import torch
 from torch import Tensor
 
 from fastmlr._graph import LabelGraph, Structure
-from fastmlr.ops._runtime.precise import highest_first, precise, result_dtype, unit_rows
+from fastmlr.ops._runtime.precise import (
+    first_equal_rows,
+    highest_first,
+    precise,
+    result_dtype,
+    unit_rows,
+)
 
 
 def topk_prior(
@@ -34,7 +40,7 @@ def topk_prior(
     if metric == "cosine":
         unit = unit_rows(precise(embeddings))
         similarity = cosines(unit, unit)
-        ranking = highest_first(similarity[:, _first_equal_rows(unit.detach())])
+        ranking = highest_first(similarity[:, first_equal_rows(unit.detach())])
     else:
         similarity = precise(embeddings)
         ranking = highest_first(similarity)
@@ -68,15 +74,3 @@ def weigh(indices: Tensor, kept: Tensor, s: float, tau: float | None) -> LabelGr
     values = torch.cat([own, s * positive / sigma.masked_fill(alone, 1)], dim=1)
     graph = LabelGraph._trusted(Structure(indices), values)
     return graph if tau is None else graph.softmax(tau)
-
-
-def _first_equal_rows(rows: Tensor) -> Tensor:
-    """For each row, the first one equal to it.
-
-    A matrix product may round equal columns differently, yet equal embeddings must tie exactly.
-    """
-    numbers = torch.arange(len(rows), device=rows.device)
-    weights = torch.linspace(1, 2, rows.shape[1], dtype=rows.dtype, device=rows.device).sqrt()
-    fingerprints = (rows * weights).sum(dim=1)
-    first = (fingerprints[:, None] == fingerprints).byte().argmax(dim=1)
-    return torch.where((rows[first] == rows).all(dim=1), first, numbers)
