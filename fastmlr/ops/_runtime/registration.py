@@ -16,8 +16,8 @@ class Operator:
     """Decorates a function that launches a kernel, as `torch.library.custom_op` does.
 
     The function's name and annotations give the operator's name and schema. It takes its arguments
-    by position, and no lists of tensors. Unlike a custom op's, a plain eager call goes around
-    torch's dispatcher, which costs more than a small kernel.
+    by position, and tensors within a list count as plain constants. Unlike a custom op's, a plain
+    eager call goes around torch's dispatcher, which costs more than a small kernel.
     """
 
     def __init__(self, launch: Callable[..., Any]) -> None:
