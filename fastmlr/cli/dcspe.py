@@ -1,5 +1,6 @@
 """`train dcspe`, and DCSPE's side of `evaluate` and `predict`."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated, Any
@@ -13,6 +14,7 @@ from fastmlr._core.terminal import say
 from fastmlr._trainers.curves import Panel
 from fastmlr.cli import options, saved
 
+_BLOCK = 2**24  # scores that are held at a time
 _PANELS = [
     Panel("loss per batch", {"loss": "stress and DCCA"}),
     Panel("held-out Micro-F1", {"held_out_micro_f1": "the head alone"}),
@@ -62,16 +64,13 @@ def evaluate(model: Path, data: Path, device: torch.device, per_class: bool) -> 
     return estimator.evaluate(table.X, table.Y, known=table.known, per_class=per_class)
 
 
-def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
+def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> Iterator[saved.Scored]:
     estimator, names = _load(model, device)
     tables = [fastmlr.data.load_tabular(path, like=names) for path in inputs]
-    rows = [
-        f"{path}:{number}" if len(inputs) > 1 else str(number)
-        for path, table in zip(inputs, tables, strict=True)
-        for number in range(1, table.X.shape[0] + 1)
-    ]
-    answers = zip(*(_score(estimator, table) for table in tables), strict=True)
-    return saved.Scored(rows, names.label_names, *map(np.concatenate, answers))
+    for path, table in zip(inputs, tables, strict=True):
+        prefix = f"{path}:" if len(inputs) > 1 else ""
+        rows = [f"{prefix}{number}" for number in range(1, table.X.shape[0] + 1)]
+        yield from _scored(estimator, table.X, rows)
 
 
 def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]:
@@ -94,11 +93,17 @@ def _labelled(path: Path, like: "fastmlr.data.Table | SimpleNamespace") -> "fast
     return table
 
 
-def _score(model: "fastmlr.DCSPE", table: "fastmlr.data.Table") -> tuple[np.ndarray, np.ndarray]:
-    """Scores and decisions, both [rows, labels]."""
-    scores = model.predict_proba(table.X)
-    if model.predict(table.X[:1]).ndim == 1:  # it was fitted to one class per row
-        return scores, scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
-    if model.threshold_ is None:
-        return scores, model.predict(table.X) > 0
-    return scores, scores >= model.threshold_
+def _scored(model: "fastmlr.DCSPE", x: Any, row_names: list[str]) -> Iterator[saved.Scored]:
+    """A block of rows at a time, so that memory does not grow with rows × labels."""
+    one_class_per_row = model.predict(x[:1]).ndim == 1
+    step = max(1, _BLOCK // len(model.label_names_))
+    for top in range(0, len(row_names), step):
+        rows = slice(top, top + step)
+        scores = model.predict_proba(x[rows])
+        if one_class_per_row:
+            predicted = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+        elif model.threshold_ is None:
+            predicted = model.predict(x[rows]) > 0
+        else:
+            predicted = scores >= model.threshold_
+        yield saved.Scored(row_names[rows], model.label_names_, scores, predicted)

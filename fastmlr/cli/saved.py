@@ -7,6 +7,7 @@ import csv
 import importlib
 import json
 import sys
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
@@ -26,12 +27,32 @@ Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train 
 
 @dataclass(frozen=True)
 class Scored:
-    """A model's answers. Arrays are [rows, labels]."""
+    """A model's answers for some rows. Arrays are [rows, labels]."""
 
     row_names: list[str]
     label_names: list[str]
     scores: np.ndarray  # in [0, 1]
     predicted: np.ndarray  # at the model's own threshold
+
+    def answers(
+        self, top: int | None, threshold: float | None
+    ) -> Iterator[tuple[str, dict[str, float]]]:
+        """Each row's name, and its labels with their scores, best first."""
+        for name, scores, chosen in zip(self.row_names, self.scores, self.predicted, strict=True):
+            if top and threshold is None:
+                labels = highest(scores, top)
+            else:
+                labels = np.flatnonzero(chosen if threshold is None else scores >= threshold)
+                labels = labels[highest(scores[labels], top)]
+            yield name, {self.label_names[x]: round(float(scores[x]), 4) for x in labels}
+
+
+def highest(values: np.ndarray, count: int | None) -> np.ndarray:
+    """The places of the highest values, best first and the earlier in a tie. Sorts only those."""
+    if count is None or count >= len(values):
+        return np.argsort(-values, kind="stable")
+    places = np.flatnonzero(values >= np.partition(values, -count)[-count])
+    return places[np.argsort(-values[places], kind="stable")[:count]]
 
 
 class Trained(Protocol):
@@ -96,15 +117,9 @@ def predict(
 ) -> None:
     """Print the labels that a saved model gives each input, best first, with their scores."""
     checks.choice("--format", style, ("table", "csv", "json"))
-    scored: Scored = _commands(model).score_inputs(model, inputs, options.parse_device(device))
-    if threshold is not None:
-        chosen = scored.scores >= threshold
-    else:
-        chosen = np.ones_like(scored.predicted) if top else scored.predicted
-    answers = []
-    for name, scores, row in zip(scored.row_names, scored.scores, chosen, strict=True):
-        best = sorted(np.flatnonzero(row), key=lambda label: -scores[label])[:top]
-        answers.append((name, {scored.label_names[x]: round(float(scores[x]), 4) for x in best}))
+    scored = _commands(model).score_inputs(model, inputs, options.parse_device(device))
+    blocks: Iterable[Scored] = [scored] if isinstance(scored, Scored) else scored
+    answers = [answer for block in blocks for answer in block.answers(top, threshold)]
 
     if style == "json":
         print(json.dumps([{"input": name, "labels": labels} for name, labels in answers], indent=2))

@@ -1,5 +1,6 @@
 """Users' arrays as the trainer holds them."""
 
+import numbers
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,8 @@ import torch
 from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
+
+from fastmlr.metrics._arrays import as_vector
 
 Matrix = Any  # np.ndarray or sparse.csr_array
 
@@ -27,6 +30,26 @@ def from_torch(array: Any) -> Any:
     )
 
 
+def canonical(array: Any) -> Any:
+    """`from_torch`, with a copy of a sparse matrix that SciPy would otherwise sort in place."""
+    if sparse.issparse(array) and not getattr(array, "has_canonical_format", True):
+        array = array.copy()
+        array.sum_duplicates()
+    return from_torch(array)
+
+
+def read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    """float64 [rows], or None where all rows weigh the same."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(rows, sample_weight)
+    weights = as_vector("sample_weight", sample_weight, rows)
+    if not weights.any():
+        raise ValueError("sample_weight must hold a non-zero number, but all weights are zero")
+    return weights / weights.max() if weights.min() < weights.max() else None
+
+
 def compressed(matrix: Matrix) -> sparse.csr_array:
     """A float32 copy with sorted indices, and neither repeated entries nor stored zeros."""
     if not sparse.issparse(matrix):
@@ -41,7 +64,7 @@ def compressed(matrix: Matrix) -> sparse.csr_array:
 
 
 def binary_rows(name: str, array: Any) -> sparse.csr_array:
-    rows = compressed(check_array(from_torch(array), accept_sparse="csr", input_name=name))
+    rows = compressed(check_array(canonical(array), accept_sparse="csr", input_name=name))
     if (wrong := rows.data[rows.data != 1]).size:
         raise ValueError(f"{name} must hold only 0 and 1, got {wrong[0]:g}")
     return rows
@@ -57,7 +80,7 @@ class Targets:
 
 
 def read_targets(y: Any, known: Any, training: bool = True) -> Targets:
-    y = from_torch(y)
+    y = canonical(y)
     if np.ma.isMaskedArray(y):
         y = np.ma.filled(y.astype(np.float32), np.nan)
     shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape

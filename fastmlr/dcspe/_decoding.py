@@ -1,7 +1,7 @@
 """From latent points back to label scores."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,7 @@ from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._sparse import Rows
 from fastmlr.ops.nearest import nearest
 
-_SHARPNESS = 20.0  # a voter's weight is softmax(sharpness · cosine)
+_SHARPNESS = 20.0  # a voter's weight is softmax(sharpness · cosine + ln sample_weight)
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,11 @@ class Decoder:
     network: DCSPENetwork
     points: Tensor  # [codes, M]
     labels: sparse.csr_array  # [codes, labels], as in Targets
+    weights: np.ndarray | None = field(default=None, kw_only=True)  # [codes], unless all are equal
 
     @classmethod
     def choice_names(cls) -> list[str]:
-        return [field.name for field in fields(cls)[len(fields(Decoder)) :]]
+        return [choice.name for choice in fields(cls)[len(fields(Decoder)) :]]
 
     @property
     def choices(self) -> dict[str, Any]:
@@ -84,9 +85,14 @@ class VoteDecoder(Decoder):
 
     @classmethod
     def build(
-        cls, network: DCSPENetwork, x: Matrix, labels: sparse.csr_array, n_voters: int
+        cls,
+        network: DCSPENetwork,
+        x: Matrix,
+        labels: sparse.csr_array,
+        n_voters: int,
+        weights: np.ndarray | None,
     ) -> Self:
-        return cls(network, embed(network, x), labels, min(n_voters, x.shape[0]))
+        return cls(network, embed(network, x), labels, min(n_voters, x.shape[0]), weights=weights)
 
     def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         return ((rows, scores >= self.threshold) for rows, scores in self.scores(x))
@@ -100,7 +106,10 @@ class VoteDecoder(Decoder):
             # In float32, torch's vector and scalar loops round differently, so a row's place shows.
             head = logits.double().sigmoid_().float().cpu()
             distances, voters = nearest(p, self.points, self.n_voters, metric="cosine")
-            weights = (-_SHARPNESS * distances).softmax(dim=1).flatten().cpu().numpy()
+            closeness = -_SHARPNESS * distances
+            if self.weights is not None:
+                closeness += torch.from_numpy(np.log(self.weights[voters.cpu().numpy()])).to(p)
+            weights = closeness.softmax(dim=1).flatten().cpu().numpy()
             offsets = np.arange(0, len(weights) + 1, self.n_voters)
             entries = weights, voters.flatten().cpu().numpy(), offsets
             ballots = sparse.csr_array(entries, (len(p), len(self.points)))

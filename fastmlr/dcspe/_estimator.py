@@ -1,7 +1,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,23 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Trans
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmlr import metrics
 from fastmlr._core import checks, storage
 from fastmlr._core.terminal import progress_bar
 from fastmlr._trainers import results
 from fastmlr._trainers.settings import as_json
 from fastmlr.dcspe import _saving, _settings
-from fastmlr.dcspe._arrays import Matrix, from_torch, read_targets, split_known
+from fastmlr.dcspe._arrays import (
+    Matrix,
+    canonical,
+    from_torch,
+    read_targets,
+    read_weights,
+    split_known,
+)
+from fastmlr.dcspe._calibration import micro_f1
 from fastmlr.dcspe._decoding import Decoder, embed
 from fastmlr.dcspe._methods import METHODS
+from fastmlr.dcspe._names import binarise, column_names, lists_labels
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._search import search
@@ -81,6 +89,9 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """
 
     __module__ = "fastmlr.dcspe"
+    # With scikit-learn's metadata routing on, a search gives each fold's mask to both methods.
+    __metadata_request__fit: ClassVar = {"known": True}
+    __metadata_request__score: ClassVar = {"known": True}
 
     def __init__(
         self,
@@ -127,6 +138,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         self,
         X: Any,
         y: Any,
+        sample_weight: Any = None,
         *,
         known: Any = None,
         feature_names: Sequence[str] | None = None,
@@ -136,10 +148,12 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
         Args:
             X: features, [rows, features]. NaN marks a missing one.
-            y: 0/1 [rows, labels], with NaN for an unknown label; or one class per row, [rows].
+            y: 0/1 [rows, labels], with NaN for an unknown label; a list of names for each row; or
+                one class per row, [rows].
+            sample_weight: how much each row counts beside the others, [rows]. 0 leaves it out.
             known: booleans like `y`, false where a label is unknown.
             feature_names: saved with the model; by default a DataFrame's columns, or numbers.
-            label_names: likewise.
+            label_names: likewise. Where `y` lists names, they are the labels to learn, in order.
 
         Returns:
             This estimator.
@@ -147,12 +161,16 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         if y is None:
             raise ValueError("DCSPE requires y to be passed, but the target y is None")
         fresh = type(self)(**self.get_params())
-        fresh._fit(X, y, known, feature_names, label_names)
+        fresh._fit(X, y, sample_weight, known, feature_names, label_names)
         self.__dict__.pop("feature_names_in_", None)
         self.__dict__.update(fresh.__dict__)
         return self
 
-    def _fit(self, X: Any, y: Any, known: Any, feature_names: Any, label_names: Any) -> None:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, known: Any, feature_names: Any, label_names: Any
+    ) -> None:
+        if lists_labels(y):
+            y, label_names = binarise(y, label_names)
         x, targets = self._validate(X, reset=True), read_targets(y, known)
         labels = targets.labels
         if labels.shape[0] != x.shape[0]:
@@ -172,13 +190,17 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             label_names = self.classes_ if self._one_class_per_row else getattr(y, "columns", None)
         if feature_names is None:
             feature_names = getattr(X, "columns", None)
-        self.feature_names_ = _names("feature_names", feature_names, x.shape[1])
-        self.label_names_ = _names("label_names", label_names, labels.shape[1])
+        self.feature_names_ = column_names("feature_names", feature_names, x.shape[1])
+        self.label_names_ = list(column_names("label_names", label_names, labels.shape[1]))
 
+        if (weights := read_weights(sample_weight, x.shape[0])) is not None:
+            if not weights.all():
+                x, labels, weights = (part[weights > 0] for part in (x, labels, weights))
+            weights = weights / weights.mean() if weights.min() < 1 else None
         self._scaler = Scaler.fit(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         device = checks.device("device", self.device)
-        task = Task(self._scaler(x), labels, settings, seed, device)
+        task = Task(self._scaler(x), labels, settings, seed, device, weights)
         self.lam_, self.lam_scores_ = settings.lam[0], {}
         if len(settings.lam) > 1:
             with self._progress("values of λ") as report:
@@ -273,22 +295,25 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         return np.array([f"dcspe{i}" for i in range(self._fitted().points.shape[1])], object)
 
-    def score(self, X: Any, y: Any, *, known: Any = None) -> float:
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, known: Any = None) -> float:
         """Measures `predict` against the known labels.
 
         Args:
             X: features, [rows, features].
             y: the truth, as for `fit`. A DataFrame's columns are matched by name.
+            sample_weight: how much each row counts, [rows].
             known: booleans like `y`, false where a label is unknown.
 
         Returns:
             Micro-F1, which for one class per row is the accuracy.
         """
-        predicted = self.predict(X)
+        self._fitted()
         if self._one_class_per_row:
-            return float(np.mean(predicted == np.ravel(from_torch(y))))
-        positive, known = self._truth(y, known)
-        return metrics.micro_f1(positive, predicted, known=known)
+            right = self.predict(X) == np.ravel(from_torch(y))
+            return float(np.average(right, weights=read_weights(sample_weight, len(right))))
+        x = self._scaled(X)
+        labels, weights = self._truth(y, known, x.shape[0]), read_weights(sample_weight, x.shape[0])
+        return micro_f1(self._decoder.decisions(x), labels, weights)
 
     def evaluate(
         self, X: Any, y: Any, *, known: Any = None, per_class: bool = False
@@ -305,7 +330,8 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             `metrics.summary`, with the micro and macro precision and recall.
         """
         scores = self.predict_proba(X)
-        positive, known = self._truth(y, known)
+        positive, unknown = split_known(self._truth(y, known, len(scores)))
+        known = unknown.toarray() == 0 if unknown.nnz else None
         if self._one_class_per_row:
             predicted = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
         elif self.threshold_ is None:
@@ -354,7 +380,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         description, tensors = _saving.flatten(self._scaler, decoder)
         description |= {
             "arguments": {name: as_json(x) for name, x in self.get_params().items()},
-            "feature_names": self.feature_names_,
+            "feature_names": _saving.flatten_names(self.feature_names_),
             "label_names": self.label_names_,
             "named_columns": hasattr(self, "feature_names_in_"),
             "classes": as_json(self.classes_) if self._one_class_per_row else None,
@@ -380,9 +406,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         try:
             model = cls(**saved["arguments"] | {"device": device})
             model._scaler, decoder = _saving.rebuild(saved, tensors)
-            n_labels, model.n_features_in_ = decoder.labels.shape[1], len(model._scaler.means)
-            model.feature_names_ = _names("features", saved["feature_names"], model.n_features_in_)
-            model.label_names_ = _names("labels", saved["label_names"], n_labels)
+            features = _saving.rebuild_feature_names(saved["feature_names"], model._scaler)
+            model.feature_names_, model.n_features_in_ = features, len(features)
+            n_labels = decoder.labels.shape[1]
+            model.label_names_ = list(column_names("labels", saved["label_names"], n_labels))
             if saved["named_columns"]:
                 model.feature_names_in_ = np.array(model.feature_names_, object)
             model._dtype, classes = np.dtype(saved["dtype"]), saved["classes"]
@@ -412,7 +439,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _validate(self, X: Any, reset: bool) -> Matrix:
         return validate_data(
-            self, from_torch(X), reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32],
+            self, canonical(X), reset=reset, accept_sparse="csr", dtype=[np.float64, np.float32],
             ensure_all_finite="allow-nan",
         )  # fmt: skip
 
@@ -424,15 +451,23 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
                 X = X.iloc[:, columns.get_indexer(self.feature_names_)]
         return self._scaler(self._validate(X, reset=False))
 
-    def _truth(self, y: Any, known: Any) -> tuple[sparse.csr_array, np.ndarray | None]:
-        """The positives, [rows, labels] in the model's order, and the known ones unless all are."""
-        if isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(self.label_names_):
+    def _truth(self, y: Any, known: Any, rows: int) -> sparse.csr_array:
+        """As `Targets.labels`, with the columns in the model's order."""
+        if lists_labels(y, expect_sets=not self._one_class_per_row):
+            y = binarise(y, self.label_names_)[0]
+        elif isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(
+            self.label_names_
+        ):
             order = pd.Index(map(str, y.columns)).get_indexer(self.label_names_)
             y, known = y.iloc[:, order], None if known is None else np.asarray(known)[:, order]
         elif self._one_class_per_row and np.shape(y)[1:] in ((), (1,)):
             y = np.reshape(np.asarray(from_torch(y)), (-1, 1)) == self.classes_
-        positive, unknown = split_known(read_targets(y, known, training=False).labels)
-        return positive, unknown.toarray() == 0 if unknown.nnz else None
+        labels = read_targets(y, known, training=False).labels
+        if labels.shape != (shape := (rows, len(self.classes_))):
+            raise ValueError(f"Y must have the predictions' shape {shape}, got {labels.shape}")
+        if np.count_nonzero(labels.data != 1) == math.prod(shape):
+            raise ValueError("known must be true somewhere, but every label is unknown")
+        return labels
 
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         for rows, scores in self._decoder.scores(x):
@@ -454,10 +489,3 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         with progress_bar() as bar:
             line = bar.add_task(what)
             yield lambda done, planned: bar.update(line, completed=done, total=planned)
-
-
-def _names(argument: str, names: Any, count: int) -> list[str]:
-    listed = list(map(str, range(count) if names is None else names))
-    if len(listed) != count:
-        raise ValueError(f"{argument} must hold {count} names, got {len(listed)}")
-    return listed

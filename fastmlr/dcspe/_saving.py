@@ -1,18 +1,22 @@
 """A fitted estimator's parts as JSON and tensors, and back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from fastmlr.data._tabular.numbered import Numbered, numbered
 from fastmlr.dcspe._decoding import Decoder
 from fastmlr.dcspe._methods import METHODS
+from fastmlr.dcspe._names import column_names
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 
-KIND, FORMAT_VERSION = "dcspe", 1
+# Version 2 added what a model may lack: `scaler.kept`, `weights`, and features named by a range.
+KIND, FORMAT_VERSION = "dcspe", 2
 _COLUMNS = ("means", "offsets", "scales")
 _CSR = ("data", "indices", "indptr")
 # The format tells the method by the network's flag `paper`, and has these keys for both.
@@ -40,6 +44,8 @@ def flatten(scaler: Scaler, decoder: Decoder) -> tuple[dict[str, Any], dict[str,
     tensors = {f"network.{name}": x for name, x in network.state_dict().items()}
     tensors |= {f"scaler.{name}": torch.tensor(getattr(scaler, name)) for name in _COLUMNS}
     tensors |= {f"labels.{name}": torch.tensor(getattr(decoder.labels, name)) for name in _CSR}
+    optional = {"scaler.kept": scaler.kept, "weights": decoder.weights}
+    tensors |= {name: torch.tensor(x) for name, x in optional.items() if x is not None}
     return description, tensors | {"points": decoder.points}
 
 
@@ -55,10 +61,27 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Sc
     )
     labels.check_format(full_check=True)
     columns: dict[str, Any] = {name: tensors[f"scaler.{name}"].numpy() for name in _COLUMNS}
-    return (
-        Scaler(**columns, **description["scaler"]),
-        _decoder(network.eval(), points, labels, description["decoder"]),
+    kept, row_weights = (
+        tensors[name].numpy() if name in tensors else None for name in ("scaler.kept", "weights")
     )
+    decoder = _decoder(network.eval(), points, labels, description["decoder"])
+    return (
+        Scaler(**columns, **description["scaler"], kept=kept),
+        replace(decoder, weights=row_weights),
+    )
+
+
+def flatten_names(names: Sequence[str]) -> Any:
+    if isinstance(names, Numbered):
+        return {"first": names.numbers.start, "count": len(names)}
+    return names
+
+
+def rebuild_feature_names(stored: Any, scaler: Scaler) -> Sequence[str]:
+    names = numbered(**stored) if isinstance(stored, dict) else stored
+    if scaler.kept is None:
+        return column_names("features", names, len(scaler.means))
+    return column_names("features", names, max(len(names), int(scaler.kept.max()) + 1))
 
 
 def migrate_pickled(state: dict[str, Any]) -> dict[str, Any]:

@@ -18,19 +18,23 @@ _CHUNK = 2**22  # entries of a dense array that are scaled at a time
 class Scaler:
     """A column that is mostly non-zero is standardised. Any other keeps its zeros, and the rest of
     it gets a mean square of 1. A missing value takes its column's mean.
+
+    Columns that are 0 in every training row are dropped, so the network has no weights for them.
     """
 
-    means: np.ndarray  # float64 [features], like the next two
+    means: np.ndarray  # float64 [kept features], like the next two
     offsets: np.ndarray
     scales: np.ndarray
     gain: float
     sparse: bool
+    kept: np.ndarray | None = None  # the numbers of the columns that stay, unless all do
 
     @staticmethod
     def fit(x: Matrix) -> "Scaler":
-        entries = x.count_nonzero() if sparse.issparse(x) else np.count_nonzero(x)
+        kept, entries = _occurring(x), np.count_nonzero(x.data if sparse.issparse(x) else x)
         stride = entries // _SAMPLE + 1
         sample = sparse.csr_array(x[::stride], dtype=np.float64, copy=True)
+        sample = sample if kept is None else sample[:, kept]
         sample.sum_duplicates()
         sample.eliminate_zeros()
         n, d = sample.shape
@@ -49,10 +53,11 @@ class Scaler:
         scales = np.divide(1, spreads, out=np.full(d, float(stride > 1)), where=varies)
         filled = (np.where(centred, n, counts) * varies).sum() / n  # a scaled row's mean square sum
         gain = _ROW_LENGTH / np.sqrt(max(filled, 1))
-        return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d))
+        return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d), kept)
 
     def __call__(self, x: Matrix) -> Matrix:
         """float32, and CSR if the training data was mostly zeros."""
+        x = x if self.kept is None else x[:, self.kept]
         if not self.sparse:
             scaled = np.empty(x.shape, np.float32)
             step = max(1, _CHUNK // x.shape[1])
@@ -79,3 +84,13 @@ class Scaler:
         values = np.where(np.isnan(values), self.means[columns], values)
         scaled = (values - self.offsets[columns]) * self.scales[columns]
         return self.gain * scaled.clip(-_LARGEST, _LARGEST)
+
+
+def _occurring(x: Matrix) -> np.ndarray | None:
+    """The columns that are not 0 throughout. None if that is all of them, or none."""
+    if sparse.issparse(x):
+        occurs = np.zeros(x.shape[1], bool)
+        occurs[x.indices[x.data != 0]] = True
+    else:
+        occurs = x.any(axis=0)
+    return np.flatnonzero(occurs) if occurs.any() and not occurs.all() else None

@@ -6,7 +6,7 @@ import os
 import torch
 from joblib import Parallel, delayed, effective_n_jobs
 
-from fastmlr.dcspe._arrays import split_known
+from fastmlr.dcspe._calibration import micro_f1
 from fastmlr.dcspe._geometry import LabelGeometry
 from fastmlr.dcspe._methods import Method
 from fastmlr.dcspe._training import FEWEST_HELD_OUT, DivergedError, Report, Task
@@ -47,9 +47,4 @@ def _judge(
         decoder, _ = method.fit(training, geometry, lam, lambda done, planned: None)
     except DivergedError:
         return math.nan
-    positive, unknown = split_known(judging.labels)
-    hits = guesses = 0
-    for rows, predicted in decoder.decisions(judging.x):
-        hits += positive[rows].multiply(predicted).sum()
-        guesses += predicted.sum() - unknown[rows].multiply(predicted).sum()
-    return float(2 * hits / max(guesses + positive.nnz, 1))
+    return micro_f1(decoder.decisions(judging.x), judging.labels, judging.weights)

@@ -34,6 +34,7 @@ class Task:
     settings: Settings
     seed: int
     device: torch.device
+    weights: np.ndarray | None = None  # [rows], above 0 and with a mean near 1; None if all are 1
 
     @property
     def rows(self) -> np.ndarray:
@@ -47,7 +48,8 @@ class Task:
         return np.sort(order[count:]), np.sort(order[:count])
 
     def subset(self, rows: np.ndarray) -> "Task":
-        return replace(self, x=self.x[rows], labels=self.labels[rows])
+        weights = None if self.weights is None else self.weights[rows]
+        return replace(self, x=self.x[rows], labels=self.labels[rows], weights=weights)
 
     def epochs(self, usual_range: tuple[int, int]) -> int:
         """The setting, or else more passes for few rows and fewer for very many."""
@@ -81,7 +83,7 @@ class Run:
         done, steps = len(self.history), self.steps_for(rows)
         peak = self.task.settings.learning_rate
         # The last batch is filled up from the first, so that all have one shape.
-        order = np.resize(self._shuffler.permutation(rows), (steps, self._batch_size))
+        order = np.resize(self._shuffler.permutation(self._drawn(rows)), (steps, self._batch_size))
         self.network.train()
         self._step.total.zero_()
         for number, batch in enumerate(torch.from_numpy(order).to(self.task.device)):
@@ -94,3 +96,14 @@ class Run:
             )
         self.history.append({"epoch": done + 1, "loss": loss})
         self._report(done + 1, self.epochs)
+
+    def _drawn(self, rows: np.ndarray) -> np.ndarray:
+        """As many rows, each as often as its weight says, to within one.
+
+        That weights every term of any objective, the terms over pairs of rows included.
+        """
+        if self.task.weights is None:
+            return rows
+        ends = self.task.weights[rows].cumsum()
+        marks = (np.arange(len(rows)) + self._shuffler.random()) / len(rows) * ends[-1]
+        return rows[ends[:-1].searchsorted(marks, "right")]

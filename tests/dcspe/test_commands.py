@@ -8,6 +8,10 @@ import pytest
 from support import cli
 from trainer_support import FIGURES
 
+import fastmlr
+from fastmlr.cli import dcspe
+from fastmlr.cli.saved import Scored
+
 LABELS = [*(f"tag_{i}" for i in range(6)), "=tag_[red]"]
 QUICK = "--epochs", 10, "--set", "hidden_size=32", "--device", "cpu"
 
@@ -88,3 +92,42 @@ def test_the_defaults_on_real_data(data_folder, tmp_path):
     train, test = (data_folder / "mulan" / f"bibtex-{part}.arff" for part in ("train", "test"))
     assert cli("train", "dcspe", train, "--test", test, "--out", tmp_path) == 0
     assert json.loads((tmp_path / "metrics.json").read_text())["micro_f1"] >= 0.48
+
+
+@pytest.mark.parametrize(
+    ("top", "threshold"), [(1, None), (3, None), (9, None), (2, 0.5), (0, 0.5)]
+)
+def test_answers_are_best_first_and_ties_go_to_the_earlier_label(top, threshold):
+    scores = np.random.default_rng(0).integers(5, size=(30, 8)) / 4
+    scored = Scored([""] * 30, list("abcdefgh"), scores, scores > 1)
+    for row, (_, labels) in zip(scores, scored.answers(top or None, threshold), strict=True):
+        ranked = sorted(zip("abcdefgh", row, strict=True), key=lambda pair: -pair[1])
+        assert list(labels.items()) == [x for x in ranked if x[1] >= (threshold or 0)][: top or 8]
+
+
+def test_predict_holds_a_block_of_rows_at_a_time(folder, capsys, monkeypatch):
+    command = "predict", folder / "model", folder / "new.csv", "--top", 2
+    assert cli(*command) == 0
+    whole, sizes, score = capsys.readouterr().out, [], fastmlr.DCSPE.predict_proba
+    monkeypatch.setattr(dcspe, "_BLOCK", 14)
+    monkeypatch.setattr(
+        fastmlr.DCSPE, "predict_proba", lambda model, x: sizes.append(len(x)) or score(model, x)
+    )
+    assert cli(*command) == 0
+    assert (capsys.readouterr().out, sizes) == (whole, [2, 2, 1])
+
+
+def test_one_large_feature_index_costs_nothing(tmp_path, capsys):
+    rows = [f"{row % 2} {row % 2 + 1}:1" for row in range(40)]
+    (data := tmp_path / "rows.txt").write_text("\n".join([*rows, "0 1:1 4999999:1"]))
+    out = tmp_path / "model"
+    assert cli("train", "dcspe", data, "--test", data, "--out", out, *QUICK, "--epochs", 60) == 0
+    assert json.loads((out / "metrics.json").read_text())["precision_at_1"] == 1
+    assert sum(path.stat().st_size for path in out.glob("model*")) < 100_000
+    model = fastmlr.DCSPE.load(out)
+    assert (model.n_features_in_, model.feature_names_[-1]) == (4_999_999, "4999999")
+    assert not isinstance(model.feature_names_, list)
+    data.write_text("2:1 77:5\n")
+    capsys.readouterr()
+    assert cli("predict", out, data, "--top", 1, "--format", "csv") == 0
+    assert capsys.readouterr().out.splitlines()[1].startswith("1,1,")

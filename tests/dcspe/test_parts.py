@@ -137,7 +137,7 @@ def test_scaling_keeps_sparse_features_sparse():
     scaled = scaler(sparse.csr_array(x)) / scaler.gain
     assert scaled.nnz <= np.count_nonzero(x)
     standard = np.nan_to_num((x[:, 0] - np.nanmean(x[:, 0])) / np.nanstd(x[:, 0]))
-    expected = np.column_stack([standard, np.zeros((500, 2)), x[:, 3:] > 0])
+    expected = np.column_stack([standard, np.zeros(500), x[:, 3:] > 0])  # column 2 is dropped
     np.testing.assert_allclose(scaled.toarray(), expected, atol=1e-5)
 
 

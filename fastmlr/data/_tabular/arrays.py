@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.io import loadmat
 
 from fastmlr.data._tabular.label_choice import Finder, Labels
+from fastmlr.data._tabular.numbered import numbered
 from fastmlr.data._tabular.table import (
     MAX_COLUMNS,
     Matrix,
@@ -18,7 +19,6 @@ from fastmlr.data._tabular.table import (
     Table,
     assemble,
     dense,
-    numbered,
     place_columns,
 )
 from fastmlr.data._text.files import plain_name, read_bytes
@@ -54,7 +54,7 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
             missing = [like.feature_names[column] for column in np.flatnonzero(~found).tolist()]
             raise ValueError(f"{path} lacks features of the training data: {some(missing)}")
         y, present = _aligned(path, "labels", y, names, like.label_names)
-        features, names = list(like.feature_names), list(like.label_names)
+        features, names = like.feature_names, like.label_names
     features, names = features or numbered(x.shape[1]), names or numbered(y.shape[1])
     return assemble(x, y, features, names, lambda row: f"{path}, row {row + 1}", present)
 

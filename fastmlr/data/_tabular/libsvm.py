@@ -13,6 +13,7 @@ from typing import IO
 import numpy as np
 from scipy import sparse
 
+from fastmlr.data._tabular.numbered import Numbered, numbered
 from fastmlr.data._tabular.table import (
     MAX_COLUMNS,
     Matrix,
@@ -20,7 +21,6 @@ from fastmlr.data._tabular.table import (
     Table,
     assemble,
     first_cell,
-    numbered,
     place_columns,
 )
 from fastmlr.data._text.files import Line, batches, opened, parse_batch
@@ -170,14 +170,17 @@ def _check_index(index: int) -> None:
 def _aligned(path: Path, kind: str, matrix: Matrix, names: Sequence[str], sized: bool) -> Matrix:
     """Index i goes to the column named i, so the training file decides where counting starts."""
     width = matrix.shape[1]
-    if not all(name.isdecimal() and len(name) < 10 for name in names):
+    if isinstance(names, Numbered):
+        indices = np.arange(names.numbers.start, names.numbers.stop)
+    elif all(name.isdecimal() and len(name) < 10 for name in names):
+        indices = np.fromiter(map(int, names), int, len(names))
+    else:
         if width and not (sized and width == len(names)):
             raise ValueError(
                 f"{path} numbers its {kind}s, but the training data names them; they can be "
                 f"matched only if a header 'rows features labels' declares {len(names)} {kind}s"
             )
         return place_columns(matrix, np.arange(width), len(names))
-    indices = np.fromiter(map(int, names), int, len(names))
     places = np.full(width, -1)
     places[indices[indices < width]] = np.flatnonzero(indices < width)
     unseen = np.unique(matrix.indices[places[matrix.indices] < 0])

@@ -2,7 +2,7 @@
 
 import numbers
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from fastmlr._core.storage import PathLike
 from fastmlr.data._tabular import arff, arrays, delimited, libsvm
 from fastmlr.data._tabular.label_choice import Labels
+from fastmlr.data._tabular.numbered import Numbered
 from fastmlr.data._tabular.table import Names, Table
 from fastmlr.data._text.files import content_lines, opened, plain_name
 
@@ -18,8 +19,8 @@ _OTHER_SUFFIXES = ".xlsx .xls .ods .parquet .json .jsonl .xml .npy .pkl .h5 .zip
 
 
 class _Like(NamedTuple):
-    feature_names: list[str]
-    label_names: list[str]
+    feature_names: Sequence[str]
+    label_names: Sequence[str]
 
 
 def load_tabular(
@@ -86,12 +87,14 @@ def _checked_like(like: Any) -> Names | None:
         )
     lists = [_strings(f"like.{name}", getattr(like, name), "names") for name in _Like._fields]
     for name, names in zip(_Like._fields, lists, strict=True):
-        if not 0 < len(names) == len(set(names)):
+        if not isinstance(names, Numbered) and not 0 < len(names) == len(set(names)):
             raise ValueError(f"like.{name} must hold at least one name, and none twice")
     return _Like(*lists)
 
 
-def _strings(name: str, value: object, expected: str) -> list[str]:
+def _strings(name: str, value: object, expected: str) -> Sequence[str]:
+    if isinstance(value, Numbered):
+        return value
     if isinstance(value, Iterable) and not isinstance(value, str):
         items = list(value)
         if all(isinstance(item, str) for item in items):

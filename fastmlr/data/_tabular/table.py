@@ -7,9 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
+from fastmlr.data._tabular.numbered import listed
+
 Matrix = Any  # np.ndarray or sparse.csr_array
 
-MAX_COLUMNS = 5_000_000  # features, and labels: each has a name in memory
+MAX_COLUMNS = 5_000_000  # features, and labels
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,7 +24,8 @@ class Table:
         X: float32 [rows, features], NaN where a value is missing.
         Y: int32 [rows, labels]: 1 for a positive, 0 for a negative or unknown label.
         known: Read-only bool [rows, labels]. It takes no memory where all labels are known.
-        feature_names: A name for each column of `X`.
+        feature_names: A name for each column of `X`. It is a list, except that more than
+            100,000 mere numbers are a read-only sequence, which takes no memory.
         label_names: A name for each column of `Y`.
 
     Example:
@@ -41,7 +44,7 @@ class Table:
     X: Matrix
     Y: Matrix
     known: np.ndarray
-    feature_names: list[str]
+    feature_names: Sequence[str]
     label_names: list[str]
 
     def __repr__(self) -> str:
@@ -92,7 +95,7 @@ def assemble(
         known = known & ~dense(_holding(labels, unknown))
     y = _holding(labels, positive.astype(np.int32))
     known = np.broadcast_to(known, y.shape)
-    return Table(_tidy(x), _tidy(y), known, list(feature_names), list(label_names))
+    return Table(_tidy(x), _tidy(y), known, listed(feature_names), list(label_names))
 
 
 def place_columns(matrix: Matrix, places: np.ndarray, width: int) -> Matrix:
@@ -109,10 +112,6 @@ def place_columns(matrix: Matrix, places: np.ndarray, width: int) -> Matrix:
     placed = np.zeros(shape, matrix.dtype)
     placed[:, places[places >= 0]] = matrix[:, places >= 0]
     return placed
-
-
-def numbered(count: int, first: int = 0) -> list[str]:
-    return list(map(str, range(first, first + count)))
 
 
 def stored(matrix: Matrix) -> np.ndarray:

@@ -45,7 +45,11 @@ class Default(Method):
     def network(self, task: Task) -> DCSPENetwork:
         """The head starts from each label's frequency."""
         network = seeded_network(task, paper=False)
-        shares = torch.from_numpy((task.labels.sum(axis=0) + 0.5) / (task.labels.shape[0] + 1))
+        if task.weights is None:
+            counts, rows = task.labels.sum(axis=0), task.labels.shape[0]
+        else:
+            counts, rows = task.weights @ task.labels, task.weights.sum()
+        shares = torch.from_numpy((counts + 0.5) / (rows + 1))
         network.get_parameter("head.bias").detach().copy_(shares.logit())
         return network
 
@@ -83,7 +87,9 @@ class Default(Method):
 
 
 def _decoder(network: DCSPENetwork, voters: Task) -> VoteDecoder:
-    return VoteDecoder.build(network, voters.x, voters.labels, voters.settings.n_voters)
+    return VoteDecoder.build(
+        network, voters.x, voters.labels, voters.settings.n_voters, voters.weights
+    )
 
 
 def _choose_decoding(run: Run, fitting: np.ndarray, judging: Task) -> dict[str, Any]:
@@ -91,7 +97,7 @@ def _choose_decoding(run: Run, fitting: np.ndarray, judging: Task) -> dict[str, 
     share, threshold = judging.settings.vote_share, judging.settings.threshold
     if len(judging.rows):
         decoder = _decoder(run.network, run.task.subset(fitting))
-        decoder = calibrate(decoder, judging.x, judging.labels, share, threshold)
+        decoder = calibrate(decoder, judging.x, judging.labels, share, threshold, judging.weights)
         share, threshold = decoder.vote_share, decoder.threshold
     choices = {"vote_share": share, "threshold": threshold}
     return {name: value for name, value in choices.items() if value is not None}
@@ -104,4 +110,4 @@ def _micro_f1_of_head(network: DCSPENetwork, judging: Task) -> float:
                 probabilities = network(x)[1].sigmoid_().cpu().numpy()
             yield rows, probabilities
 
-    return best_threshold(scores(), judging.labels)[1]
+    return best_threshold(scores(), judging.labels, judging.weights)[1]

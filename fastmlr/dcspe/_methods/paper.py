@@ -1,7 +1,10 @@
 """DCSPE as published: the embedding loss alone, and the nearest label set as the prediction."""
 
+import numpy as np
+import torch
+
 from fastmlr.dcspe._decoding import NearestSetDecoder
-from fastmlr.dcspe._geometry import LabelGeometry
+from fastmlr.dcspe._geometry import LabelGeometry, distinct_sets
 from fastmlr.dcspe._methods.base import Method, embedding_loss, seeded_network
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
@@ -27,7 +30,12 @@ class Paper(Method):
 
     def geometry(self, task: Task) -> LabelGeometry:
         settings = task.settings
-        return LabelGeometry(task.labels, n_neighbors=settings.n_neighbors, margin=settings.margin)
+        k, margin = settings.n_neighbors, settings.margin
+        geometry = LabelGeometry(task.labels, n_neighbors=k, margin=margin)
+        if task.weights is not None:  # a set's frequency is then the weight of its rows
+            sets = distinct_sets(task.labels)[1]
+            geometry.frequencies = torch.tensor(np.bincount(sets, task.weights)[sets]).float()
+        return geometry
 
     def network(self, task: Task) -> DCSPENetwork:
         return seeded_network(task, paper=True)
