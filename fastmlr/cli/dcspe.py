@@ -1,8 +1,7 @@
-"""`train dcspe`, and DCSPE's side of `evaluate` and `predict`."""
+"""`train dcspe`, and DCSPE's side of `evaluate`, `predict` and `suggest`."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import typer
 import fastmlr
 from fastmlr._core.terminal import say
 from fastmlr._trainers.curves import Panel
-from fastmlr.cli import options, saved
+from fastmlr.cli import options, rows, saved
 
 _BLOCK = 2**24  # scores that are held at a time
 _PANELS = [
@@ -23,13 +22,23 @@ _PANELS = [
 
 def train(
     data: Annotated[
-        Path, typer.Argument(metavar="TRAIN", help="ARFF, XMC, LIBSVM, CSV, .npz or .mat.")
+        Path,
+        typer.Argument(
+            metavar="TRAIN",
+            help="Texts as JSONL, CSV or fastText lines; or ARFF, XMC, LIBSVM, CSV, .npz or .mat.",
+        ),
     ],
     out: options.Out,
     test: Annotated[Path | None, typer.Option(help="Labelled rows to measure on.")] = None,
     labels: Annotated[
-        str | None, typer.Option(help="The label columns: names, a glob, a count or an XML file.")
+        str | None,
+        typer.Option(
+            help="The label columns: names, a glob, a count or an XML file. For texts, the one "
+            "field or column that lists their labels."
+        ),
     ] = None,
+    text: options.Text = None,
+    separator: options.Separator = None,
     preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
     seed: options.Seed = None,
     device: options.Device = None,
@@ -38,72 +47,80 @@ def train(
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a multi-label classifier on rows of features."""
+    """Train a multi-label classifier on texts, or on rows of features."""
     model = fastmlr.DCSPE(random_state=0, device=options.parse_device(device), verbose=True)
     named = {"preset": preset, "random_state": seed, "epochs": epochs, "batch_size": batch_size}
     model.set_params(**options.parse_settings(assignments, model.get_params().keys() - {"device"}))
     model.set_params(**{name: value for name, value in named.items() if value is not None})
 
-    training = fastmlr.data.load_tabular(data, labels=labels)
-    testing = _labelled(test, training) if test else None
+    training = rows.for_training(data, text, labels, separator)
+    testing = rows.to_measure(test, training.columns, separator=separator) if test else None
     options.claim_folder(out, overwrite)
-    say(f"training on {training}", stderr=True)
-    model.fit(
-        training.X, training.Y, known=training.known, feature_names=training.feature_names,
-        label_names=training.label_names,
-    )  # fmt: skip
+    say(f"training on {training.summary}", stderr=True)
+    model.fit(training.X, training.Y, known=training.known, **training.names)
     if model.lam_scores_:
         say(f"Held-out rows chose λ = {model.lam_:g}.")
     figures = model.evaluate(testing.X, testing.Y, known=testing.known) if testing else {}
     saved.write_run(model, figures, _PANELS, out, "--test")
 
 
-def evaluate(model: Path, data: Path, device: torch.device, per_class: bool) -> dict[str, Any]:
-    estimator, names = _load(model, device)
-    table = _labelled(data, names)
-    return estimator.evaluate(table.X, table.Y, known=table.known, per_class=per_class)
+def evaluate(
+    model: Path, data: Path, device: torch.device, per_class: bool, **layout: str
+) -> dict[str, Any]:
+    estimator, columns = _load(model, device, layout)
+    test = rows.to_measure(data, columns, **layout)
+    return estimator.evaluate(test.X, test.Y, known=test.known, per_class=per_class)
 
 
-def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> Iterator[saved.Scored]:
-    estimator, names = _load(model, device)
-    tables = [fastmlr.data.load_tabular(path, like=names) for path in inputs]
-    for path, table in zip(inputs, tables, strict=True):
-        prefix = f"{path}:" if len(inputs) > 1 else ""
-        rows = [f"{prefix}{number}" for number in range(1, table.X.shape[0] + 1)]
-        yield from _scored(estimator, table.X, rows)
+def score_inputs(
+    model: Path, inputs: list[Path], device: torch.device, **layout: str
+) -> Iterator[saved.Scored]:
+    estimator, columns = _load(model, device, layout)
+    files = [rows.to_predict(path, columns, **layout) for path in inputs]
+    for path, x in zip(inputs, files, strict=True):
+        for _, block in _blocks(estimator, x, f"{path}:" if len(inputs) > 1 else ""):
+            yield block
+
+
+def score_labelled(
+    model: Path, data: Path, device: torch.device, **layout: str
+) -> Iterator[tuple[saved.Scored, np.ndarray]]:
+    """Blocks of scores, each with a mask of the labels that may be missing from `data`."""
+    estimator, columns = _load(model, device, layout)
+    labelled = rows.to_complete(data, columns, **layout)
+    for part, block in _blocks(estimator, labelled.X):
+        yield block, labelled.candidates(part)
 
 
 def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]:
     return "distance", fastmlr.DCSPE.load(model).neighbours(name, top)
 
 
-def _load(folder: Path, device: torch.device) -> tuple["fastmlr.DCSPE", SimpleNamespace]:
+def _load(
+    folder: Path, device: torch.device, layout: dict[str, str]
+) -> tuple["fastmlr.DCSPE", rows.Columns]:
     model = fastmlr.DCSPE.load(folder, device=device)
+    if layout and model.text_fields_ is None:
+        raise ValueError(saved.TEXT_ONLY)
     if hasattr(model, "feature_names_in_"):
         del model.feature_names_in_  # the reader matches the columns by name, and gives arrays
-    return model, SimpleNamespace(
-        feature_names=model.feature_names_, label_names=model.label_names_
-    )
+    return model, rows.Columns(model.feature_names_, model.label_names_, model.text_fields_)
 
 
-def _labelled(path: Path, like: "fastmlr.data.Table | SimpleNamespace") -> "fastmlr.data.Table":
-    table = fastmlr.data.load_tabular(path, like=like)
-    if not table.known.any():
-        raise ValueError(f"{path} has no known label to measure on")
-    return table
-
-
-def _scored(model: "fastmlr.DCSPE", x: Any, row_names: list[str]) -> Iterator[saved.Scored]:
-    """A block of rows at a time, so that memory does not grow with rows × labels."""
+def _blocks(
+    model: "fastmlr.DCSPE", x: Any, prefix: str = ""
+) -> Iterator[tuple[slice, saved.Scored]]:
+    """Some rows at a time, so that memory does not grow with rows × labels."""
     one_class_per_row = model.predict(x[:1]).ndim == 1
     step = max(1, _BLOCK // len(model.label_names_))
-    for top in range(0, len(row_names), step):
-        rows = slice(top, top + step)
-        scores = model.predict_proba(x[rows])
+    for top in range(0, x.shape[0], step):
+        part = slice(top, top + step)
+        scores = model.predict_proba(x[part])
         if one_class_per_row:
             predicted = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
         elif model.threshold_ is None:
-            predicted = model.predict(x[rows]) > 0
+            predicted = model.predict(x[part]) > 0
         else:
             predicted = scores >= model.threshold_
-        yield saved.Scored(row_names[rows], model.label_names_, scores, predicted)
+        names = [f"{prefix}{top + number + 1}" for number in range(len(scores))]
+        yield part, saved.Scored(names, model.label_names_, scores, predicted)

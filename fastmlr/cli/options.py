@@ -21,6 +21,13 @@ Images = Annotated[Path | None, typer.Option(help="The folder that the images' p
 Convention = Annotated[
     str | None, typer.Option(help="Of an .npz of image labels: dualcoop, cole, sarb or positives.")
 ]
+Text = Annotated[str | None, typer.Option(help="The field or column that holds the texts.")]
+LabelField = Annotated[str | None, typer.Option(help="The field or column of the texts' labels.")]
+Separator = Annotated[
+    str | None, typer.Option(help="Between a text's labels in a cell.  [default: ; | or ,]")
+]
+FORMATS = "table", "csv", "json"
+Format = Annotated[str, typer.Option("--format", help="table, csv or json.")]
 Settings = Annotated[
     list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
 ]

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 import typer
@@ -23,6 +23,12 @@ from fastmlr._trainers.results import History
 from fastmlr.cli import options
 
 Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
+
+TEXT_ONLY = "--text, --labels and --separator are for models of text only"
+_LAYOUTS = {  # for each kind of model, its own flags and what another kind says to them
+    "dcspe": ({"text", "labels", "separator"}, TEXT_ONLY),
+    "scpnet": ({"images", "convention"}, "--images and --convention are for image models only"),
+}
 
 
 @dataclass(frozen=True)
@@ -83,11 +89,14 @@ def evaluate(
     ] = None,
     images: options.Images = None,
     convention: options.Convention = None,
+    text: options.Text = None,
+    labels: options.LabelField = None,
+    separator: options.Separator = None,
 ) -> None:
     """Measure a saved model on labelled data."""
-    layout = {name: x for name, x in (("images", images), ("convention", convention)) if x}
-    if layout and storage.describe(model)["kind"] != "scpnet":
-        raise ValueError("--images and --convention are for image models only")
+    layout = layout_for(
+        model, images=images, convention=convention, text=text, labels=labels, separator=separator
+    )
     place = options.parse_device(device)
     figures = _commands(model).evaluate(model, data, place, per_class, **layout)
     print_metrics({name: x for name, x in figures.items() if name != "per_class"})
@@ -113,22 +122,22 @@ def predict(
     threshold: Annotated[
         float | None, typer.Option(min=0, max=1, help="In place of the model's own.")
     ] = None,
-    style: Annotated[str, typer.Option("--format", help="table, csv or json.")] = "table",
+    style: options.Format = "table",
+    text: options.Text = None,
 ) -> None:
     """Print the labels that a saved model gives each input, best first, with their scores."""
-    checks.choice("--format", style, ("table", "csv", "json"))
-    scored = _commands(model).score_inputs(model, inputs, options.parse_device(device))
+    checks.choice("--format", style, options.FORMATS)
+    layout = layout_for(model, text=text)
+    scored = _commands(model).score_inputs(model, inputs, options.parse_device(device), **layout)
     blocks: Iterable[Scored] = [scored] if isinstance(scored, Scored) else scored
     answers = [answer for block in blocks for answer in block.answers(top, threshold)]
 
     if style == "json":
-        print(json.dumps([{"input": name, "labels": labels} for name, labels in answers], indent=2))
+        print_json([{"input": name, "labels": labels} for name, labels in answers])
     elif style == "csv":
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerow(["input", "label", "score"])
-        for name, labels in answers:
-            lines = [[_cell(name), _cell(label), score] for label, score in labels.items()]
-            writer.writerows(lines or [[_cell(name), "", ""]])  # no label, but still a row
+        # An input with no label still has a row.
+        lines = ((name, *pair) for name, labels in answers for pair in labels.items() or [("", "")])
+        print_csv(["input", "label", "score"], lines)
     else:
         rows = (
             [name, ", ".join(f"{x} {labels[x]:.2f}" for x in labels)] for name, labels in answers
@@ -150,11 +159,34 @@ def print_metrics(figures: dict[str, float]) -> None:
     print_table(["metric", "value"], ([name, f"{value:.4f}"] for name, value in figures.items()))
 
 
+def print_json(content: object) -> None:
+    print(json.dumps(content, indent=2))
+
+
+def print_csv(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(columns)
+    writer.writerows([_cell(x) if isinstance(x, str) else x for x in row] for row in rows)
+
+
+def kind_of(model: Path) -> str:
+    kind = storage.describe(model)["kind"]
+    checks.choice(f"the kind of model in {model}", kind, tuple(_LAYOUTS))
+    return str(kind)
+
+
+def layout_for(model: Path, **flags: Any) -> dict[str, Any]:
+    """The flags on the data's layout that were given. They must suit the kind of model."""
+    given, kind = {name: x for name, x in flags.items() if x}, kind_of(model)
+    for other, (names, refusal) in _LAYOUTS.items():
+        if other != kind and given.keys() & names:
+            raise ValueError(refusal)
+    return given
+
+
 def _commands(model: Path) -> ModuleType:
     """The module with `evaluate`, `score_inputs` and `neighbours` for this kind of model."""
-    kind = storage.describe(model)["kind"]
-    checks.choice(f"the kind of model in {model}", kind, ("dcspe", "scpnet"))
-    return importlib.import_module(f"fastmlr.cli.{kind}")
+    return importlib.import_module(f"fastmlr.cli.{kind_of(model)}")
 
 
 def _cell(text: str) -> str:

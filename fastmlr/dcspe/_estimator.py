@@ -15,7 +15,9 @@ from fastmlr._core import checks, storage
 from fastmlr._core.terminal import progress_bar
 from fastmlr._trainers import results
 from fastmlr._trainers.settings import as_json
-from fastmlr.dcspe import _saving, _settings
+from fastmlr.data._documents.label_matrix import binarise, lists_labels
+from fastmlr.data._tabular.numbered import column_names
+from fastmlr.dcspe import _saving, _settings, _text
 from fastmlr.dcspe._arrays import (
     Matrix,
     canonical,
@@ -27,7 +29,6 @@ from fastmlr.dcspe._arrays import (
 from fastmlr.dcspe._calibration import micro_f1
 from fastmlr.dcspe._decoding import Decoder, embed
 from fastmlr.dcspe._methods import METHODS
-from fastmlr.dcspe._names import binarise, column_names, lists_labels
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._search import search
@@ -38,8 +39,9 @@ from fastmlr.ops.nearest import nearest
 class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     """Multi-label classification through a latent space that keeps the label sets' geometry.
 
-    A scikit-learn estimator. Arrays may be NumPy, SciPy sparse, pandas or torch. An argument left
-    at None takes its value from the preset; docs/dcspe.md has those values.
+    A scikit-learn estimator. Arrays may be NumPy, SciPy sparse, pandas or torch. Wherever features
+    go, a list or Series of texts may go instead. An argument left at None takes its value from the
+    preset; docs/dcspe.md has those values.
 
     Args:
         n_components: the size M of the latent space, or as a float its share of the labels.
@@ -72,8 +74,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         history_: a record of each epoch, with its "epoch" and "loss".
         lam_: the λ that was used.
         lam_scores_: each searched λ's held-out Micro-F1.
-        feature_names_: one for each column of `X`.
+        feature_names_: one for each column of `X` or, for texts, the vocabulary.
         label_names_: one for each column of the scores.
+        text_fields_: None unless it was fitted to texts. It is then the names of `X` and `y`, each
+            None if it had none, and the commands look for those fields in new files.
 
     Example:
         >>> import numpy as np
@@ -86,12 +90,19 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         [[True, False], [True, True]]
         >>> model.evaluate(X, Y)["micro_f1"] > 0.85
         True
+        >>> texts = ["Oil prices rise", "Wheat and oil", "A poor wheat crop"]
+        >>> model = model.fit(texts, [["oil"], ["grain", "oil"], ["grain"]])
+        >>> model.label_names_, model.predict(["The wheat crop"]).tolist()
+        (['grain', 'oil'], [[1, 0]])
     """
 
     __module__ = "fastmlr.dcspe"
     # With scikit-learn's metadata routing on, a search gives each fold's mask to both methods.
     __metadata_request__fit: ClassVar = {"known": True}
     __metadata_request__score: ClassVar = {"known": True}
+    # A pickle from before there were texts has neither of these.
+    _vectoriser: Any = None
+    text_fields_: tuple[str | None, str | None] | None = None
 
     def __init__(
         self,
@@ -147,7 +158,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         """Trains from the start. If it fails, a fitted model stays as it was.
 
         Args:
-            X: features, [rows, features]. NaN marks a missing one.
+            X: features, [rows, features]. NaN marks a missing one. Or texts, [rows].
             y: 0/1 [rows, labels], with NaN for an unknown label; a list of names for each row; or
                 one class per row, [rows].
             sample_weight: how much each row counts beside the others, [rows]. 0 leaves it out.
@@ -169,6 +180,13 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     def _fit(
         self, X: Any, y: Any, sample_weight: Any, known: Any, feature_names: Any, label_names: Any
     ) -> None:
+        self._vectoriser = self.text_fields_ = None
+        if (texts := _text.as_texts(X)) is not None:
+            if feature_names is not None:
+                raise ValueError("feature_names must be None for texts, whose words name them")
+            self.text_fields_ = _text.field_name(X), _text.field_name(y)
+            self._vectoriser, X = _text.fit_vectoriser(texts)
+            feature_names = self._vectoriser.get_feature_names_out()
         if lists_labels(y):
             y, label_names = binarise(y, label_names)
         x, targets = self._validate(X, reset=True), read_targets(y, known)
@@ -197,7 +215,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             if not weights.all():
                 x, labels, weights = (part[weights > 0] for part in (x, labels, weights))
             weights = weights / weights.mean() if weights.min() < 1 else None
-        self._scaler = Scaler.fit(x)
+        self._scaler = Scaler.fit(x) if texts is None else Scaler.of_unit_rows(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         device = checks.device("device", self.device)
         task = Task(self._scaler(x), labels, settings, seed, device, weights)
@@ -388,7 +406,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             "lam": self.lam_,
             "lam_scores": as_json(list(self.lam_scores_.items())),
             "history": self.history_,
+            "text_fields": self.text_fields_,
         }
+        if self._vectoriser is not None:
+            tensors["idf"] = torch.tensor(self._vectoriser.idf_)
         storage.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
 
     @classmethod
@@ -408,6 +429,11 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             model._scaler, decoder = _saving.rebuild(saved, tensors)
             features = _saving.rebuild_feature_names(saved["feature_names"], model._scaler)
             model.feature_names_, model.n_features_in_ = features, len(features)
+            model._vectoriser = model.text_fields_ = None
+            if saved.get("text_fields"):
+                text, labels = saved["text_fields"]
+                model.text_fields_ = text, labels
+                model._vectoriser = _text.rebuild_vectoriser(features, tensors["idf"].numpy())
             n_labels = decoder.labels.shape[1]
             model.label_names_ = list(column_names("labels", saved["label_names"], n_labels))
             if saved["named_columns"]:
@@ -445,7 +471,11 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _scaled(self, X: Any) -> Matrix:
         self._fitted()
-        if isinstance(X, pd.DataFrame):
+        if self._vectoriser is not None:
+            X = _text.vectorise(self._vectoriser, X)
+        elif _text.as_texts(X) is not None:
+            raise TypeError("this model was fitted to features, so X must not be texts")
+        elif isinstance(X, pd.DataFrame):
             columns = pd.Index(map(str, X.columns))
             if columns.is_unique and sorted(columns) == sorted(self.feature_names_):
                 X = X.iloc[:, columns.get_indexer(self.feature_names_)]

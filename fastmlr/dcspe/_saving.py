@@ -8,14 +8,14 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fastmlr.data._tabular.numbered import Numbered, numbered
+from fastmlr.data._tabular.numbered import Numbered, column_names, numbered
 from fastmlr.dcspe._decoding import Decoder
 from fastmlr.dcspe._methods import METHODS
-from fastmlr.dcspe._names import column_names
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 
-# Version 2 added what a model may lack: `scaler.kept`, `weights`, and features named by a range.
+# Version 2 added what a model may lack: `scaler.kept`, `weights`, features named by a range, and
+# for texts `idf` and `text_fields`.
 KIND, FORMAT_VERSION = "dcspe", 2
 _COLUMNS = ("means", "offsets", "scales")
 _CSR = ("data", "indices", "indptr")

@@ -55,6 +55,13 @@ class Scaler:
         gain = _ROW_LENGTH / np.sqrt(max(filled, 1))
         return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d), kept)
 
+    @staticmethod
+    def of_unit_rows(x: sparse.csr_array) -> "Scaler":
+        """For TF-IDF, whose weights for the words `fit` would undo."""
+        kept = _occurring(x)
+        zeros = np.zeros(x.shape[1] if kept is None else len(kept))
+        return Scaler(zeros, zeros, zeros + 1, _ROW_LENGTH, True, kept)
+
     def __call__(self, x: Matrix) -> Matrix:
         """float32, and CSR if the training data was mostly zeros."""
         x = x if self.kept is None else x[:, self.kept]

@@ -131,3 +131,23 @@ def test_one_large_feature_index_costs_nothing(tmp_path, capsys):
     capsys.readouterr()
     assert cli("predict", out, data, "--top", 1, "--format", "csv") == 0
     assert capsys.readouterr().out.splitlines()[1].startswith("1,1,")
+
+
+def test_suggest_keeps_to_the_unknown_labels_if_there_are_any(folder, capsys):
+    def suggested(table):
+        table.to_csv(folder / "gaps.csv", index=False)
+        assert cli("suggest", folder / "model", folder / "gaps.csv", "--format", "json") == 0
+        return [(int(x["input"]) - 1, x["label"]) for x in json.loads(capsys.readouterr().out)]
+
+    table = pd.read_csv(folder / "test.csv")
+    among_negatives = [table.loc[place] for place in suggested(table)]
+    assert among_negatives == [0] * 20
+    positive, negative = table.tag_0.idxmax(), table.tag_0.idxmin()
+    table.loc[[positive, negative], "tag_0"] = np.nan
+    assert suggested(table) == [(positive, "tag_0"), (negative, "tag_0")]
+
+
+@pytest.mark.parametrize("command", ["evaluate", "predict", "suggest"])
+def test_a_model_of_features_refuses_the_flags_for_text(command, folder, capsys):
+    assert cli(command, folder / "model", folder / "test.csv", "--text", "x0") == 2
+    assert "models of text only" in capsys.readouterr().err

@@ -90,7 +90,8 @@ def _label_columns(text: TextTable, titles: list[str], labels: Labels | None) ->
     if labels is None:
         raise ValueError(
             f"{path} does not say which columns are labels. Give labels: names, a glob such as "
-            f"tag_*, or a count. The columns are {some(titles)}"
+            f"tag_*, or a count. The columns are {some(titles)}. To train on a column of text, "
+            "name it with --text"
         )
     columns = choose(path, titles, labels)
     # Labels titled 1 or yes belong to a first row of data, but a lone y may well be a title.

@@ -12,10 +12,15 @@ from fastmlr.data._tabular import arff, arrays, delimited, libsvm
 from fastmlr.data._tabular.label_choice import Labels
 from fastmlr.data._tabular.numbered import Numbered
 from fastmlr.data._tabular.table import Names, Table
-from fastmlr.data._text.files import content_lines, opened, plain_name
+from fastmlr.data._text.files import (
+    JSON_SUFFIXES,
+    UNREAD_SUFFIXES,
+    content_lines,
+    opened,
+    plain_name,
+)
 
 _FORMATS = {".arff": "arff", ".csv": "csv", ".tsv": "csv", ".npz": "arrays", ".mat": "arrays"}
-_OTHER_SUFFIXES = ".xlsx .xls .ods .parquet .json .jsonl .xml .npy .pkl .h5 .zip .rar .7z .tar"
 
 
 class _Like(NamedTuple):
@@ -107,7 +112,12 @@ def _format(path: Path) -> str:
     suffix = plain_name(path).suffix.lower()
     if suffix in _FORMATS:
         return _FORMATS[suffix]
-    if suffix in _OTHER_SUFFIXES.split():
+    if suffix in JSON_SUFFIXES:
+        raise ValueError(
+            f"{path}: {suffix} files are not read as features; save it as CSV or .npz. Only "
+            "`load_text`, and a model that was trained on texts, take JSONL"
+        )
+    if suffix in UNREAD_SUFFIXES:
         raise ValueError(
             f"{path}: {suffix} files are not read; unpack it, or save it as CSV or .npz"
         )

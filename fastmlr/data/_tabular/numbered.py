@@ -18,6 +18,16 @@ def listed(names: Sequence[str]) -> Sequence[str]:
     return names if isinstance(names, Numbered) else list(names)
 
 
+def column_names(argument: str, names: Any, count: int) -> Sequence[str]:
+    """A caller's `count` names as text, or numbers for None."""
+    if names is None:
+        return numbered(count)
+    given = names if isinstance(names, Numbered) else list(map(str, names))
+    if len(given) != count:
+        raise ValueError(f"{argument} must hold {count} names, got {len(given)}")
+    return given
+
+
 @dataclass(frozen=True, eq=False)
 class Numbered(Sequence[str]):
     """Numbers as text, made only when they are asked for. Equal to the list of them."""

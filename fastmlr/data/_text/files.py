@@ -5,7 +5,7 @@ import gzip
 import json
 import lzma
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -16,6 +16,13 @@ _OPENERS: dict[str, Callable[..., Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
+
+# What users may pass that is not lines of text, and that no reader of rows takes.
+UNREAD_SUFFIXES = {
+    ".xlsx", ".xls", ".ods", ".parquet", ".xml", ".npy", ".pkl", ".h5",
+    ".zip", ".rar", ".7z", ".tar",
+}  # fmt: skip
+JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 
 Line = tuple[int, str]  # its number from 1, and its text
 Parsed = TypeVar("Parsed")
@@ -64,7 +71,7 @@ def read_lines(path: Path) -> list[Line]:
         return list(content_lines(file, ()))
 
 
-def content_lines(file: IO[str], comment: str | tuple[str, ...]) -> Iterator[Line]:
+def content_lines(file: Iterable[str], comment: str | tuple[str, ...]) -> Iterator[Line]:
     """The lines that are neither blank nor comments, stripped."""
     for number, line in enumerate(file, start=1):
         if (text := line.strip()) and not text.startswith(comment):

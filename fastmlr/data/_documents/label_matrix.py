@@ -1,27 +1,16 @@
-"""Names of columns, and labels that are given by name: [["a", "b"], ["c"]]."""
+"""Labels that each row lists, as in [["a", "b"], ["c"]], as a 0/1 matrix."""
 
 import numbers
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from fastmlr.data._tabular.numbered import Numbered, numbered
 from fastmlr.data._text.messages import some
 
 _SETS = (set, frozenset)
 _COLLECTIONS = (list, tuple, np.ndarray, *_SETS)
-
-
-def column_names(argument: str, names: Any, count: int) -> Sequence[str]:
-    if names is None:
-        return numbered(count)
-    listed = names if isinstance(names, Numbered) else list(map(str, names))
-    if len(listed) != count:
-        raise ValueError(f"{argument} must hold {count} names, got {len(listed)}")
-    return listed
 
 
 def lists_labels(y: Any, expect_sets: bool = False) -> bool:

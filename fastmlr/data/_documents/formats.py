@@ -1,0 +1,95 @@
+"""JSON records, tables and fastText's lines, each as a list of documents."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fastmlr.data._documents.fields import TEXT_FIELD, Document, Fields, Wanted, first_present
+from fastmlr.data._tabular.label_choice import check_unique
+from fastmlr.data._text.files import content_lines
+from fastmlr.data._text.messages import quoted
+from fastmlr.data._text.table import Key, TextTable, read_table
+
+MARK = "__label__"
+_MARKED = re.compile(rf"{MARK}((?:(?!{MARK})\S)*)")
+_START = re.compile(r"[^\s,]")  # of the next JSON value
+
+Read = tuple[Fields, list[Document]]
+
+
+def read_json(path: Path, lines: list[str], wanted: Wanted) -> Read:
+    records = list(_records(path, lines))
+    for line, record in records:
+        if not isinstance(record, dict):
+            raise ValueError(
+                f'{path}, line {line}: a row must be like {{"text": "…", "labels": ["a", "b"]}}, '
+                f"got {quoted(json.dumps(record))}"
+            )
+    fields = wanted.among(path, list({key: 0 for _, row in records for key in row}), "field")
+    documents = []
+    for line, record in records:
+        if not isinstance(text := record.get(fields.text, ...), (str, type(None))):
+            found = "no such field" if text is ... else quoted(json.dumps(text))
+            raise ValueError(f"{path}, line {line}: {fields.text!r} must be a string, got {found}")
+        documents.append(Document(line, text or "", record.get(fields.labels)))
+    return fields, documents
+
+
+def _records(path: Path, lines: list[str]) -> Iterator[tuple[int, Any]]:
+    """Values that follow each other, or those of one array, each with the line where it starts."""
+    content, decoder = "".join(lines).rstrip(), json.JSONDecoder()
+    line, counted, end = 1, 0, 0
+    if (array := re.match(r"\s*\[", content)) and content.endswith("]"):
+        content, end = content[:-1], array.end()
+    while value := _START.search(content, end):
+        line, counted = line + content.count("\n", counted, value.start()), value.start()
+        try:
+            record, end = decoder.raw_decode(content, counted)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"{path}, line {line}: a row must be a whole JSON object "
+                f"({getattr(error, 'msg', error)}), got {quoted(lines[line - 1].strip())}"
+            ) from error
+        yield line, record
+
+
+def read_lines(path: Path, lines: list[str], wanted: Wanted) -> Read:
+    """A text on each line, with `__label__NAME` anywhere in it for each of its labels."""
+    documents = []
+    for line, text in content_lines(lines, ()):
+        names = [name.rstrip(",;") for name in _MARKED.findall(text)]
+        if wanted.labels and not all(names):
+            raise ValueError(f"{path}, line {line}: a name must follow {MARK}, with no space")
+        documents.append(Document(line, _MARKED.sub("", text).strip(), names or None))
+    return Fields(TEXT_FIELD, "labels" if wanted.labels else None), documents
+
+
+def table_with_text(path: Path, lines: list[str], wanted: Wanted) -> TextTable | None:
+    """The table whose header has a text's title beside another. Prose can hold any separator, so
+    that title, and not the rows' widths, shows which one the file uses.
+    """
+    key = Key(lambda title: first_present(wanted.text, [title]) is not None, lambda cell: False)
+    return read_table(path, iter(lines), key)
+
+
+def read_delimited(path: Path, lines: list[str], wanted: Wanted) -> Read:
+    table = table_with_text(path, lines, wanted) or read_table(path, iter(lines))
+    if table is None:
+        raise ValueError(f"{path} has no rows")
+    header = table.header.cells
+    titles = [title for title in header if title]
+    check_unique(path, titles, [table.header.line] * len(titles))
+    fields = wanted.among(path, titles, "column")
+    text, labels = (None if name is None else header.index(name) for name in fields)
+    assert text is not None
+    documents = []
+    for line, cells in table.rows():
+        if "\t" in cells[text] and "\n" in cells[text] and "\t" in lines[table.header.line - 1]:
+            raise ValueError(
+                f"{path}, line {line}: a quote at the start of this text swallows the next rows; "
+                'put the text in quotes, and write its own as ""'
+            )
+        documents.append(Document(line, cells[text], None if labels is None else cells[labels]))
+    return fields, documents

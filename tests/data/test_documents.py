@@ -1,0 +1,124 @@
+"""`load_text`."""
+
+import gzip
+import json
+
+import pytest
+
+from fastmlr.data import load_text
+from fastmlr.data._documents import holds_text
+
+TEXTS, LABELS = ["oil, up", "wheat; down"], [["oil", "price"], ["grain"]]
+JSONL = (
+    '{"text": "oil, up", "labels": ["oil", "price"]}\n{"labels": "grain", "text": "wheat; down"}\n'
+)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def write_and_read(name, content, **options):
+        path = tmp_path / name
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return [column.tolist() for column in load_text(path, **options)]
+
+    return write_and_read
+
+
+def table(*cells):
+    return "text,labels\n" + "".join('a,"{}"\n'.format(x.replace('"', '""')) for x in cells)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", JSONL),
+        ("a.txt", "\ufeff\n" + JSONL.replace("\n", "\r\n\r\n")),
+        ("a.json", json.dumps(list(map(json.loads, JSONL.splitlines())), indent=2)),
+        ("a.json.gz", gzip.compress(JSONL.encode())),
+        ("a.csv", 'text,labels\n"oil, up",oil;price\nwheat; down,grain\n'),
+        ("a.csv", 'News\n\nTags;Text\noil, price;oil, up\n;\ngrain;"wheat; down"\n'),
+        ("a.csv", ",text,label\n0,\"oil, up\",\"['oil', 'price']\"\n1,wheat; down,['grain']\n"),
+        ("a.txt", "text\tlabels\noil, up\toil | price | oil\nwheat; down\tgrain\n"),
+        ("a.train", "__label__oil __label__price oil, up\n\n__label__grain\twheat; down"),
+        ("a.csv", "__label__oil,__label__price, oil, up\nwheat; down __label__grain"),
+    ],
+    ids=range(10),
+)
+def test_every_format_gives_the_same_rows(name, content, read, tmp_path):
+    assert read(name, content) == [TEXTS, LABELS]
+    assert read(name, content, labels=None) == [TEXTS, [None, None]]
+    assert holds_text(tmp_path / name, None)
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        (["a, b;c", "a, b", "", "NA"], {}, [["a, b", "c"], ["a, b"], [], None]),
+        (["['a' 'b c']", '["d\\u00e9", "x,y"]', "[]"], {}, [["a", "b c"], ["dé", "x,y"], []]),
+        (["[3, 10]", "{4}"], {}, [["3", "10"], ["4"]]),
+        (["3 10", "a"], {"separator": " "}, [["3", "10"], ["a"]]),
+        (["3 10", "4"], {}, [["3", "10"], ["4"]]),
+        (["a\nb", "c"], {}, [["a", "b"], ["c"]]),
+        (["a b", "a", "b"], {"separator": ";"}, [["a b"], ["a"], ["b"]]),
+        (["a, b", "NA"], {"label_names": ["a, b", "NA"]}, [["a, b"], ["NA"]]),
+        (["a new"], {"label_names": ["a", "b"]}, [["a", "new"]]),
+    ],
+)
+def test_a_cell_is_split_into_names(cells, options, expected, read):
+    assert read("a.csv", table(*cells), **options)[1] == expected
+
+
+def test_doubts_are_told(read):
+    with pytest.warns(UserWarning, match="one label each: 'deep learning'"):
+        assert read("a.csv", table("deep learning", "art"))[1] == [["deep learning"], ["art"]]
+    with pytest.warns(UserWarning, match="'Cat' as other spellings of 'cat'"):
+        assert read("a.csv", table("Cat", "cat", "cat;dog"))[1][0] == ["cat"]
+    with pytest.warns(UserWarning, match="left out columns: 'id'"):
+        assert read("a.csv", "id,body,on\n7,a,b", text="body", labels="on") == [["a"], [["b"]]]
+
+
+def test_no_labels_differs_from_labels_that_are_not_given(read):
+    content = '{"text": null, "labels": []}\n{"text": "a"}\n{"text": "b", "labels": [7, " x "]}'
+    assert read("a.jsonl", content) == [["", "a", "b"], [[], None, [7, "x"]]]
+    assert read("a.txt", "__label__x a\nb") == [["a", "b"], [["x"], None]]
+
+
+def test_new_texts_need_no_labels(read):
+    assert read("a.txt", "oil, up\n\nwheat; down\n", labels=None)[0] == TEXTS
+    assert read("a.csv", 'text\n"oil, up"\n"two\nlines"\n', labels=None)[0][1] == "two\nlines"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.jsonl", JSONL + '{"text": "cut', "line 3: a row must be a whole"),
+        ("a.jsonl", JSONL + "[1]", "line 3: a row must be like"),
+        ("a.jsonl", JSONL + '{"labels": []}', "line 3: 'text' must be a string"),
+        ("a.jsonl", JSONL + '{"text": "", "labels": [["a"]]}', "line 3: a label must be"),
+        ("a.jsonl", '{"text": "", "labels": [0, 1, 0]}', "line 1: list the labels"),
+        ("a.jsonl", '{"body": "", "labels": []}', r"\(--text\) as one of 'body'"),
+        ("a.csv", "text,topics\na,b", r"\(--labels\) as one of 'text', 'topics'"),
+        ("a.csv", "text,labels\nup, down,a", "line 2: more cells than titles"),
+        ("a.csv", "text,labels,labels\na,b,c", "two columns are named"),
+        ("a.csv", table("scab", "rust", "scab rust"), "line 4: cannot tell"),
+        ("a.csv", table("0 1 0"), "line 2: list the labels"),
+        ("a.csv", "text,labels\n", "no rows"),
+        ("a.tsv", 'text\tlabels\n"Up\ta\nA 5" nail\tb\n', "line 2: a quote"),
+        ("a.txt", "__label__ oil up", "line 1: a name must follow"),
+        ("a.txt", "oil up", "mark each as __label__NAME"),
+        ("a.txt", "\n", "no rows"),
+        ("a.txt", b"__label__caf\xe9 x", "UTF-8"),
+        ("a.xlsx", "", "save it as JSONL or CSV"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_cause(name, content, cause, read):
+    with pytest.raises(ValueError, match=cause):
+        read(name, content)
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"), [("topics", True), ("cat", False), ("-1", False), ("c*", False)]
+)
+def test_a_table_with_label_columns_stays_one_of_features(labels, expected, tmp_path):
+    (tmp_path / "a.csv").write_text("text,topics,size,cat\nhello,a;b,3,yes\nbye,a,4,\n")
+    assert holds_text(tmp_path / "a.csv", labels) == expected
