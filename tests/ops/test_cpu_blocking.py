@@ -22,6 +22,7 @@ CASES = [
         "smacof_stress",
         Case({"n": 140, "m": 700}, "clusters", ("weighted",)),
     ),  # by chunks of columns
+    ("smacof_stress", Case({"n": 270, "m": 820})),
     ("smacof_stress", Case({"batch": 3, "n": 9, "m": 1301}, "offset")),
     ("smacof_stress", Case({"batch": 300, "n": 7, "m": 19}, "duplicates", ("weighted",))),  # tiny
     ("dcca_penalty", Case({"batch": 300, "n": 3, "m": 19})),  # thin

@@ -10,10 +10,13 @@ namespace fastmlr::FASTMLR_ISA {
 
 class ShortGram {
  public:
-  static constexpr int64_t kMostRows = 256, kChunk = 256;
+  static constexpr int64_t kMostRows = 1024, kChunk = 256;
 
-  // Whether this beats cutting n rows of length m into blocks.
-  static bool suits(int64_t n, int64_t m) { return n <= kMostRows && m >= larger(3 * n, kChunk); }
+  // Whether this beats cutting n rows of length m into blocks. Several hundred rows have blocks for
+  // many threads, so they qualify only if each thread gets as many columns.
+  static bool suits(int64_t n, int64_t m, int threads) {
+    return n <= kMostRows && m >= larger(3 * n, kChunk) && (n <= 256 || m >= n * threads);
+  }
 
   ShortGram(Context& context, int64_t n, int64_t m, int workers)
       : n_(n),
@@ -57,7 +60,8 @@ class ShortGram {
  private:
   static constexpr int64_t kMostForDots = 2 * kLanes;  // more rows repay their transposition
 
-  int64_t count_parts(Team team) const { return smaller(team.size, ceil_div(m_, 64)); }
+  // Each part has a Gram matrix of its own. Together they are at most twice the size of X.
+  int64_t count_parts(Team team) const { return smaller(team.size, m_ / larger(64, n_ / 2)); }
 
   int64_t first_column(int64_t part, int64_t parts) const {
     return smaller(m_, ceil_div(m_, 16) * part / parts * 16);

@@ -4,9 +4,6 @@
 
 #include <atomic>
 
-#if defined(_OPENMP)
-#include <omp.h>
-#endif
 #if defined(__SANITIZE_ADDRESS__)
 #include <sanitizer/asan_interface.h>
 #endif
@@ -55,40 +52,16 @@ inline int useful_threads(double work, int available) {
 
 // Workers first to first + size - 1.
 struct Team {
-  static constexpr int kMostShares = 32;
-
   int size;
   int first = 0;
 
   // Calls body(task, worker) for each task in [0, count).
   template <typename Body>
   void run(int64_t count, const Body& body) const {
-#if defined(_OPENMP)
-    // A lone thread stays out of OpenMP, whose pool does not survive a fork.
-    if (size > 1 && count > 1) {
-      // Each thread starts on its own share of the tasks, whose data its cache may hold from the
-      // step before, and then helps with the others'.
-      struct alignas(64) Share {
-        std::atomic<int64_t> next;
-      } shares[kMostShares];
-      const int share_count = static_cast<int>(smaller(size, kMostShares));
-      const int64_t step = ceil_div(count, 32 * size);
-      for (int share = 0; share < share_count; ++share)
-        shares[share].next.store(count * share / share_count, std::memory_order_relaxed);
-#pragma omp parallel num_threads(size)
-      for (int turn = 0, thread = omp_get_thread_num(); turn < share_count; ++turn) {
-        const int share = (thread + turn) % share_count;
-        const int64_t last = count * (share + 1) / share_count;
-        while (shares[share].next < last) {
-          int64_t task = shares[share].next.fetch_add(step);
-          for (const int64_t end = smaller(last, task + step); task < end; ++task)
-            body(task, first + thread);
-        }
-      }
-      return;
-    }
-#endif
-    for (int64_t task = 0; task < count; ++task) body(task, first);
+    share_out(count, &body, [](const void* erased, int64_t begin, int64_t end, int worker) {
+      for (int64_t task = begin; task < end; ++task)
+        (*static_cast<const Body*>(erased))(task, worker);
+    });
   }
 
   // Calls body(begin, end, worker) for consecutive ranges of `step` that cover [0, count).
@@ -98,6 +71,10 @@ struct Team {
       body(task * step, smaller(count, (task + 1) * step), worker);
     });
   }
+
+  // What `run` does, compiled once and not for each body.
+  using Tasks = void (*)(const void* body, int64_t begin, int64_t end, int worker);
+  void share_out(int64_t count, const void* body, Tasks tasks) const;
 };
 
 // Independent problems of one size: a thread for each, or all threads on one after another.

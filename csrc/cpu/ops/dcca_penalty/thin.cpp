@@ -13,7 +13,7 @@ double side_penalty(const DccaPlan& plan, int64_t problem, int side) {
   const auto at = [=](int64_t p, int c) { return tall ? p * size + c : c * depth + p; };  // T[p, c]
   const float *own = plan.sides[side] + offset, *other = plan.sides[1 - side] + offset;
   double r[size][size] = {}, gaps[size] = {};
-  for (int64_t p = 0; p < depth; ++p) {
+  for (int64_t p = 0; p < depth; p = opaque(p) + 1) {  // vectorised, sums in order are slower
     for (int i = 0; i < size; ++i) {
       const double x = own[at(p, i)], gap = x - other[at(p, i)];
       gaps[i] += gap * gap;

@@ -214,7 +214,7 @@ class Workspace {
 
 void wide_stress(const StressPlan& plan, Context& context) {
   const int64_t n = plan.n;
-  if (ShortGram::suits(n, plan.m)) return short_stress(plan, context);
+  if (ShortGram::suits(n, plan.m, context.threads)) return short_stress(plan, context);
   const Batch batch(plan.batch, 1.5 * n * n * (plan.m + 16), context.threads);
   const int parts = count_parts(n, batch.team_size);
   if (parts > 1) {

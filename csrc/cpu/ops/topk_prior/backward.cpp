@@ -143,10 +143,30 @@ void gather_gradient(const PriorBackwardPlan& plan, const float* slopes, Team te
   });
 }
 
-// g = (C + Cᵀ) U, in float.
+// Row i again in double, for a label whose neighbours are so nearly parallel to it that the product
+// lost too many digits. `slopes` [n] is its row of C + Cᵀ.
+void redo_row(const PriorBackwardPlan& plan, int64_t i, const float* slopes, const double* scales,
+              double* __restrict total) {
+  const int64_t d = plan.d;
+  std::memset(total, 0, d * sizeof(double));
+  for (int64_t j = 0; j < plan.n; ++j) {
+    if (slopes[j] == 0) continue;
+    const double weight = slopes[j] * scales[j];
+    for (int64_t c = 0; c < d; ++c) total[c] += weight * plan.embeddings[j * d + c];
+  }
+  const float* own = plan.embeddings + i * d;
+  const double scale = scales[i];
+  const double along =
+      sum_in_double(d, [=](int64_t c) { return total[c] * own[c]; }) * scale * scale;
+  float* __restrict out = plan.gradient + i * d;
+  for (int64_t c = 0; c < d; ++c) out[c] = static_cast<float>(scale * (total[c] - along * own[c]));
+}
+
+// g = (C + Cᵀ) U as a dense product in float, which wins where an eighth of all edges are present.
 void multiply_gradient(const PriorBackwardPlan& plan, const float* slopes, Team team,
                        Context& context) {
   constexpr int64_t kDepth = 128, kColumns = 256;
+  constexpr double kCancelled = 1e-3;  // a row's squared norm, as a share of its terms'
   const int64_t n = plan.n, d = plan.d, k = plan.k;
   const int64_t height = smaller(96, round_up(ceil_div(n, team.size), 6));
   const Tile matrix{reserve<float>(context, n * padded_stride(n)), padded_stride(n)};  // C
@@ -154,6 +174,7 @@ void multiply_gradient(const PriorBackwardPlan& plan, const float* slopes, Team 
   double* scales = reserve<double>(context, n);
   const Buffers<float> strips(context, team.size, height * matrix.stride),
       products(context, team.size, height * padded_stride(kColumns));
+  const Buffers<double> totals(context, team.size, d);
   if (context.sizing()) return;
 
   check_indices(plan.indices, n, k);
@@ -183,7 +204,12 @@ void multiply_gradient(const PriorBackwardPlan& plan, const float* slopes, Team 
       copy(product, rows, columns, Tile{plan.gradient, d}.from(top, left));
     }
     for (int64_t i = top; i < bottom; ++i) {
-      finish_row(plan.embeddings + i * d, scales[i], d, plan.gradient + i * d);
+      float* out = plan.gradient + i * d;
+      finish_row(plan.embeddings + i * d, scales[i], d, out);
+      const float* terms = strip.row(i - top);
+      const double before = precise_dot(terms, terms, n) * scales[i] * scales[i];
+      if (precise_dot(out, out, d) < kCancelled * before)
+        redo_row(plan, i, terms, scales, totals[worker]);
     }
   });
 }
@@ -200,9 +226,7 @@ void prior_backward(const PriorBackwardPlan& plan, Context& context) {
     team.run(
         n, [&](int64_t i, int worker) { kept_gradient(plan, i, scratch[worker], slopes + i * k); });
   }
-  if (embedded)
-    (plan.summing == Summing::product ? multiply_gradient : gather_gradient)(plan, slopes, team,
-                                                                             context);
+  if (embedded) (8 * k >= n ? multiply_gradient : gather_gradient)(plan, slopes, team, context);
 }
 
 }  // namespace fastmlr::FASTMLR_ISA

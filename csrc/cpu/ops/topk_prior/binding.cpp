@@ -28,32 +28,20 @@ void prior(const Call& call) {
           .kept = call.output<float>({n, k})});
 }
 
-// The product wins where an eighth of all edges are present. It is in float, which is too coarse if
-// some label is nearly parallel to its closest neighbour, in slot 1.
-Summing choose_summing(const float* kept, int64_t n, int64_t k) {
-  if (k < 2 || 8 * k < n) return Summing::gather;
-  for (int64_t i = 0; i < n; ++i) {
-    if (!(kept[i * k + 1] < 0.99f)) return Summing::gather;
-  }
-  return Summing::product;
-}
-
 // Returns the gradient of the embeddings or, without them, of the kept similarities.
 void prior_backward(const Call& call) {
   const Shape slots = call.shape("kept", 2, 2);
   const bool embedded = call.given("embeddings");
   const int64_t n = slots[0], d = embedded ? call.shape("embeddings", 2, 2)[1] : 0;
   call.require(n <= INT32_MAX, "kept must have fewer than 2^31 rows");
-  const float* kept = call.array<float>("kept", slots);
   launch(call, prior_backward_kernel,
          {.n = n,
           .d = d,
           .k = slots[1],
           .source = embedded ? Source::embeddings : Source::similarity,
-          .summing = choose_summing(kept, n, slots[1]),
           .weights = row_weights(call),
           .upstream = call.floats("upstream", slots),
-          .kept = kept,
+          .kept = call.array<float>("kept", slots),
           .indices = call.array<int64_t>("indices", slots),
           .embeddings = embedded ? call.floats("embeddings", {n, d}) : nullptr,
           .gradient = call.output<float>(embedded ? Shape{n, d} : slots)});

@@ -2,9 +2,9 @@
 // computed once and offered both to its rows and to its columns. A cost is a negated similarity.
 #include "cpu/common/blocks.h"
 #include "cpu/common/gram.h"
-#include "cpu/common/select.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/topk_prior/plan.h"
+#include "cpu/ops/topk_prior/selection.h"
 #include "cpu/ops/topk_prior/weights.h"
 
 namespace fastmlr::FASTMLR_ISA {
@@ -148,7 +148,7 @@ void prior(const PriorPlan& plan, Context& context) {
   double* scales = reserve<double>(context, n);
   const Buffers<double> values(context, team.size, round_up(k, kLanes));
   // Where there is a whole matrix of similarities, each row is selected just before it is written.
-  const bool by_rows = k > 1 && (!embedded || ShortGram::suits(n, plan.d));
+  const bool by_rows = k > 1 && (!embedded || ShortGram::suits(n, plan.d, team.size));
   const int64_t stride = padded_stride(smaller(n, kGivenColumns));
   const Buffers<float> tiles(context, team.size, by_rows ? kGivenRows * stride : 0);
   const Matrix similarity =

@@ -24,13 +24,9 @@ struct PriorPlan {
   float* kept;              // [n, k] the similarities behind the values
 };
 
-// How the neighbours' embeddings are added up: edge by edge, or as a dense matrix product.
-enum class Summing { gather, product };
-
 struct PriorBackwardPlan {
   int64_t n, d, k;
   Source source;
-  Summing summing;
   RowWeights weights;
   const float *upstream, *kept;  // [n, k]
   const int64_t* indices;        // [n, k]
