@@ -1,17 +1,118 @@
 // What a search ranks: a distance or a negated score, measured from the original rows and rounded
-// to float32's 24 bits. Every screen ends here, which is why they all give the same results.
+// to float32's 24 bits. Every route ends here, which is why they all give the same results.
 #pragma once
 
 #include "cpu/common/rows.h"
 #include "cpu/common/select.h"
-#include "cpu/ops/search/plan.h"
+#include "cpu/ops/search/panels.h"
 
 namespace fastmlr::FASTMLR_ISA {
 
-inline double euclidean_distance(const float* query, const float* row, int64_t d) {
-  const float square = squared_distance(query, row, d);
-  if (square > 0x1p-80f && square < INFINITY) return std::sqrt(square);
-  return std::sqrt(sum_in_double(d, [=](int64_t c) {  // where no square overflows or vanishes
+// Lane l of the result is the sum of the lanes of vectors[l]. It overwrites them.
+template <int width = kLanes / 2>
+FASTMLR_INLINE Vec sum_each(Vec* vectors) {
+#pragma GCC unroll 8
+  for (int v = 0; v < width; ++v) {
+    const Vec a = vectors[v], b = vectors[v + width];
+    vectors[v] = interleave<width, false>(a, b, Lanes{}) + interleave<width, true>(a, b, Lanes{});
+  }
+  if constexpr (width == 1) {
+    return vectors[0];
+  } else {
+    return sum_each<width / 2>(vectors);
+  }
+}
+
+// a · b + c. Left to itself, a compiler may fuse this in one loop and not in another.
+FASTMLR_INLINE Vec product_plus(Vec a, Vec b, Vec c) {
+#if FASTMLR_LANES == 16 && defined(__AVX512F__)
+  return _mm512_fmadd_ps(a, b, c);
+#elif FASTMLR_LANES == 8 && defined(__FMA__)
+  return _mm256_fmadd_ps(a, b, c);
+#elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+  for (int lane = 0; lane < kLanes; ++lane) c[lane] = __builtin_fmaf(a[lane], b[lane], c[lane]);
+  return c;
+#else
+  return a * b + c;
+#endif
+}
+
+// The rows that `sum_pairs` takes: one for each lane, and then some that it only fetches.
+constexpr int kRowsAhead = 8;
+using RowList = const float * [kLanes + kRowsAhead];
+
+// For `height` queries that lie d apart and `count` ≤ kLanes rows: squared distances or products.
+// The order of a sum's terms depends on d alone, so a pair gets the same bits wherever it lies.
+template <Metric metric, int height>
+__attribute__((noinline)) void sum_pairs(const float* queries, const RowList& rows, int64_t count,
+                                         int64_t d, Vec* sums) {
+  const auto added = [](Vec sum, Vec q, Vec x) __attribute__((always_inline)) {
+    return metric == Metric::dot ? product_plus(q, x, sum) : product_plus(q - x, q - x, sum);
+  };
+  if (d < kLanes) {
+    for (int r = 0; r < height; ++r) sums[r] = Vec{};
+    for (int64_t c = 0; c < d; ++c) {
+      Vec x;
+      for (int lane = 0; lane < kLanes; ++lane) x[lane] = rows[lane][c];
+      for (int r = 0; r < height; ++r) sums[r] = added(sums[r], splat(queries[r * d + c]), x);
+    }
+    return;
+  }
+  // A row's last vector overlaps the one before it, unless d is a whole number of them.
+  const int64_t whole = d / kLanes * kLanes;
+  const Mask fresh = lane_numbers() >= static_cast<int32_t>(kLanes - d % kLanes);
+  constexpr int64_t kRestart = 256 * kLanes;  // or the error of a float sum grows with its length
+  for (int64_t first = 0; first < whole; first += kRestart) {
+    const int64_t end = smaller(whole, first + kRestart);
+    Vec lanes[height][kLanes];
+    for (int top = 0; top < kLanes; top += kVectorsAtOnce) {
+      Vec parts[height][kVectorsAtOnce] = {};
+      const auto add = [&](int64_t c, Mask counted) __attribute__((always_inline)) {
+        Vec x[kVectorsAtOnce];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectorsAtOnce; ++v) {
+          prefetch(rows[top + v + kRowsAhead], c, 1);
+          x[v] = keep(counted, load(rows[top + v] + c));
+        }
+#pragma GCC unroll 6
+        for (int r = 0; r < height; ++r) {
+          const Vec q = keep(counted, load(queries + r * d + c));
+#pragma GCC unroll 4
+          for (int v = 0; v < kVectorsAtOnce; ++v) parts[r][v] = added(parts[r][v], q, x[v]);
+        }
+      };
+      if (top < count) {
+        for (int64_t c = first; c < end; c += kLanes) add(c, Mask{} - 1);
+        if (end == whole && whole < d) add(d - kLanes, fresh);
+      }
+#pragma GCC unroll 6
+      for (int r = 0; r < height; ++r) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectorsAtOnce; ++v) lanes[r][top + v] = parts[r][v];
+      }
+    }
+    for (int r = 0; r < height; ++r) sums[r] = sum_each(lanes[r]) + (first ? sums[r] : Vec{});
+  }
+}
+
+// The costs behind these sums, or NaN where float32 may have overflowed or lost digits.
+template <Metric metric>
+FASTMLR_INLINE Vec costs_of_sums(Vec sums, Vec biases) {
+  const Vec size = magnitude(sums);
+  if constexpr (metric == Metric::euclidean) {
+    for (int lane = 0; lane < kLanes; ++lane) sums[lane] = __builtin_sqrtf(sums[lane]);
+    return (size > 0x1p-80f) & (size < 0x1p120f) ? sums : splat(NAN);
+  }
+  const Vec scores = sums + biases;
+  const Mask fits = (size < 0x1p120f) & ((magnitude(scores) < INFINITY) | (scores == biases));
+  return fits & (size + magnitude(biases) > 0x1p-80f) ? -scores : splat(NAN);
+}
+
+// In place of such a NaN. No square or product of floats overflows or vanishes in a double.
+inline double precise_cost(Metric metric, const float* query, const float* row, float bias,
+                           int64_t d) {
+  if (metric == Metric::dot) return -(precise_dot(query, row, d) + bias);
+  return std::sqrt(sum_in_double(d, [=](int64_t c) {
     const double gap = double{query[c]} - row[c];
     return gap * gap;
   }));

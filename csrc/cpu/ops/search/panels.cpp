@@ -55,7 +55,9 @@ void centre_group(Matrix rows, int64_t count, int64_t d, int64_t width, const do
   for (int64_t r = 0; scales && r < count; ++r) factors[r] = narrowed(scales[r]);
   for (int r = 0; r < kGroup; r += kLanes) {
     const Vec scale = scales ? load(factors + r) : splat(1);
-    store(squares + r, screened_squares(centre_lanes(group + r, width, scale, centre), scale));
+    // The zero vector has cosine 0 with everything, as if it were a unit vector on an extra axis.
+    const Vec square = centre_lanes(group + r, width, scale, centre) + keep(scale == 0, splat(1));
+    store(squares + r, square < 0x1p120f ? square : splat(NAN));  // so that no product overflows
   }
 }
 

@@ -13,6 +13,10 @@ using Word [[gnu::may_alias]] = uint32_t;
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 constexpr int kGroup = 16, kPanelRows = PackedLayout::kPanelRows;
 
+// Queries are taken a strip at a time. That makes 6 × 4 sums where there are 32 vector registers,
+// and 6 × 2 where there are 16.
+constexpr int kStrip = 6, kVectorsAtOnce = kLanes == 16 ? 4 : 2;
+
 FASTMLR_INLINE Words load(const Word* from) {
   Words words;
   std::memcpy(&words, from, sizeof words);
@@ -36,16 +40,9 @@ inline const PanelFacts& facts_after(const Word* panel, int64_t width) {
   return *reinterpret_cast<const PanelFacts*>(panel + kPanelRows * width / 4);
 }
 
-// A cosine's scale as a float, or NaN where that would lose its precision.
+// A cosine's scale as a float, or NaN where the row's products could overflow or lose digits.
 FASTMLR_INLINE float narrowed(double scale) {
-  return scale == 0 || (scale > 0x1p-100 && scale < 0x1p100) ? static_cast<float>(scale) : NAN;
-}
-
-// From the squared norms of centred rows with these scales to `PanelFacts::squares`.
-FASTMLR_INLINE Vec screened_squares(Vec squares, Vec scales) {
-  // The zero vector has cosine 0 with everything, as if it were a unit vector on an extra axis.
-  squares += keep(scales == 0, splat(1));
-  return squares < 0x1p120f ? squares : splat(NAN);  // so that no product overflows
+  return scale == 0 || (scale > 0x1p-50 && scale < 0x1p40) ? static_cast<float>(scale) : NAN;
 }
 
 // Writes scale · row − centre for `count` ≤ kGroup rows as a group of floats, padded to `width`

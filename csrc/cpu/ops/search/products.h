@@ -63,9 +63,6 @@ struct VnniProduct {
 
 // A strip is [steps, kStrip] words of queries. Each run of steps is led by one more line, the
 // values at which its sums start: they take back the 128 that was added to the rows' bytes.
-constexpr int kStrip = 6;
-// 6 × 4 sums where there are 32 vector registers, 6 × 2 where there are 16.
-constexpr int kVectorsAtOnce = kLanes == 16 ? 4 : 2;
 constexpr int64_t kUnrolled = 4;  // steps; their number is a multiple of this
 
 template <typename Product>
@@ -175,57 +172,6 @@ __attribute__((noinline)) void multiply_strip(const Word* strip, const Word* pan
     }
   }
   lookahead.next = ahead.next;
-}
-
-// Lane l of the result is the sum of the lanes of vectors[l]. It overwrites them.
-template <int width = kLanes / 2>
-FASTMLR_INLINE Vec sum_each(Vec* vectors) {
-#pragma GCC unroll 8
-  for (int v = 0; v < width; ++v) {
-    const Vec a = vectors[v], b = vectors[v + width];
-    vectors[v] = interleave<width, false>(a, b, Lanes{}) + interleave<width, true>(a, b, Lanes{});
-  }
-  if constexpr (width == 1) {
-    return vectors[0];
-  } else {
-    return sum_each<width / 2>(vectors);
-  }
-}
-
-// Gives the tile and the squares of the panel that starts at row `first`, straight from rows of
-// at least kLanes floats. The centred queries lie `width` apart.
-template <int height>
-__attribute__((noinline)) void multiply_in_place(const float* queries, int64_t width,
-                                                 const Source source, int64_t first, Word* tile,
-                                                 float* squares) {
-  constexpr int64_t kFloatsAhead = 2048;
-  const int64_t d = source.d, last = d - kLanes;
-  // A row's last vector overlaps the one before it, unless d is a whole number of them.
-  const Mask fresh = lane_numbers() >= static_cast<int32_t>(round_up(d, kLanes) - d);
-  for (int column = 0; column < kPanelRows; column += kLanes) {
-    Vec totals[height + 1][kLanes];
-    float scales[kLanes];
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const int64_t j = smaller(first + column + lane, source.n - 1);
-      const float* row = static_cast<const float*>(source.rows.data) + j * source.rows.row_stride;
-      const float scale = scales[lane] = source.scales ? narrowed(source.scales[j]) : 1;
-      Vec sums[height + 1] = {};
-      const auto add = [&](int64_t c, Mask counted) __attribute__((always_inline)) {
-        prefetch(row, c + kFloatsAhead, 1);
-        const Vec x = keep(counted, load(row + c) * scale - load(source.centre + c));
-#pragma GCC unroll 6
-        for (int r = 0; r < height; ++r) sums[r] += x * load(queries + r * width + c);
-        sums[height] += x * x;
-      };
-      for (int64_t c = 0; c < last; c += kLanes) add(c, Mask{} - 1);
-      add(last, fresh);
-#pragma GCC unroll 7
-      for (int r = 0; r <= height; ++r) totals[r][lane] = sums[r];
-    }
-    for (int r = 0; r < height; ++r)
-      store(tile + r * kPanelRows + column, (Words)sum_each(totals[r]));
-    store(squares + column, screened_squares(sum_each(totals[height]), load(scales)));
-  }
 }
 
 }  // namespace fastmlr::FASTMLR_ISA

@@ -3,27 +3,32 @@
 // A screen multiplies queries and centred rows, in floats or in bytes. With a bound on its error,
 // each product gives an interval that holds the pair's cost. A row whose interval lies above those
 // of k others is ruled out, and the few that are left are measured as costs.h says.
-#include "cpu/common/rows.h"
+#include "cpu/ops/search/costs.h"
 #include "cpu/ops/search/products.h"
 #include "cpu/ops/search/selector.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
-constexpr int64_t kWidest = 1 << 20;  // beyond this d, the error bounds and the sums do not hold
+constexpr int64_t kWidest = 1 << 20;  // beyond this d, no bound holds and no row is ruled out
 
 // Bounds on float32's rounding, whose unit is u = 2⁻²⁴.
 struct Rounding {
+  float measured;  // what a measured sum can be off by, as a share of its terms' magnitudes
   // As a share of ‖q‖‖x‖, and for distances of (‖q‖² + ‖x‖²) / 2 too. A sum of d terms errs by at
-  // most 1.07 d·u, and the measured distance by (d / 4 + 24) u. The rest is for the centring and
-  // for the few operations that make an interval.
+  // most 1.07 d·u, and a measured distance counts twice. The rest is for the centring and for the
+  // few operations that make an interval.
   float share;
   // Added to each squared norm. It covers every underflow, also where subnormals are flushed to 0.
   float floor;
   float unit;  // under the cosine metric, how far the scaling moves a query and a row together
 
   explicit Rounding(const SearchPlan& plan)
-      : share((1.5f * plan.d + 96) * 0x1p-24f),
+      : measured(plan.d > kWidest
+                     ? NAN
+                     : (smaller(plan.d, 256 * kLanes) * 1.1f / kLanes + plan.d / 512.0f + 24) *
+                           0x1p-24f),
+        share((1.1f * plan.d + 64) * 0x1p-24f + 2 * measured),
         floor(plan.d * 0x1p-100f),
         unit(plan.metric == Metric::cosine ? 0x1p-21f : 0) {}
 
@@ -54,7 +59,7 @@ struct Scan {
   Query& query(int64_t i) const { return queries[i * query_stride]; }
 
   void run(int64_t first, int64_t end) {
-    if (plan.screen == Screen::none || plan.d > kWidest) return list_all(first, end);
+    if (plan.screen == Screen::none) return measure_all(first, end);
     if (plan.screen == Screen::int8) {
 #if defined(FASTMLR_BYTE_PRODUCTS)
       first = plan.vnni ? screen<VnniProduct>(first, end) : screen<PairProduct>(first, end);
@@ -62,12 +67,7 @@ struct Scan {
       first = screen<PortableProduct>(first, end);
 #endif
     }
-    if (first >= end) return;
-    if (query_count <= kStrip && plan.d >= kLanes && has_plain_rows(plan.rows)) {
-      screen_in_place(first, end);
-    } else {
-      screen<FloatProduct>(first, end);
-    }
+    if (first < end) screen<FloatProduct>(first, end);
   }
 
   // Bit c is set if the query may take row first + c.
@@ -81,24 +81,97 @@ struct Scan {
     return query.finished ? 0 : bits;
   }
 
-  void list_all(int64_t first, int64_t end) {
+  // Lists the rows of a panel whose low ends are not above the query's bound. high(c) gives the
+  // high ends from column c.
+  template <typename High>
+  FASTMLR_INLINE void list(Query& own, const Vec* lows, const High& high, int64_t first) {
+    uint64_t above = 0;
+#pragma GCC unroll 16
+    for (int c = 0; c < kPanelRows; c += kLanes) {
+      above |= uint64_t{bits_above(lows[c / kLanes], splat(own.bound))} << c;
+    }
+    if (~above == 0) [[likely]]
+      return;
+
+    const uint64_t bits = ~above & allowed(own, first);
+    Shortlist shortlist = own.shortlist;
+#pragma GCC unroll 16
+    for (int c = 0; c < kPanelRows; c += kLanes) {
+      shortlist.append(lows[c / kLanes], high(c), lane_numbers() + static_cast<int32_t>(first + c),
+                       bits >> c & kAllLanes);
+    }
+    own.shortlist.count = shortlist.count;
+    if (shortlist.count > own.limit && first + kPanelRows < plan.n) selector.cut(own);
+  }
+
+  // A panel's biases. Where they would run past the last row or there are none, `padded` stands in.
+  const float* biases_from(int64_t first, float (&padded)[kPanelRows]) const {
+    if (plan.bias && plan.n - first >= kPanelRows) return plan.bias + first;
+    std::memset(padded, 0, sizeof padded);
+    if (plan.bias) std::memcpy(padded, plan.bias + first, (plan.n - first) * sizeof(float));
+    return padded;
+  }
+
+  // Fills a tile with the sums of a strip of queries and a panel's `count` rows, read in place.
+  void sum_strip(int64_t top, int64_t height, Tile rows, int64_t count, int64_t readable,
+                 Vec (&tile)[kPanelRows / kLanes][kStrip]) const {
+    for (int c = 0; c < kPanelRows; c += kLanes) {
+      if (c >= count) {
+        std::memset(tile[c / kLanes], 0, height * sizeof(Vec));
+        continue;
+      }
+      RowList list;
+      for (int at = 0; at < kLanes + kRowsAhead; ++at)
+        list[at] = rows.row(smaller(c + at, readable - 1));
+      with_constant<kStrip>(height, [&](auto height) {
+        (plan.metric == Metric::euclidean ? sum_pairs<Metric::euclidean, height()>
+                                          : sum_pairs<Metric::dot, height()>)(query(top).data, list,
+                                                                              count - c, plan.d,
+                                                                              tile[c / kLanes]);
+      });
+    }
+  }
+
+  // For few queries or a large k, with no centre and no panels. Distances and scores are measured
+  // outright. A cosine is too dear for that, and gets an interval from the product.
+  void measure_all(int64_t first, int64_t end) {
+    const bool in_place = has_plain_rows(plan.rows), cosine = plan.metric == Metric::cosine;
     for (; first < end; first += kPanelRows) {
-      for (int64_t i = 0; i < query_count; ++i) {
-        Query& own = query(i);
-        const uint64_t bits = allowed(own, first);
-        for (int c = 0; c < kPanelRows; c += kLanes) {
-          own.shortlist.append(splat(NAN), splat(NAN),
-                               lane_numbers() + static_cast<int32_t>(first + c),
-                               bits >> c & kAllLanes);
+      const int64_t count = smaller(kPanelRows, plan.n - first);
+      const Matrix given = shifted(plan.rows, 0, first, 0);
+      const Tile rows =
+          in_place ? Tile{static_cast<float*>(const_cast<void*>(given.data)), given.row_stride}
+                   : Tile{reinterpret_cast<float*>(own_panel), plan.d};
+      if (!in_place) copy(given, count, plan.d, rows);
+      float padded[kPanelRows];
+      const float* biases = biases_from(first, padded);
+      for (int64_t c = 0; cosine && c < count; ++c) padded[c] = narrowed(source.scales[first + c]);
+
+      for (int64_t i = 0; i < query_count; i += kStrip) {
+        const int64_t height = smaller(kStrip, query_count - i);
+        Vec tile[kPanelRows / kLanes][kStrip], lows[kPanelRows / kLanes];
+        sum_strip(i, height, rows, count, in_place ? plan.n - first : count, tile);
+        for (int64_t r = 0; r < height; ++r) {
+          const float slack = cosine ? rounding.share : 0, scale = narrowed(query(i + r).scale);
+          for (int c = 0; c < kPanelRows; c += kLanes) {
+            const Vec sums = tile[c / kLanes][r];
+            lows[c / kLanes] = plan.metric == Metric::euclidean
+                                   ? costs_of_sums<Metric::euclidean>(sums, Vec{})
+                               : !cosine ? costs_of_sums<Metric::dot>(sums, load(biases + c))
+                                         : (1 - slack) - sums * (scale * load(padded + c));
+            // Once no finite row can get in, a sum of 0 need not be measured again.
+            if (query(i + r).bound == -INFINITY) lows[c / kLanes] = 0 * (sums + load(biases + c));
+          }
+          list(query(i + r), lows, [&](int c) { return lows[c / kLanes] + 2 * slack; }, first);
         }
-        if (own.shortlist.count > selector.longest) selector.cut(own);
       }
     }
   }
 
-  // Sets each query's terms of the intervals, and calls place(i, its lane of a group).
-  template <bool in_bytes, typename Place>
-  void prepare_queries(const Place& place) {
+  // Writes the strips, and each query's terms of the intervals.
+  template <typename Product>
+  void prepare_queries(int64_t steps) {
+    constexpr bool in_bytes = Product::kBytes;
     const int64_t d = plan.d, width = layout.width;
     const bool dot = plan.metric == Metric::dot;
     const float* centre = source.centre;
@@ -113,7 +186,8 @@ struct Scan {
                    squares);
       if (in_bytes) round_group(floats, squares, width, kQueryLimits, own_panel, units, errors);
       for (int64_t r = 0, i = first; r < count; ++r, ++i) {
-        place(i, (in_bytes ? own_panel : reinterpret_cast<Word*>(floats)) + r);
+        place_query<Product>((in_bytes ? own_panel : reinterpret_cast<Word*>(floats)) + r, steps,
+                             strips + i / kStrip * strip_words<Product>(steps) + i % kStrip);
         // With q̂ and x̂ in bytes, q·x − q̂·x̂ = (q − q̂)·x + q̂·(x − x̂).
         const float norm = rounding.norm(squares[r]);
         const float error = in_bytes ? rounding.norm(errors[r]) : 0;
@@ -123,7 +197,7 @@ struct Scan {
         own.per_error = norm + error;
         if (dot) {
           own.offset = -precise_dot(own.data, centre, d);
-          own.margin = 0x1p-22 * std::abs(own.offset) + 0x1p-30 * norm * centre_norm;
+          own.margin = rounding.measured * norm * centre_norm;
         } else {
           own.offset = squares[r] / 2;
           own.margin = rounding.share * own.offset + rounding.unit * (norm + rounding.unit);
@@ -135,12 +209,8 @@ struct Scan {
   template <bool in_bytes>
   Columns columns_of(const PanelFacts& facts, int64_t first) const {
     Columns columns;
-    float padded[kPanelRows] = {};
-    const float* biases = plan.bias ? plan.bias + first : padded;
-    if (plan.bias && plan.n - first < kPanelRows) {
-      std::memcpy(padded, biases, (plan.n - first) * sizeof(float));
-      biases = padded;
-    }
+    float padded[kPanelRows];
+    const float* biases = biases_from(first, padded);
     for (int c = 0; c < kPanelRows; c += kLanes) {
       const Vec square = load(facts.squares + c);
       const bool dot = plan.metric == Metric::dot;
@@ -163,7 +233,7 @@ struct Scan {
   template <bool in_bytes>
   FASTMLR_INLINE void offer(Query& own, const Word* products, const Columns& columns,
                             int64_t first) {
-    const Vec bound = splat(own.bound), step = splat(own.step);
+    const Vec step = splat(own.step);
     const Vec per_norm = splat(own.per_norm), per_error = splat(own.per_error);
     const auto end = [&](const float* terms, int c, float side) __attribute__((always_inline)) {
       const Vec sum = load(terms + c) + side * per_norm * load(columns.norms + c);
@@ -173,25 +243,11 @@ struct Scan {
              step * (product * load(columns.steps + c));
     };
     Vec lows[kPanelRows / kLanes];
-    uint64_t above = 0;
 #pragma GCC unroll 16
-    for (int c = 0; c < kPanelRows; c += kLanes) {
-      lows[c / kLanes] = end(columns.lows, c, -1);
-      above |= uint64_t{bits_above(lows[c / kLanes], bound)} << c;
-    }
-    if (~above == 0) [[likely]]
-      return;
-
-    const uint64_t bits = ~above & allowed(own, first);
-    Shortlist list = own.shortlist;
-#pragma GCC unroll 16
-    for (int c = 0; c < kPanelRows; c += kLanes) {
-      const Vec low = lows[c / kLanes];
-      list.append(low, end(columns.highs, c, 1), lane_numbers() + static_cast<int32_t>(first + c),
-                  bits >> c & kAllLanes);
-    }
-    own.shortlist.count = list.count;
-    if (list.count > own.limit) selector.cut(own);
+    for (int c = 0; c < kPanelRows; c += kLanes) lows[c / kLanes] = end(columns.lows, c, -1);
+    list(
+        own, lows, [&](int c) __attribute__((always_inline)) { return end(columns.highs, c, 1); },
+        first);
   }
 
   // Returns where it stopped: a screen in bytes gives up when it leaves so many rows to measure
@@ -203,10 +259,7 @@ struct Scan {
     const int64_t group_words = (in_bytes ? steps : width) * kGroup;
     const bool packed = in_bytes && plan.packed;
     const int64_t measured_before = selector.measured;
-    prepare_queries<in_bytes>([&](int64_t i, const Word* lane) {
-      place_query<Product>(lane, steps,
-                           strips + i / kStrip * strip_words<Product>(steps) + i % kStrip);
-    });
+    prepare_queries<Product>(steps);
 
     // While a panel is multiplied, the memory behind the next one is fetched.
     const auto memory =
@@ -247,25 +300,6 @@ struct Scan {
     }
     return end;
   }
-
-  // The float32 screen for one strip of queries, which would not repay making panels.
-  void screen_in_place(int64_t first, int64_t end) {
-    float* centred = reinterpret_cast<float*>(strips);
-    prepare_queries<false>([&](int64_t i, const Word* lane) {
-      for (int64_t c = 0; c < plan.d; ++c) strips[i * layout.width + c] = lane[c * kGroup];
-    });
-    for (; first < end; first += kPanelRows) {
-      alignas(64) Word tile[kStrip * kPanelRows];
-      PanelFacts facts;
-      with_constant<kStrip>(query_count, [&](auto height) {
-        multiply_in_place<height()>(centred, layout.width, source, first, tile, facts.squares);
-      });
-      const Columns columns = columns_of<false>(facts, first);
-      for (int64_t i = 0; i < query_count; ++i) {
-        offer<false>(query(i), tile + i * kPanelRows, columns, first);
-      }
-    }
-  }
 };
 
 // How the work is shared out. The queries go in waves. In each, a thread takes one of `blocks`
@@ -275,7 +309,8 @@ struct Shares {
 
   Shares(const SearchPlan& plan, int threads, int64_t tallest) {
     // In cycles: each block reads and packs its rows, and each part fills its own shortlists.
-    const double reading = plan.packed && plan.screen == Screen::int8 ? 0.15 : 0.7;
+    const double reading =
+        plan.screen == Screen::none || (plan.packed && plan.screen == Screen::int8) ? 0.15 : 0.7;
     const double listing = 100.0 * plan.k + 1500;
     double shortest = INFINITY;
     for (int64_t cuts = 1; cuts <= smaller(threads, ceil_div(plan.n, kPanelRows)); ++cuts) {
@@ -320,7 +355,8 @@ void search(const SearchPlan& plan, Context& context) {
   const int64_t query_bytes = 12 * room + 8 * plan.excluded + 4 * layout.width + sizeof(Query);
   const int64_t tallest = smaller(in_bytes && plan.packed ? 96 : 384,
                                   larger(1, kMostBytes / (team.size * query_bytes)));
-  const auto [parts, blocks, height] = Shares(plan, team.size, tallest);
+  const Shares shares(plan, team.size, tallest);
+  const int64_t parts = shares.parts, blocks = shares.blocks, height = shares.height;
 
   const int64_t slots = blocks * height * parts;  // a query's parts lie side by side
   Query* queries = reserve<Query>(context, slots);
@@ -331,8 +367,7 @@ void search(const SearchPlan& plan, Context& context) {
   double* own_scales = reserve<double>(context, cosine && !plan.packed ? n : 0);
   float *own_centre = reserve<float>(context, layout.width),
         *origin = reserve<float>(context, layout.width);
-  const Buffers<float> rows(context, team.size, d),
-      floats(context, team.size, kGroup * layout.width);
+  const Buffers<float> floats(context, team.size, kGroup * layout.width);
   const Buffers<Key> keys(context, team.size, parts * room);
   const Buffers<int32_t> numbers(context, team.size, parts * room);
   const Buffers<uint32_t> strips(context, team.size, ceil_div(height, kStrip) * strip_size),
@@ -351,13 +386,16 @@ void search(const SearchPlan& plan, Context& context) {
   const Source source{plan.rows, n, d, scales, centre};
   std::memset(origin, 0, layout.width * sizeof(float));
   const auto selector_of = [&](int worker) {
-    return Selector{plan, scales, longest, rows[worker], keys[worker], numbers[worker]};
+    return Selector{plan, scales, longest, floats[worker], keys[worker], numbers[worker]};
   };
 
   for (int64_t wave = 0; wave < plan.query_count; wave += blocks * height) {
     const int64_t count = smaller(blocks * height, plan.query_count - wave);
-    team.run(ceil_div(count, height) * parts, [&, parts = parts, height = height](int64_t task,
-                                                                                  int worker) {
+    const auto finish = [&](int64_t i, int worker) {
+      selector_of(worker).finish(queries + i * parts, parts, plan.values + (wave + i) * k,
+                                 plan.indices + (wave + i) * k);
+    };
+    team.run(ceil_div(count, height) * parts, [&](int64_t task, int worker) {
       const int64_t top = task / parts * height, bottom = smaller(count, top + height);
       const int64_t part = task % parts, first = panels * part / parts * kPanelRows;
       const int64_t end = smaller(n, panels * (part + 1) / parts * kPanelRows);
@@ -372,9 +410,7 @@ void search(const SearchPlan& plan, Context& context) {
                       own_excluded);
         query.excluded = own_excluded;
         query.data = plan.queries + (wave + i) * d;
-        query.scale = plan.metric == Metric::euclidean ? 1 : inverse_norm(query.data, d);
-        query.ties_every_row =
-            !plan.bias && query.scale == 0 && dot(query.data, query.data, d) == 0;
+        query.scale = cosine ? inverse_norm(query.data, d) : 1;
       }
       Selector selector = selector_of(worker);
       Scan{plan,
@@ -390,11 +426,9 @@ void search(const SearchPlan& plan, Context& context) {
            floats[worker],
            own_panels[worker]}
           .run(first, end);
+      for (int64_t i = top; parts == 1 && i < bottom; ++i) finish(i, worker);
     });
-    team.run(count, [&, parts = parts](int64_t i, int worker) {
-      selector_of(worker).finish(queries + i * parts, parts, plan.values + (wave + i) * k,
-                                 plan.indices + (wave + i) * k);
-    });
+    if (parts > 1) team.run(count, finish);
   }
 }
 

@@ -14,40 +14,76 @@ void tighten(Query& query, double bound) {
 
 double Selector::product_cost(Key key) const {
   const double cost = wide_key::cost(key);
-  return plan.metric == Metric::euclidean ? cost * cost / 2 : cost;
+  return plan.metric == Metric::euclidean && !lows_are_costs() ? cost * cost / 2 : cost;
+}
+
+// All but the rows that are not finite, which no screen rules out.
+bool Selector::ties_every_row(const Query& query) const {
+  return plan.metric != Metric::euclidean && !plan.bias &&
+         precise_dot(query.data, query.data, plan.d) == 0;
 }
 
 // Measures the first `count` rows of `numbers`.
 void Selector::measure(const Query& query, int64_t count, Key* to) {
-  const int64_t d = plan.d, fetched = smaller(d, 1024), ahead = smaller(8, 1 + 512 / d);
-  const auto for_each_row = [&, rows = plan.rows, chosen = numbers](auto cost) {
-    for (int64_t at = -ahead; at < count; ++at) {
-      if (at + ahead < count && has_plain_rows(rows)) {
-        prefetch(plain_row(rows, chosen[at + ahead], d, row), 0, fetched);
-      }
-      if (at < 0) continue;
-      const int64_t j = chosen[at];
-      to[at] = wide_key::make(cost(plain_row(rows, j, d, row), j), j);
+  const int64_t d = plan.d;
+  const bool in_place = has_plain_rows(plan.rows);
+  for (int64_t first = 0; first < count; first += kLanes) {
+    const int64_t length = smaller(kLanes, count - first);
+    const int32_t* chosen = numbers + first;
+    RowList rows;
+    const int64_t known = in_place ? smaller(kLanes + kRowsAhead, count - first) : length;
+    for (int64_t at = 0; at < kLanes + kRowsAhead; ++at) {
+      rows[at] =
+          at < known ? plain_row(plan.rows, chosen[at], d, copies + at % kLanes * d) : rows[0];
     }
-  };
-  const float *data = query.data, *bias = plan.bias;
-  if (plan.metric == Metric::euclidean) {
-    for_each_row([&](const float* x, int64_t) { return euclidean_distance(data, x, d); });
-  } else if (plan.metric == Metric::cosine) {
-    for_each_row([&](const float* x, int64_t j) {
-      return cosine_distance(data, query.scale, x, scales[j], d);
-    });
-  } else {
-    for_each_row([&](const float* x, int64_t j) {
-      return -(precise_dot(data, x, d) + (bias ? bias[j] : 0));
-    });
+    if (plan.metric == Metric::cosine) {
+      for (int64_t at = 0; at < length; ++at) {
+        prefetch(rows[at + 2], 0, smaller(d, 1024));
+        const double cost =
+            cosine_distance(query.data, query.scale, rows[at], scales[chosen[at]], d);
+        to[first + at] = wide_key::make(cost, chosen[at]);
+      }
+      continue;
+    }
+    float biases[kLanes] = {}, costs[kLanes];
+    for (int64_t at = 0; plan.bias && at < length; ++at) biases[at] = plan.bias[chosen[at]];
+    Vec sums;
+    if (plan.metric == Metric::dot) {
+      sum_pairs<Metric::dot, 1>(query.data, rows, length, d, &sums);
+      store(costs, costs_of_sums<Metric::dot>(sums, load(biases)));
+    } else {
+      sum_pairs<Metric::euclidean, 1>(query.data, rows, length, d, &sums);
+      store(costs, costs_of_sums<Metric::euclidean>(sums, Vec{}));
+    }
+    for (int64_t at = 0; at < length; ++at) {
+      const double cost = costs[at] == costs[at]
+                              ? costs[at]
+                              : precise_cost(plan.metric, query.data, rows[at], biases[at], d);
+      to[first + at] = wide_key::make(cost, chosen[at]);
+    }
   }
   measured += count;
 }
 
 int64_t Selector::measure_best(Query& query) {
-  const Shortlist& list = query.shortlist;
+  Shortlist& list = query.shortlist;
   const int64_t k = plan.k, few = k + k / 16 + 1;
+  if (lows_are_costs()) {
+    if (list.count > few + 8) {
+      list.drop_above(near_kth_lowest(list.lows, list.count, k, few + 4, INFINITY, numbers));
+    }
+    int64_t known = 0, unknown = 0;
+    for (int64_t at = 0; at < list.count; ++at) {
+      if (list.lows[at] == list.lows[at]) {
+        keys[known++] = wide_key::make(list.lows[at], list.indices[at]);
+      } else {
+        numbers[unknown++] = list.indices[at];
+      }
+    }
+    measure(query, unknown, keys + known);
+    if (list.count >= k) keep_lowest(keys, list.count, k);
+    return smaller(list.count, k);
+  }
   // The rows of the lowest low ends go first. They are nearly the k best, and the bound that they
   // give rules out most of the others.
   const float first = list.count > few
@@ -77,11 +113,12 @@ void Selector::cut(Query& query) {
     const double worst = product_cost(keys[k - 1]);
     tighten(query, worst - query.offset + query.margin);
     // A later row loses a tie. Where none can do better than tie, only a NaN can still get in.
-    if (query.ties_every_row || (worst == 0 && plan.metric != Metric::dot)) query.bound = -INFINITY;
+    if (ties_every_row(query) || (worst == 0 && plan.metric != Metric::dot))
+      query.bound = -INFINITY;
     query.finished = worst != worst;
     for (int64_t at = 0; at < k; ++at) {
       const double cost = product_cost(keys[at]) - query.offset;
-      list.lows[at] = query.bound == -INFINITY ? NAN : -rounded_up(-cost);
+      list.lows[at] = query.bound == -INFINITY || lows_are_costs() ? NAN : -rounded_up(-cost);
       list.highs[at] = rounded_up(cost);
       list.indices[at] = wide_key::index(keys[at]);
     }

@@ -20,21 +20,20 @@ struct alignas(64) Query {
 
   const float* data;
   double scale, offset, margin;
-  bool ties_every_row;  // but for those that are not finite
-  bool finished;        // its k best are NaN, and no later row can come before those
+  bool finished;  // its k best are NaN, and no later row can come before those
 };
 
 FASTMLR_INLINE int64_t excluded_row(Key key) { return static_cast<int64_t>(key >> 32); }
 
-// Rounded away from, or up to, a number that float32 may not hold.
+// A float that is not below x.
 FASTMLR_INLINE float rounded_up(double x) { return static_cast<float>(x + std::abs(x) * 0x1p-22); }
 
 struct Selector {
   const SearchPlan& plan;
   const double* scales;  // of the rows, for the cosine metric
   int64_t longest;       // the most rows that a shortlist may keep
-  // Scratch: a row of floats, and room for a query's shortlists in all parts.
-  float* row;
+  // Scratch: kLanes rows of floats, and room for a query's shortlists in all parts.
+  float* copies;
   Key* keys;
   int32_t* numbers;
   int64_t measured = 0;  // pairs, so far
@@ -50,6 +49,12 @@ struct Selector {
   int64_t measure_best(Query& query);
   void measure(const Query& query, int64_t count, Key* to);
   double product_cost(Key key) const;
+  bool ties_every_row(const Query& query) const;
+
+  // With no screen, a low end that is not NaN is a measured cost, and an interval is of that cost.
+  bool lows_are_costs() const {
+    return plan.screen == Screen::none && plan.metric != Metric::cosine;
+  }
 };
 
 }  // namespace fastmlr::FASTMLR_ISA
