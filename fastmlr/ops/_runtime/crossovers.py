@@ -8,10 +8,13 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
     ("linear_loss", "cpu"): {"most non-zero share of a tile to skip the rest": 0.15},
     # These two serve linear_topk as well.
     ("nearest", "cpu"): {
-        "rows for each result, to screen": 2,
-        "rows for each result, for int8": 100,
-        "width, for int8": 32,
-        "queries, for int8 without a Codebook": 24,
+        "rows, to screen": 200,
+        "rows for each result, to screen": 20,
+        "most queries, to go direct": 12,
+        "width for each query, to score directly": 18,
+        "width, for int8": 16,
+        "queries, to round a tensor to int8": 32,
+        "rows for each result, to round a tensor to int8": 100,
     },
     ("nearest", "triton"): {
         "most queries, to read rows in place": 32,  # beyond these, a tile of 128 is fuller

@@ -101,11 +101,6 @@ def rows_of(codebook: Tensor | Codebook) -> Tensor:
     return codebook._rows if isinstance(codebook, Codebook) else codebook
 
 
-def packed_for(backend: str, codebook: Tensor | Codebook) -> list[Tensor]:
-    is_packed = isinstance(codebook, Codebook) and codebook._backend == backend
-    return codebook._packed if is_packed else []  # type: ignore[union-attr]
-
-
 class _Default(str):
     """A default that can be told from the same word given by the caller."""
 

@@ -1,3 +1,5 @@
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -6,7 +8,7 @@ from fastmlr.ops._runtime.cpu import module
 from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops.nearest.searching import METRIC_NUMBERS
 
-# What rules rows out before the rest are measured, in the order of the kernel's `Screen`.
+# Every row is measured, or a screen in floats or in bytes goes first: the kernel's `Screen`.
 ROUTES = ("direct", "float32", "int8")
 _CROSSOVERS = CROSSOVERS["nearest", "cpu"]
 
@@ -17,24 +19,35 @@ def search(
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     route = routing.forced_route()
     if route not in ROUTES:
-        route = _fastest_route(queries.shape[0], *rows.shape, k, bool(packed))
+        route = _fastest_route(queries.shape, rows.shape[0], k, metric, bool(packed), True)
+        if route == "int8" and module.byte_product() == "portable":
+            route = _fastest_route(queries.shape, rows.shape[0], k, metric, bool(packed), False)
     return module.search(
         queries, rows, packed[0] if packed else None, bias, exclude, k,
         METRIC_NUMBERS[metric], ROUTES.index(route),
     )  # fmt: skip
 
 
-def _fastest_route(count: int, n: int, d: int, k: int, packed: bool) -> str:
-    if n < k * _CROSSOVERS["rows for each result, to screen"]:
+@lru_cache(maxsize=256)
+def _fastest_route(
+    queries: torch.Size, n: int, k: int, metric: str, packed: bool, has_int8: bool
+) -> str:
+    count, d = queries
+    few = count <= _CROSSOVERS["most queries, to go direct"]
+    if metric == "dot":  # direct scores keep pace with a product, all the more for wide rows
+        few = few or count * _CROSSOVERS["width for each query, to score directly"] <= d
+    dense = n < k * _CROSSOVERS["rows for each result, to screen"]
+    # Direct distances and scores are final, but a cosine is measured again on any route.
+    if n < _CROSSOVERS["rows, to screen"] or (dense and metric != "cosine"):
         return "direct"
-    if (
-        n >= k * _CROSSOVERS["rows for each result, for int8"]
-        and d >= _CROSSOVERS["width, for int8"]
-        and (packed or count >= _CROSSOVERS["queries, for int8 without a Codebook"])
-        and module.byte_product() != "portable"
-    ):
+    wide = d >= _CROSSOVERS["width, for int8"]
+    if has_int8 and packed and not dense and (wide or few):
         return "int8"
-    return "float32"
+    repaid = (
+        count >= _CROSSOVERS["queries, to round a tensor to int8"]
+        and n >= k * _CROSSOVERS["rows for each result, to round a tensor to int8"]
+    )
+    return "direct" if few else "int8" if has_int8 and wide and repaid else "float32"
 
 
 def pack_rows(rows: Tensor, metric: str) -> list[Tensor]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from fastmlr._core import checks
 from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import Operator
-from fastmlr.ops.nearest.codebook import Codebook, check_rows, packed_for, rows_of
+from fastmlr.ops.nearest.codebook import Codebook, check_rows
 
 METRIC_NUMBERS = {"euclidean": 0, "cosine": 1, "dot": 2}  # as both back ends' kernels take them
 
@@ -24,20 +24,25 @@ def check_search(
 ) -> tuple[int, str]:
     """Returns k and the back end. `names` are the op's own for `queries` and `codebook`."""
     queries_name, rows_name = names
-    rows = rows_of(codebook)
     checks.tensor(queries_name, queries, (2,), "[count, d]")
-    if rows is codebook:
-        check_rows(rows_name, rows)
+    if isinstance(codebook, Codebook):
+        rows = codebook._rows
+    else:
+        check_rows(rows_name, rows := codebook)
     (count, d), (n, width) = queries.shape, rows.shape
+    # A small search takes a few microseconds, so checks that are sure to pass are not called.
+    on_cpu = queries.is_cpu
     if width != d:
         checks.shape(rows_name, rows, (n, d), f"to match {queries_name}")
-    checks.same_device(rows_name, rows, queries_name, queries)
+    if not (on_cpu and rows.is_cpu):
+        checks.same_device(rows_name, rows, queries_name, queries)
     k = checks.integer("k", k, 1, n)
     name, widest = (rows_name, rows) if rows.dtype == torch.float64 else (queries_name, queries)
     if bias is not None:
         checks.tensor("bias", bias, (1,), "[n]")
-        checks.shape("bias", bias, (n,), "to match weight")
-        checks.same_device("bias", bias, queries_name, queries)
+        if not (on_cpu and bias.is_cpu and bias.shape[0] == n):
+            checks.shape("bias", bias, (n,), "to match weight")
+            checks.same_device("bias", bias, queries_name, queries)
         if bias.dtype == torch.float64:
             name, widest = "bias", bias
     if exclude is not None:
@@ -69,12 +74,15 @@ def search(
     exclude: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """The kernels' values and indices, for checked arguments. `metric` may also be "dot"."""
-    rows = rows_of(codebook)
+    if isinstance(codebook, Codebook):
+        rows, packed = codebook._rows, codebook._packed if codebook._backend == backend else []
+    else:
+        rows, packed = codebook.detach() if codebook.requires_grad else codebook, []
     found: tuple[Tensor, Tensor] = _search(
         backend,
         queries.detach() if queries.requires_grad else queries,
-        rows.detach() if rows.requires_grad else rows,
-        packed_for(backend, codebook),
+        rows,
+        packed,
         bias.detach() if bias is not None and bias.requires_grad else bias,
         None if exclude is None or exclude.shape[1] == 0 else exclude,
         k,

@@ -71,7 +71,7 @@ __attribute__((noinline)) void sum_pairs(const float* queries, const RowList& ro
         Vec x[kVectorsAtOnce];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectorsAtOnce; ++v) {
-          prefetch(rows[top + v + kRowsAhead], c, 1);
+          __builtin_prefetch(rows[top + v + kRowsAhead] + c, 0, 2);  // into the L2 cache
           x[v] = keep(counted, load(rows[top + v] + c));
         }
 #pragma GCC unroll 6
@@ -118,16 +118,36 @@ inline double precise_cost(Metric metric, const float* query, const float* row, 
   }));
 }
 
-// A scale is 1 / ‖row‖.
-inline double cosine_distance(const float* query, double query_scale, const float* row,
-                              double row_scale, int64_t d) {
-  if (query_scale == 0 || row_scale == 0) return 1 + 0 * precise_dot(query, row, d);  // or NaN
-  const double ratio = row_scale / query_scale;  // exactly 1 for equal rows
-  const double square = sum_in_double(d, [=](int64_t c) {
-    const double gap = query[c] - ratio * row[c];
-    return gap * gap;
-  });
-  return square * query_scale * query_scale / 2;
+// 1 − cos = ‖q̂ − x̂‖² / 2 for kCosines rows, in double precision. A scale is 1 / ‖row‖. The rows
+// after them are fetched.
+constexpr int kCosines = kVectorsAtOnce;
+inline void cosine_distances(const float* query, double query_scale, const float* const* rows,
+                             const double* scales, int64_t d, double* distances) {
+  constexpr int kHalf = kLanes / 2;
+  double ratios[kCosines];
+  for (int r = 0; r < kCosines; ++r) ratios[r] = scales[r] / query_scale;  // 1 for equal rows
+  Doubles sums[kCosines] = {};
+  int64_t c = 0;
+  for (; c + kHalf <= d; c += kHalf) {
+    const Doubles q = load_as_doubles(query + c);
+#pragma GCC unroll 4
+    for (int r = 0; r < kCosines; ++r) {
+      __builtin_prefetch(rows[r + kCosines] + c, 0, 2);
+      const Doubles gap = q - ratios[r] * load_as_doubles(rows[r] + c);
+      sums[r] += gap * gap;
+    }
+  }
+  for (int r = 0; r < kCosines; ++r) {
+    double square = 0;
+    for (int64_t last = c; last < d; ++last) {
+      const double gap = query[last] - ratios[r] * rows[r][last];
+      square += gap * gap;
+    }
+    for (int lane = 0; lane < kHalf; lane += 2) square += sums[r][lane] + sums[r][lane + 1];
+    distances[r] = query_scale == 0 || scales[r] == 0
+                       ? 1 + 0 * precise_dot(query, rows[r], d)  // or NaN
+                       : square * query_scale * query_scale / 2;
+  }
 }
 
 // These keys order as those of select.h do. An index has only 31 bits, which leaves the cost one
@@ -144,6 +164,15 @@ FASTMLR_INLINE Key make(double cost, int64_t index) {
   const int64_t capped = smaller(size, kZero - 2) + std::isinf(cost);
   const int64_t rank = cost == cost ? kZero + (cost < 0 ? -capped : capped) : 0;
   return static_cast<Key>(rank) << 31 | static_cast<Key>(index);
+}
+
+// The same key, sooner.
+FASTMLR_INLINE Key make(float cost, int64_t index) {
+  if (!std::isnormal(cost)) [[unlikely]]
+    return make(double{cost}, index);
+  const int64_t bits = __builtin_bit_cast(int32_t, cost), sign = bits >> 63;
+  const int64_t size = (bits & INT32_MAX) + ((256 - 127) << 23);
+  return static_cast<Key>(kZero + ((size ^ sign) - sign)) << 31 | static_cast<Key>(index);
 }
 
 FASTMLR_INLINE double cost(Key key) {

@@ -97,6 +97,7 @@ struct Scan {
     Shortlist shortlist = own.shortlist;
 #pragma GCC unroll 16
     for (int c = 0; c < kPanelRows; c += kLanes) {
+      if (first + c >= plan.n) break;
       shortlist.append(lows[c / kLanes], high(c), lane_numbers() + static_cast<int32_t>(first + c),
                        bits >> c & kAllLanes);
     }
@@ -115,11 +116,7 @@ struct Scan {
   // Fills a tile with the sums of a strip of queries and a panel's `count` rows, read in place.
   void sum_strip(int64_t top, int64_t height, Tile rows, int64_t count, int64_t readable,
                  Vec (&tile)[kPanelRows / kLanes][kStrip]) const {
-    for (int c = 0; c < kPanelRows; c += kLanes) {
-      if (c >= count) {
-        std::memset(tile[c / kLanes], 0, height * sizeof(Vec));
-        continue;
-      }
+    for (int c = 0; c < count; c += kLanes) {
       RowList list;
       for (int at = 0; at < kLanes + kRowsAhead; ++at)
         list[at] = rows.row(smaller(c + at, readable - 1));
@@ -149,11 +146,11 @@ struct Scan {
 
       for (int64_t i = 0; i < query_count; i += kStrip) {
         const int64_t height = smaller(kStrip, query_count - i);
-        Vec tile[kPanelRows / kLanes][kStrip], lows[kPanelRows / kLanes];
+        Vec tile[kPanelRows / kLanes][kStrip], lows[kPanelRows / kLanes] = {};
         sum_strip(i, height, rows, count, in_place ? plan.n - first : count, tile);
         for (int64_t r = 0; r < height; ++r) {
           const float slack = cosine ? rounding.share : 0, scale = narrowed(query(i + r).scale);
-          for (int c = 0; c < kPanelRows; c += kLanes) {
+          for (int c = 0; c < count; c += kLanes) {
             const Vec sums = tile[c / kLanes][r];
             lows[c / kLanes] = plan.metric == Metric::euclidean
                                    ? costs_of_sums<Metric::euclidean>(sums, Vec{})

@@ -37,12 +37,13 @@ void Selector::measure(const Query& query, int64_t count, Key* to) {
           at < known ? plain_row(plan.rows, chosen[at], d, copies + at % kLanes * d) : rows[0];
     }
     if (plan.metric == Metric::cosine) {
-      for (int64_t at = 0; at < length; ++at) {
-        prefetch(rows[at + 2], 0, smaller(d, 1024));
-        const double cost =
-            cosine_distance(query.data, query.scale, rows[at], scales[chosen[at]], d);
-        to[first + at] = wide_key::make(cost, chosen[at]);
+      double row_scales[kLanes], costs[kLanes];
+      for (int at = 0; at < kLanes; ++at) row_scales[at] = scales[chosen[at < length ? at : 0]];
+      for (int64_t at = 0; at < length; at += kCosines) {
+        cosine_distances(query.data, query.scale, rows + at, row_scales + at, d, costs + at);
       }
+      for (int64_t at = 0; at < length; ++at)
+        to[first + at] = wide_key::make(costs[at], chosen[at]);
       continue;
     }
     float biases[kLanes] = {}, costs[kLanes];
@@ -56,10 +57,11 @@ void Selector::measure(const Query& query, int64_t count, Key* to) {
       store(costs, costs_of_sums<Metric::euclidean>(sums, Vec{}));
     }
     for (int64_t at = 0; at < length; ++at) {
-      const double cost = costs[at] == costs[at]
-                              ? costs[at]
-                              : precise_cost(plan.metric, query.data, rows[at], biases[at], d);
-      to[first + at] = wide_key::make(cost, chosen[at]);
+      to[first + at] =
+          costs[at] == costs[at]
+              ? wide_key::make(costs[at], chosen[at])
+              : wide_key::make(precise_cost(plan.metric, query.data, rows[at], biases[at], d),
+                               chosen[at]);
     }
   }
   measured += count;
@@ -80,26 +82,22 @@ int64_t Selector::measure_best(Query& query) {
         numbers[unknown++] = list.indices[at];
       }
     }
-    measure(query, unknown, keys + known);
-    if (list.count >= k) keep_lowest(keys, list.count, k);
-    return smaller(list.count, k);
+    if (unknown) measure(query, unknown, keys + known);
+    return list.count;
   }
   // The rows of the lowest low ends go first. They are nearly the k best, and the bound that they
   // give rules out most of the others.
   const float first = list.count > few
                           ? near_kth_lowest(list.lows, list.count, k, few, -INFINITY, numbers)
                           : INFINITY;
-  int64_t count = list.between(NAN, first, numbers);
+  const int64_t count = list.between(NAN, first, numbers);
   measure(query, count, keys);
-  if (count < k) return count;
+  if (count == list.count) return count;
   keep_lowest(keys, count, k);
-  if (count < list.count) {
-    tighten(query, product_cost(keys[k - 1]) - query.offset + query.margin);
-    count = list.between(first, query.bound, numbers);
-    measure(query, count, keys + k);
-    if (count > 0) keep_lowest(keys, k + count, k);
-  }
-  return k;
+  tighten(query, product_cost(keys[k - 1]) - query.offset + query.margin);
+  const int64_t others = list.between(first, query.bound, numbers);
+  measure(query, others, keys + k);
+  return k + others;
 }
 
 void Selector::cut(Query& query) {
@@ -109,7 +107,8 @@ void Selector::cut(Query& query) {
   tighten(query, high + 2 * query.margin);
   list.drop_above(query.bound);
   if (list.count > longest - (longest - k) / 3) {
-    list.count = measure_best(query);
+    keep_lowest(keys, measure_best(query), k);
+    list.count = k;
     const double worst = product_cost(keys[k - 1]);
     tighten(query, worst - query.offset + query.margin);
     // A later row loses a tie. Where none can do better than tie, only a NaN can still get in.
@@ -136,7 +135,9 @@ void Selector::finish(Query* parts, int64_t part_count, float* values, int64_t* 
     all.count += list.count;
   }
   query.bound = INFINITY;  // a part's bound may count on the order of its rows
-  const int64_t count = measure_best(query);
+  int64_t count = measure_best(query);
+  if (count > larger(plan.k, 16))
+    keep_lowest(keys, count, plan.k), count = plan.k;  // 16 sort at once
   sort_keys(keys, count);
   for (int64_t rank = 0; rank < plan.k; ++rank) {
     const double cost = rank < count ? wide_key::cost(keys[rank]) : INFINITY;

@@ -45,7 +45,7 @@ struct Selector {
   void finish(Query* parts, int64_t part_count, float* values, int64_t* indices);
 
  private:
-  // Leaves the shortlist's k best keys in `keys`, the worst of them last, and returns how many.
+  // Leaves keys in `keys`, the shortlist's k best among them, and returns how many.
   int64_t measure_best(Query& query);
   void measure(const Query& query, int64_t count, Key* to);
   double product_cost(Key key) const;
