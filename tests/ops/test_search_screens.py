@@ -49,10 +49,13 @@ DATA = {
     "all equal": lambda n, d: torch.ones(n, d),
     "ties": lambda n, d: torch.randint(-1, 2, (n, d)).float(),
     "sparse": lambda n, d: normal(n, d).relu() * (torch.rand(n, d) < 0.1),
+    "hard only in part": lambda n, d: torch.cat(
+        [normal(n // 2, d), torch.ones(n - n // 2, d)]
+    ).flip(0),
     "parallel": parallel,
     "one level": one_level,
 }
-# Queries, n, d and k. With many rows, the int8 screen gives way to float32 on the hardest data.
+# Queries, n, d and k. With many rows, a screen gives way to the next route on the hardest data.
 SHAPES = [(1, 3000, 37, 3), (5, 500, 130, 20), (14, 2500, 2, 9), (20, 400, 70, 4), (9, 2000, 48, 1)]
 
 
@@ -63,13 +66,14 @@ def search(queries, rows, k, kind, exclude, bias):
 
 
 def assert_all_routes_agree(queries, rows, k):
+    """With k = n nothing can be ruled out, on any route."""
     exclude = torch.randint(-1, len(rows), (len(queries), 3))
     bias = torch.randn(len(rows)).masked_fill(torch.rand(len(rows)) < 0.3, -torch.inf)
     for kind in ("euclidean", "cosine", "dot", "biased"):
         book = Codebook(rows, metric="cosine" if kind == "cosine" else "euclidean")
         with routing.forcing("direct"):
-            expected = search(queries, rows, k, kind, exclude, bias)
-        for route, given in [("float32", rows), ("int8", rows), ("int8", book)]:
+            expected = [x[:, :k] for x in search(queries, rows, len(rows), kind, exclude, bias)]
+        for route, given in [("direct", rows), ("float32", rows), ("int8", rows), ("int8", book)]:
             with routing.forcing(route):
                 values, indices = search(queries, given, k, kind, exclude, bias)
             assert torch.equal(indices, expected[1]), (kind, route, rows.shape)
@@ -87,6 +91,7 @@ def test_hard_rows(data, instruction_set):
         assert_all_routes_agree(*DATA[data](count + n, d).split([count, n]), k)
 
 
+@pytest.mark.large
 def test_where_subnormal_numbers_are_flushed_to_zero(instruction_set):
     batches = [torch.randn(300, 20) * scale for scale in (1e-38, 1e-22, 1e-19, 1e-15)]
     threads = torch.get_num_threads()
@@ -100,10 +105,12 @@ def test_where_subnormal_numbers_are_flushed_to_zero(instruction_set):
         torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("data", ["normal", "duplicates", "NaN and infinity", "zero rows"])
-def test_neither_the_threads_nor_the_other_queries_change_a_bit(data):
+@pytest.mark.parametrize("data", ["normal", "duplicates", "NaN and infinity", "hard only in part"])
+@pytest.mark.large
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_neither_the_threads_nor_the_other_queries_change_a_bit(data, metric):
     queries, rows = DATA[data](20_500, 33).split([500, 20_000])
-    book, before = Codebook(rows, metric="cosine"), torch.get_num_threads()
+    book, before = Codebook(rows, metric=metric), torch.get_num_threads()
     exclude = torch.randint(20_000, (500, 40))
     expected = nearest(queries, book, 7, exclude=exclude)
     try:

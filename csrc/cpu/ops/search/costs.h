@@ -95,27 +95,38 @@ __attribute__((noinline)) void sum_pairs(const float* queries, const RowList& ro
   }
 }
 
-// The costs behind these sums, or NaN where float32 may have overflowed or lost digits.
+// Below this, a float sum may have lost digits to underflow.
+constexpr float kTinySum = 0x1p-80f;
+
+// The costs behind these sums, or NaN where float32 may have overflowed or lost digits. A score
+// that is too small for float32 gets `tiny` instead.
 template <Metric metric>
-FASTMLR_INLINE Vec costs_of_sums(Vec sums, Vec biases) {
+FASTMLR_INLINE Vec costs_of_sums(Vec sums, Vec biases, float tiny = NAN) {
   const Vec size = magnitude(sums);
   if constexpr (metric == Metric::euclidean) {
     for (int lane = 0; lane < kLanes; ++lane) sums[lane] = __builtin_sqrtf(sums[lane]);
-    return (size > 0x1p-80f) & (size < 0x1p120f) ? sums : splat(NAN);
+    return (size > kTinySum) & (size < 0x1p120f) ? sums : splat(NAN);
   }
   const Vec scores = sums + biases;
   const Mask fits = (size < 0x1p120f) & ((magnitude(scores) < INFINITY) | (scores == biases));
-  return fits & (size + magnitude(biases) > 0x1p-80f) ? -scores : splat(NAN);
+  return fits ? (size + magnitude(biases) > kTinySum ? -scores : splat(tiny)) : splat(NAN);
 }
 
 // In place of such a NaN. No square or product of floats overflows or vanishes in a double.
-inline double precise_cost(Metric metric, const float* query, const float* row, float bias,
-                           int64_t d) {
-  if (metric == Metric::dot) return -(precise_dot(query, row, d) + bias);
-  return std::sqrt(sum_in_double(d, [=](int64_t c) {
-    const double gap = double{query[c]} - row[c];
-    return gap * gap;
-  }));
+inline double precise_cost(Metric metric, const float* query, const float* row, float sum,
+                           float bias, int64_t d) {
+  if (metric == Metric::euclidean) {
+    return std::sqrt(sum_in_double(d, [=](int64_t c) {
+      const double gap = double{query[c]} - row[c];
+      return gap * gap;
+    }));
+  }
+  // A tiny score stays tiny. If it is not so in a double, its terms cancelled within their
+  // rounding.
+  const double score = precise_dot(query, row, d) + bias;
+  const bool cancelled =
+      std::abs(sum) + std::abs(bias) <= kTinySum && std::abs(score) > 2 * kTinySum;
+  return cancelled ? -(sum + bias) : -score;
 }
 
 // 1 − cos = ‖q̂ − x̂‖² / 2 for kCosines rows, in double precision. A scale is 1 / ‖row‖. The rows

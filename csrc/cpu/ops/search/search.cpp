@@ -58,8 +58,8 @@ struct Scan {
 
   Query& query(int64_t i) const { return queries[i * query_stride]; }
 
+  // Each screen may give up, and leave the rest of the rows to the next way.
   void run(int64_t first, int64_t end) {
-    if (plan.screen == Screen::none) return measure_all(first, end);
     if (plan.screen == Screen::int8) {
 #if defined(FASTMLR_BYTE_PRODUCTS)
       first = plan.vnni ? screen<VnniProduct>(first, end) : screen<PairProduct>(first, end);
@@ -67,7 +67,8 @@ struct Scan {
       first = screen<PortableProduct>(first, end);
 #endif
     }
-    if (first < end) screen<FloatProduct>(first, end);
+    if (first < end && plan.screen != Screen::none) first = screen<FloatProduct>(first, end);
+    if (first < end) measure_all(first, end);
   }
 
   // Bit c is set if the query may take row first + c.
@@ -133,6 +134,7 @@ struct Scan {
   // outright. A cosine is too dear for that, and gets an interval from the product.
   void measure_all(int64_t first, int64_t end) {
     const bool in_place = has_plain_rows(plan.rows), cosine = plan.metric == Metric::cosine;
+    for (int64_t i = 0; !cosine && i < query_count; ++i) query(i).forget_intervals();
     for (; first < end; first += kPanelRows) {
       const int64_t count = smaller(kPanelRows, plan.n - first);
       const Matrix given = shifted(plan.rows, 0, first, 0);
@@ -149,17 +151,19 @@ struct Scan {
         Vec tile[kPanelRows / kLanes][kStrip], lows[kPanelRows / kLanes] = {};
         sum_strip(i, height, rows, count, in_place ? plan.n - first : count, tile);
         for (int64_t r = 0; r < height; ++r) {
-          const float slack = cosine ? rounding.share : 0, scale = narrowed(query(i + r).scale);
+          Query& own = query(i + r);
+          const float slack = cosine ? rounding.share : 0, scale = narrowed(own.scale);
+          const float tiny = own.bound < -2 * kTinySum ? 0 : NAN;  // out of reach, or in doubt
           for (int c = 0; c < count; c += kLanes) {
             const Vec sums = tile[c / kLanes][r];
-            lows[c / kLanes] = plan.metric == Metric::euclidean
-                                   ? costs_of_sums<Metric::euclidean>(sums, Vec{})
-                               : !cosine ? costs_of_sums<Metric::dot>(sums, load(biases + c))
-                                         : (1 - slack) - sums * (scale * load(padded + c));
-            // Once no finite row can get in, a sum of 0 need not be measured again.
-            if (query(i + r).bound == -INFINITY) lows[c / kLanes] = 0 * (sums + load(biases + c));
+            Vec low = cosine ? (1 - slack) - sums * (scale * load(padded + c))
+                      : plan.metric == Metric::dot
+                          ? costs_of_sums<Metric::dot>(sums, load(biases + c), tiny)
+                          : costs_of_sums<Metric::euclidean>(sums, Vec{});
+            if (own.bound == -INFINITY) low = 0 * (sums + load(biases + c));  // only NaN gets in
+            lows[c / kLanes] = low == own.bound ? splat(INFINITY) : low;  // a later row loses a tie
           }
-          list(query(i + r), lows, [&](int c) { return lows[c / kLanes] + 2 * slack; }, first);
+          list(own, lows, [&](int c) { return lows[c / kLanes] + 2 * slack; }, first);
         }
       }
     }
@@ -247,8 +251,7 @@ struct Scan {
         first);
   }
 
-  // Returns where it stopped: a screen in bytes gives up when it leaves so many rows to measure
-  // that one in floats would be faster.
+  // Returns where it stopped, which is early if it rules out too little to repay its products.
   template <typename Product>
   int64_t screen(int64_t begin, int64_t end) {
     constexpr bool in_bytes = Product::kBytes;
@@ -291,9 +294,14 @@ struct Scan {
           offer<in_bytes>(query(i + r), tile + r * kPanelRows, columns, first);
         }
       }
-      // Measuring a pair takes about as long as bytes save on 128, or on reading two packed rows.
-      const int64_t saved = (first + kPanelRows - begin) * (query_count + (packed ? 64 : 0)) / 128;
-      if (in_bytes && selector.measured - measured_before > saved) return first + kPanelRows;
+      // Measuring a lone pair takes about as long as bytes save on 128 pairs or on reading two
+      // packed rows, and as floats save on 12 pairs. Floats may first have to clear what bytes left
+      // listed.
+      const int64_t rows = first + kPanelRows - begin;
+      const int64_t saved = in_bytes ? rows * (query_count + (packed ? 64 : 0)) / 128
+                                     : query_count * (rows / 12 + selector.longest);
+      const bool has_fallback = in_bytes || plan.metric != Metric::cosine;
+      if (has_fallback && selector.measured - measured_before > saved) return begin + rows;
     }
     return end;
   }

@@ -1,9 +1,17 @@
 #include "cpu/ops/search/selector.h"
 
+#include <cfloat>
+
 #include "cpu/ops/search/costs.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
+
+// A float that is not below x, and x itself if that is one.
+float rounded_up(double x) {
+  const auto nearest = static_cast<float>(x);
+  return nearest < x ? std::fmax(static_cast<float>(x + std::abs(x) * 0x1p-22), -FLT_MAX) : nearest;
+}
 
 void tighten(Query& query, double bound) {
   const float rounded = rounded_up(bound);
@@ -12,9 +20,9 @@ void tighten(Query& query, double bound) {
 
 }  // namespace
 
-double Selector::product_cost(Key key) const {
+double Selector::product_cost(const Query& query, Key key) const {
   const double cost = wide_key::cost(key);
-  return plan.metric == Metric::euclidean && !lows_are_costs() ? cost * cost / 2 : cost;
+  return plan.metric == Metric::euclidean && !query.outright ? cost * cost / 2 : cost;
 }
 
 // All but the rows that are not finite, which no screen rules out.
@@ -42,8 +50,9 @@ void Selector::measure(const Query& query, int64_t count, Key* to) {
       for (int64_t at = 0; at < length; at += kCosines) {
         cosine_distances(query.data, query.scale, rows + at, row_scales + at, d, costs + at);
       }
-      for (int64_t at = 0; at < length; ++at)
+      for (int64_t at = 0; at < length; ++at) {
         to[first + at] = wide_key::make(costs[at], chosen[at]);
+      }
       continue;
     }
     float biases[kLanes] = {}, costs[kLanes];
@@ -57,11 +66,11 @@ void Selector::measure(const Query& query, int64_t count, Key* to) {
       store(costs, costs_of_sums<Metric::euclidean>(sums, Vec{}));
     }
     for (int64_t at = 0; at < length; ++at) {
-      to[first + at] =
-          costs[at] == costs[at]
-              ? wide_key::make(costs[at], chosen[at])
-              : wide_key::make(precise_cost(plan.metric, query.data, rows[at], biases[at], d),
-                               chosen[at]);
+      to[first + at] = costs[at] == costs[at]
+                           ? wide_key::make(costs[at], chosen[at])
+                           : wide_key::make(precise_cost(plan.metric, query.data, rows[at],
+                                                         sums[at], biases[at], d),
+                                            chosen[at]);
     }
   }
   measured += count;
@@ -70,7 +79,7 @@ void Selector::measure(const Query& query, int64_t count, Key* to) {
 int64_t Selector::measure_best(Query& query) {
   Shortlist& list = query.shortlist;
   const int64_t k = plan.k, few = k + k / 16 + 1;
-  if (lows_are_costs()) {
+  if (query.outright) {
     if (list.count > few + 8) {
       list.drop_above(near_kth_lowest(list.lows, list.count, k, few + 4, INFINITY, numbers));
     }
@@ -94,7 +103,7 @@ int64_t Selector::measure_best(Query& query) {
   measure(query, count, keys);
   if (count == list.count) return count;
   keep_lowest(keys, count, k);
-  tighten(query, product_cost(keys[k - 1]) - query.offset + query.margin);
+  tighten(query, product_cost(query, keys[k - 1]) - query.offset + query.margin);
   const int64_t others = list.between(first, query.bound, numbers);
   measure(query, others, keys + k);
   return k + others;
@@ -109,15 +118,16 @@ void Selector::cut(Query& query) {
   if (list.count > longest - (longest - k) / 3) {
     keep_lowest(keys, measure_best(query), k);
     list.count = k;
-    const double worst = product_cost(keys[k - 1]);
+    const double worst = product_cost(query, keys[k - 1]);
     tighten(query, worst - query.offset + query.margin);
     // A later row loses a tie. Where none can do better than tie, only a NaN can still get in.
-    if (ties_every_row(query) || (worst == 0 && plan.metric != Metric::dot))
+    if (ties_every_row(query) || (worst == 0 && plan.metric != Metric::dot)) {
       query.bound = -INFINITY;
+    }
     query.finished = worst != worst;
     for (int64_t at = 0; at < k; ++at) {
-      const double cost = product_cost(keys[at]) - query.offset;
-      list.lows[at] = query.bound == -INFINITY || lows_are_costs() ? NAN : -rounded_up(-cost);
+      const double cost = product_cost(query, keys[at]) - query.offset;
+      list.lows[at] = query.bound == -INFINITY || query.outright ? NAN : -rounded_up(-cost);
       list.highs[at] = rounded_up(cost);
       list.indices[at] = wide_key::index(keys[at]);
     }
@@ -128,6 +138,11 @@ void Selector::cut(Query& query) {
 void Selector::finish(Query* parts, int64_t part_count, float* values, int64_t* indices) {
   Query& query = parts[0];
   Shortlist& all = query.shortlist;
+  bool any_outright = false;  // a part may have given up its screen
+  for (int64_t part = 0; part < part_count; ++part) any_outright |= parts[part].outright;
+  for (int64_t part = 0; any_outright && part < part_count; ++part) {
+    if (!parts[part].outright) parts[part].forget_intervals();
+  }
   for (int64_t part = 1; part < part_count; ++part) {
     const Shortlist& list = parts[part].shortlist;
     std::memmove(all.lows + all.count, list.lows, list.count * sizeof(float));
@@ -136,8 +151,10 @@ void Selector::finish(Query* parts, int64_t part_count, float* values, int64_t* 
   }
   query.bound = INFINITY;  // a part's bound may count on the order of its rows
   int64_t count = measure_best(query);
-  if (count > larger(plan.k, 16))
-    keep_lowest(keys, count, plan.k), count = plan.k;  // 16 sort at once
+  if (count > larger(plan.k, 16)) {  // up to 16 are sorted at once
+    keep_lowest(keys, count, plan.k);
+    count = plan.k;
+  }
   sort_keys(keys, count);
   for (int64_t rank = 0; rank < plan.k; ++rank) {
     const double cost = rank < count ? wide_key::cost(keys[rank]) : INFINITY;

@@ -20,13 +20,17 @@ struct alignas(64) Query {
 
   const float* data;
   double scale, offset, margin;
+  bool outright;  // a low end that is not NaN is a measured cost, and intervals are of that cost
   bool finished;  // its k best are NaN, and no later row can come before those
+
+  // Keeps the listed rows, to be measured, and drops what a screen said of them.
+  void forget_intervals() {
+    for (int64_t at = 0; at < shortlist.count; ++at) shortlist.lows[at] = shortlist.highs[at] = NAN;
+    bound = INFINITY, offset = margin = 0, outright = true;
+  }
 };
 
 FASTMLR_INLINE int64_t excluded_row(Key key) { return static_cast<int64_t>(key >> 32); }
-
-// A float that is not below x.
-FASTMLR_INLINE float rounded_up(double x) { return static_cast<float>(x + std::abs(x) * 0x1p-22); }
 
 struct Selector {
   const SearchPlan& plan;
@@ -48,13 +52,8 @@ struct Selector {
   // Leaves keys in `keys`, the shortlist's k best among them, and returns how many.
   int64_t measure_best(Query& query);
   void measure(const Query& query, int64_t count, Key* to);
-  double product_cost(Key key) const;
+  double product_cost(const Query& query, Key key) const;
   bool ties_every_row(const Query& query) const;
-
-  // With no screen, a low end that is not NaN is a measured cost, and an interval is of that cost.
-  bool lows_are_costs() const {
-    return plan.screen == Screen::none && plan.metric != Metric::cosine;
-  }
 };
 
 }  // namespace fastmlr::FASTMLR_ISA
