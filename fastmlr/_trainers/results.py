@@ -4,7 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr import metrics
+from fastmlr.metrics._f1 import from_counts
+from fastmlr.metrics._ranking import precision_by_label
+from fastmlr.metrics._summary import Totals, row_totals
+from fastmlr.metrics._truth import read_truth
 
 History = list[dict[str, float]]  # a record for each epoch, whose "epoch" counts from 1
 
@@ -17,21 +20,30 @@ def measure(
     `scores` are only ranked, so logits serve too. `per_class` adds that key, with each label's ap,
     precision, recall and f1. A label with no true row has an ap of None.
     """
-    figures: dict[str, Any] = metrics.summary(truth, scores, predicted, known=known)
+    labels = read_truth(truth, known)
+    scores = labels.matching("scores", scores)
+    totals = row_totals(labels, scores, predicted)
+    return report(names, totals, precision_by_label(labels, scores), per_class)
+
+
+def report(
+    names: list[str], totals: Totals, average_precisions: np.ndarray, per_class: bool
+) -> dict[str, Any]:
+    """The result of `measure`, from sums that were gathered elsewhere."""
+    figures: dict[str, Any] = totals.summary(average_precisions)
     for average in ("micro", "macro"):
-        means = metrics.precision_recall_f1(truth, predicted, average=average, known=known)
-        figures[f"{average}_precision"] = float(means.precision)
-        figures[f"{average}_recall"] = float(means.recall)
+        means = from_counts(totals.counts, average)
+        figures[f"{average}_precision"] = means.precision
+        figures[f"{average}_recall"] = means.recall
     if per_class:
-        figures["per_class"] = _per_label(names, truth, scores, predicted, known)
+        columns = {"ap": average_precisions} | from_counts(totals.counts, None)._asdict()
+        figures["per_class"] = _per_label(names, columns)
     return figures
 
 
 def _per_label(
-    names: list[str], truth: Any, scores: Any, predicted: Any, known: Any
+    names: list[str], columns: dict[str, np.ndarray]
 ) -> dict[str, dict[str, float | None]]:
-    columns = {"ap": metrics.average_precision(truth, scores, known=known)}
-    columns |= metrics.precision_recall_f1(truth, predicted, average=None, known=known)._asdict()
     return {
         name: {key: None if np.isnan(x[label]) else float(x[label]) for key, x in columns.items()}
         for label, name in enumerate(names)

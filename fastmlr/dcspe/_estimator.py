@@ -33,6 +33,7 @@ from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._search import search
 from fastmlr.dcspe._training import Report, Task
+from fastmlr.metrics._blocks import totals_in_blocks
 from fastmlr.ops.nearest import nearest
 
 
@@ -336,7 +337,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     def evaluate(
         self, X: Any, y: Any, *, known: Any = None, per_class: bool = False
     ) -> dict[str, Any]:
-        """Gives the figures of `fastmlr evaluate`, over the known labels.
+        """Gives the figures of `fastmlr evaluate`, over the known labels, in bounded memory.
 
         Args:
             X: features, [rows, features].
@@ -347,16 +348,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         Returns:
             `metrics.summary`, with the micro and macro precision and recall.
         """
-        scores = self.predict_proba(X)
-        positive, unknown = split_known(self._truth(y, known, len(scores)))
-        known = unknown.toarray() == 0 if unknown.nnz else None
-        if self._one_class_per_row:
-            predicted = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
-        elif self.threshold_ is None:
-            predicted = self.predict(X) > 0
-        else:
-            predicted = scores >= self.threshold_  # as `predict`, without scoring again
-        return results.measure(self.label_names_, positive, scores, predicted, known, per_class)
+        x = self._scaled(X)
+        positive, unknown = split_known(self._truth(y, known, x.shape[0]))
+        totals = totals_in_blocks(positive, unknown, lambda rows: self._answer(x[rows]))
+        return results.report(self.label_names_, *totals, per_class)
 
     def neighbours(self, label: str | int, k: int = 10) -> dict[str, float]:
         """Finds the labels nearest to one in the latent space.
@@ -502,6 +497,15 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         for rows, scores in self._decoder.scores(x):
             yield rows, scores / scores.sum(1, keepdims=True) if self._one_class_per_row else scores
+
+    def _answer(self, x: Matrix) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and the decisions, both [rows, labels], without scoring twice."""
+        scores = self._gather(self._scores(x), x.shape[0], np.dtype(np.float32))
+        if self._one_class_per_row:
+            return scores, scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+        if self.threshold_ is None:
+            return scores, self._gather(self._decoder.decisions(x), x.shape[0], np.dtype(bool))
+        return scores, scores >= self.threshold_
 
     def _gather(
         self, parts: Iterator[tuple[slice, np.ndarray]], n: int, dtype: np.dtype

@@ -56,7 +56,7 @@ class Scaler:
         return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d), kept)
 
     @staticmethod
-    def of_unit_rows(x: sparse.csr_array) -> "Scaler":
+    def of_unit_rows(x: Matrix) -> "Scaler":
         """For TF-IDF, whose weights for the words `fit` would undo."""
         kept = _occurring(x)
         zeros = np.zeros(x.shape[1] if kept is None else len(kept))

@@ -30,7 +30,8 @@ def ranking_loss(truth: Any, scores: Any, *, known: Any = None) -> float:
         >>> metrics.ranking_loss(truth, scores)  # no pair of the first row, and both of the second
         0.5
     """
-    return mean_ranking_loss(read_truth(truth, known), scores)
+    labels = read_truth(truth, known)
+    return total_ranking_loss(labels, scores) / labels.judged_rows
 
 
 def average_precision(truth: Any, scores: Any, *, known: Any = None) -> np.ndarray:
@@ -78,21 +79,41 @@ def mean_average_precision(truth: Any, scores: Any, *, known: Any = None) -> flo
     return mean_of_numbers(average_precision(truth, scores, known=known))
 
 
-def mean_ranking_loss(truth: Truth, scores: Any) -> float:
+def total_ranking_loss(truth: Truth, scores: Any) -> float:
     positives = truth.positives_by_row
     pairs = positives * (truth.known_by_row - positives)
     wrong = np.zeros(truth.shape[0])
-    for chunk, rows, rivals, true_rivals in _rivals(truth, truth.matching("scores", scores)):
-        wrong[chunk] = np.bincount(rows, rivals - true_rivals, len(wrong[chunk]))
-    return float(ratio(wrong, pairs).sum() / truth.judged_rows)
+    for chunk, rows, rivals in _rivals(truth, truth.matching("scores", scores)):
+        false_rivals = rivals - _true_rivals(rows, rivals, truth.shape[1])
+        wrong[chunk] = np.bincount(rows, false_rivals, len(wrong[chunk]))
+    return float(ratio(wrong, pairs).sum())
 
 
 def precision_by_label(truth: Truth, scores: Any) -> np.ndarray:
-    by_label, sums = truth.transposed(), np.zeros(truth.shape[1])
-    scores = transpose(truth.matching("scores", scores))
-    for chunk, labels, rivals, true_rivals in _rivals(by_label, scores):
-        sums[chunk] = np.bincount(labels, true_rivals / rivals, len(sums[chunk]))
-    positives = by_label.positives_by_row
+    by_label = truth.transposed()
+    found = [
+        (labels + chunk.start, rivals)
+        for chunk, labels, rivals in _rivals(by_label, transpose(truth.matching("scores", scores)))
+    ]
+    labels, rivals = map(np.concatenate, zip(*found, strict=True))
+    return precision_from_rivals(labels, rivals, truth.shape)
+
+
+def count_rivals(truth: Truth, scores: Any, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """For each value, the known scores in its row that are at least as high. `rows` ascend."""
+    rivals = np.zeros(len(rows), np.int64)
+    for chunk, costs in cost_chunks(truth, scores):
+        part = slice(*rows.searchsorted([chunk.start, chunk.stop]))
+        rivals[part] = _count_up_to(costs, rows[part] - chunk.start, -values[part])
+    return rivals
+
+
+def precision_from_rivals(
+    labels: np.ndarray, rivals: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray:
+    """`precision_by_label`, from each positive's label and its rivals in that label's column."""
+    sums = np.bincount(labels, _true_rivals(labels, rivals, shape[0]) / rivals, shape[1])
+    positives = np.bincount(labels, minlength=shape[1])
     return np.where(positives > 0, ratio(sums, positives), np.nan)
 
 
@@ -100,23 +121,24 @@ def mean_of_numbers(values: np.ndarray) -> float:
     return 0.0 if np.isnan(values).all() else float(np.nanmean(values))
 
 
-def _rivals(
-    truth: Truth, scores: Any
-) -> Iterator[tuple[slice, np.ndarray, np.ndarray, np.ndarray]]:
-    """For each chunk of rows: its slice, and three numbers for each positive in it.
+def _rivals(truth: Truth, scores: Any) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
+    """For each chunk of rows: its slice, and two numbers for each positive in it.
 
-    They are the positive's row in the chunk, how many known entries of that row score at least as
-    high (itself among them), and how many of those are true.
+    They are the positive's row in the chunk, and how many known entries of that row score at least
+    as high (itself among them).
     """
     for chunk, costs in cost_chunks(truth, scores):
         rows, columns = truth.positives[chunk].tocoo().coords
         rows, values = rows.astype(np.int64), costs[rows, columns]
-        rivals = _count_up_to(costs, rows, values)
-        # A worse score has more rivals, so one sort by (row, rivals) ranks every row's positives.
-        offsets = rows * (costs.shape[1] + 1)
-        keys = np.sort(offsets + rivals)
-        true_rivals = keys.searchsorted(offsets + rivals, "right") - keys.searchsorted(offsets)
-        yield chunk, rows, rivals, true_rivals
+        yield chunk, rows, _count_up_to(costs, rows, values)
+
+
+def _true_rivals(rows: np.ndarray, rivals: np.ndarray, width: int) -> np.ndarray:
+    """How many of each positive's rivals are positives too."""
+    # A worse score has more rivals, so one sort by (row, rivals) ranks every row's positives.
+    offsets = rows * (width + 1)
+    keys = np.sort(offsets + rivals)
+    return keys.searchsorted(offsets + rivals, "right") - keys.searchsorted(offsets)
 
 
 def _count_up_to(costs: np.ndarray, rows: np.ndarray, values: np.ndarray) -> np.ndarray:

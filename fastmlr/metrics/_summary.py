@@ -1,11 +1,13 @@
 """The usual metrics together, from one reading of the truth."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
-from fastmlr.metrics._f1 import count_by_label, from_counts
-from fastmlr.metrics._ranking import mean_of_numbers, mean_ranking_loss, precision_by_label
+import numpy as np
+
+from fastmlr.metrics._f1 import Counts, count_by_label, from_counts
+from fastmlr.metrics._ranking import mean_of_numbers, precision_by_label, total_ranking_loss
 from fastmlr.metrics._top_k import top_hits
-from fastmlr.metrics._truth import read_truth
+from fastmlr.metrics._truth import Truth, read_truth
 
 
 def summary(truth: Any, scores: Any, predicted: Any, *, known: Any = None) -> dict[str, float]:
@@ -31,13 +33,30 @@ def summary(truth: Any, scores: Any, predicted: Any, *, known: Any = None) -> di
     """
     labels = read_truth(truth, known)
     scores = labels.matching("scores", scores)
-    counts, ranks = count_by_label(labels, predicted), top_hits(labels, scores, 5)[1]
-    precisions = {k: int((ranks < k).sum()) / (k * labels.judged_rows) for k in (1, 3, 5)}
-    return {
-        "micro_f1": from_counts(counts, "micro").f1,
-        "macro_f1": from_counts(counts, "macro").f1,
-        **{f"precision_at_{k}": value for k, value in precisions.items()},
-        "one_error": 1 - precisions[1],
-        "ranking_loss": mean_ranking_loss(labels, scores),
-        "map": mean_of_numbers(precision_by_label(labels, scores)),
-    }
+    return row_totals(labels, scores, predicted).summary(precision_by_label(labels, scores))
+
+
+class Totals(NamedTuple):
+    """Sums over rows."""
+
+    counts: Counts
+    hits_by_rank: np.ndarray  # [5], the true labels at each of the first ranks
+    ranking_loss: float
+    rows: int  # those with a known label
+
+    def summary(self, average_precisions: np.ndarray) -> dict[str, float]:
+        precisions = {k: int(self.hits_by_rank[:k].sum()) / (k * self.rows) for k in (1, 3, 5)}
+        return {
+            "micro_f1": from_counts(self.counts, "micro").f1,
+            "macro_f1": from_counts(self.counts, "macro").f1,
+            **{f"precision_at_{k}": value for k, value in precisions.items()},
+            "one_error": 1 - precisions[1],
+            "ranking_loss": self.ranking_loss / self.rows,
+            "map": mean_of_numbers(average_precisions),
+        }
+
+
+def row_totals(truth: Truth, scores: Any, predicted: Any) -> Totals:
+    counts, ranks = count_by_label(truth, predicted), top_hits(truth, scores, 5)[1]
+    hits = np.bincount(ranks, minlength=5)
+    return Totals(counts, hits, total_ranking_loss(truth, scores), truth.judged_rows)

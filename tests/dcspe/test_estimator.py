@@ -171,6 +171,20 @@ def test_evaluate_agrees_with_scikit_learn(fitted, rows):
     assert figures["per_class"]["2"]["ap"] == pytest.approx(ap)
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_evaluate_gives_the_same_figures_in_blocks(masked, fitted, rows, monkeypatch):
+    x, y = np.tile(rows[2][:60], (2, 1)), rows[3][:120] * (np.arange(7) != 3)  # with tied scores
+    known = np.random.default_rng(0).random(y.shape) < 0.7 if masked else None
+    if masked:
+        known[25:50] = False  # a whole block
+    whole = fitted.evaluate(x, y, known=known, per_class=True)
+    monkeypatch.setattr(fastmlr.metrics._blocks, "_BLOCK", 25 * 7)
+    monkeypatch.setattr(fastmlr.metrics._arrays, "_CHUNK", 60)
+    in_blocks = fitted.evaluate(x, y, known=known, per_class=True)
+    assert in_blocks.pop("per_class") == whole.pop("per_class")
+    assert in_blocks == pytest.approx(whole, rel=1e-12)
+
+
 def test_evaluate_takes_one_class_per_row(rows, small):
     classes = np.array(["no", "ja", "sí"])[rows[1][:, :2].sum(axis=1)]
     model = small(epochs=2).fit(rows[0], classes)

@@ -21,7 +21,7 @@ def lists_labels(y: Any, expect_sets: bool = False) -> bool:
     if not isinstance(y, (list, tuple)):
         holds_objects = getattr(y, "ndim", 0) == 1 and y.dtype == object
         return holds_objects and any(isinstance(row, _COLLECTIONS) for row in y)
-    rows = [row for row in y if isinstance(row, _COLLECTIONS) and getattr(row, "ndim", 1)]
+    rows: list[Any] = [x for x in y if isinstance(x, _COLLECTIONS) and getattr(x, "ndim", 1) > 0]
     if not rows:
         return False
     lengths = set(map(len, rows))

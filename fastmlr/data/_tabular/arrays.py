@@ -54,9 +54,10 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
             missing = [like.feature_names[column] for column in np.flatnonzero(~found).tolist()]
             raise ValueError(f"{path} lacks features of the training data: {some(missing)}")
         y, present = _aligned(path, "labels", y, names, like.label_names)
-        features, names = like.feature_names, like.label_names
-    features, names = features or numbered(x.shape[1]), names or numbered(y.shape[1])
-    return assemble(x, y, features, names, lambda row: f"{path}, row {row + 1}", present)
+        columns = like.feature_names, like.label_names
+    else:
+        columns = features or numbered(x.shape[1]), names or numbered(y.shape[1])
+    return assemble(x, y, *columns, lambda row: f"{path}, row {row + 1}", present)
 
 
 def _load(path: Path) -> dict[str, Any]:
