@@ -36,6 +36,10 @@ function(add_instruction_set name lanes)
   configure_cpu_target(${name})
   target_compile_definitions(${name} PRIVATE FASTMLR_ISA=${name} FASTMLR_LANES=${lanes})
   target_compile_options(${name} PRIVATE ${ARGN})
+  # Most kernels compile faster than these headers parse. A compiler cache cannot store the result.
+  if(x86 AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(${name} PRIVATE <algorithm> <atomic> <cmath> <immintrin.h> <thread>)
+  endif()
   target_link_libraries(_cpu PRIVATE ${name})
 endfunction()
 
