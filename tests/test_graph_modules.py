@@ -177,6 +177,13 @@ def test_a_compiled_module_sees_a_graph_that_is_loaded_later(make):
     assert_near(observed(compiled), observed(other))
 
 
+@pytest.mark.filterwarnings("ignore")  # tracing is deprecated, and warns of each check
+def test_a_traced_module_has_the_same_gradient(make):
+    module = make()
+    traced = torch.jit.trace(module, torch.randn(N, WIDTH), check_trace=False)
+    assert torch.equal(observed(traced), observed(module))
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
 @pytest.mark.parametrize(
     "make",

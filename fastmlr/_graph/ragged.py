@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # A frozen graph also holds its dense matrix if it is this small, or has this share of all edges.
-_ALWAYS_DENSE_LABELS, _DENSE_SHARE = 128, 1 / 12
+_ALWAYS_DENSE_LABELS, _DENSE_SHARE = 128, 0.1
 _SHORTEST_PIECE = 64  # edges
 _LINE = 16  # floats in a cache line
 

@@ -22,7 +22,10 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
     },
     # A share is a graph's edges over n². `sasc` takes the same routes.
     ("propagate", "cpu"): {
-        "dense share": 0.25,  # of a frozen graph, at 12 columns or more; less for fewer
+        "dense share": 0.33,  # of a frozen graph
+        "dense share at one or two columns": 0.25,
+        "dense share within the L1 cache": 0.7,  # where the gather is twice as fast
+        "most labels within the L1 cache": 128,
         "edges a row that transposing costs": 8,  # sasc's gather pays this, and its product not
         "share to repay a matrix": 0.5,  # which a graph that is not frozen builds at each call
         "fewest columns to repay a matrix": 128,

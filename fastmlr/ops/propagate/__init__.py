@@ -19,6 +19,7 @@ from fastmlr.ops.propagate import reference
 Product = Callable[[Tensor, Tensor | None, float | None, Tensor | None], Any]
 
 _MOST_SHAPES = 64  # for which a frozen graph remembers its products
+_NO_EDGES: Any = (None,) * len(Edges._fields)
 _SIGN_WORDS = {"cpu": torch.int16, "triton": torch.int32}
 
 
@@ -86,46 +87,63 @@ def run(
     """With `labels_last`, h and the result are [d, n]."""
     if graph._prepared is not None and _is_plain_call(h, residual):
         key = backend, h.shape, h.dtype, labels_last, routing.forced_route()
-        call = graph._calls.get(key) or _prepare_call(graph, key, backend, h, labels_last)
-        if torch.is_grad_enabled() and (h.requires_grad or needs_gradient(residual)):
-            return PropagateFrozen.apply(h, residual, slope, call)
-        result = call.forward(h, residual, slope, None)
-        return result if slope is None else result[0]
+        call = graph._calls.get(key) or _remember_call(graph, key, backend, h, labels_last)
+        return _run_directly(call, None, h, residual, slope)
     structure, values = graph._listed()
     if graph._prepared is None and torch.is_grad_enabled():
         values = _savable(values)
     if isinstance(structure, Structure):
         indices = _savable(structure.indices) if needs_gradient(values) else structure.indices
-        edges, transposed = list(Edges(None, indices)), []
+        edges, transposed = Edges(None, indices), _NO_EDGES
         if needs_gradient(h):
-            transposed = list(structure.transpose(partial(_transposed_edges, backend)))
+            transposed = structure.transpose(partial(_transposed_edges, backend))
     else:
-        edges, transposed = list(structure.edges), list(structure.transposed)
-    out: Tensor = _propagate(backend, values, h, residual, slope, labels_last, edges, transposed)[0]
+        edges, transposed = structure.edges, structure.transposed
+    if _is_plain_call(h, residual) and compat.is_plain(values):
+        forward = routing.launchers(__name__, backend).product(edges, values, h, labels_last)
+        call = _Call(backend, labels_last, edges, transposed, forward)
+        return _run_directly(call, values, h, residual, slope)
+    out: Tensor = _propagate(backend, values, h, residual, slope, labels_last, *edges, *transposed)[
+        0
+    ]
     return out
 
 
 class _Call(NamedTuple):
-    """Both passes over a frozen graph, with their routes chosen."""
+    """The graph's side of a call. Without a ready product, a pass goes through its operator."""
 
-    forward: Product
-    backward: Product
     backend: str
-    ragged: Ragged
     labels_last: bool
+    edges: Edges
+    transposed: Edges
+    forward: Any = None
+    backward: Product | None = None
 
 
-def _prepare_call(
+def _remember_call(
     graph: LabelGraph, key: object, backend: str, h: Tensor, labels_last: bool
 ) -> _Call:
+    """Chooses a frozen graph's routes for both passes."""
     ragged, product = graph._listed()[0], routing.launchers(__name__, backend).product
     assert isinstance(ragged, Ragged)
-    forward = product(ragged.edges, None, h, labels_last)
-    backward = product(ragged.transposed, None, h, labels_last)
+    both = ragged.edges, ragged.transposed
     if len(graph._calls) >= _MOST_SHAPES:
         graph._calls.clear()
-    call = graph._calls[key] = _Call(forward, backward, backend, ragged, labels_last)
+    products = (product(edges, None, h, labels_last) for edges in both)
+    call = graph._calls[key] = _Call(backend, labels_last, *both, *products)
     return call
+
+
+def _run_directly(
+    call: _Call, values: Tensor | None, h: Tensor, residual: Tensor | None, slope: float | None
+) -> Any:
+    """On a small graph, handing the edges' tensors to an operator takes longer than the work."""
+    if torch.is_grad_enabled() and (
+        h.requires_grad or needs_gradient(values) or needs_gradient(residual)
+    ):
+        return PropagateDirectly.apply(call, values, h, residual, slope)
+    result = call.forward(h, residual, slope, None)
+    return result if slope is None else result[0]
 
 
 def _is_plain_call(x: Tensor, residual: Tensor | None = None) -> bool:
@@ -174,18 +192,20 @@ def _(backend: str, indices: Tensor) -> Any:
 
 @Operator
 def _propagate(
-    backend: str,
-    values: Tensor,
-    h: Tensor,
-    residual: Tensor | None,
-    slope: float | None,
+    backend: str, values: Tensor, h: Tensor, residual: Tensor | None, slope: float | None,
     labels_last: bool,
-    edges: list[Tensor | None],
-    transposed: list[Tensor | None],  # only kept for the backward pass
-) -> tuple[Tensor, Tensor]:
+    # The graph's `Edges`.
+    offsets: Tensor | None, sources: Tensor, places: Tensor | None, schedule: Tensor | None,
+    pieces: Tensor | None, weights: Tensor | None, dense: Tensor | None, dense_t: Tensor | None,
+    # Those of its transpose, which are only kept for the backward pass.
+    t_offsets: Tensor | None, t_sources: Tensor | None, t_places: Tensor | None,
+    t_schedule: Tensor | None, t_pieces: Tensor | None, t_weights: Tensor | None,
+    t_dense: Tensor | None, t_dense_t: Tensor | None,
+) -> tuple[Tensor, Tensor]:  # fmt: skip
     """The result, and the signs of A·H."""
-    choose = routing.launchers(__name__, backend).product
-    result = choose(Edges._make(edges), values, h, labels_last)(h, residual, slope, None)
+    edges = Edges(offsets, sources, places, schedule, pieces, weights, dense, dense_t)
+    product = routing.launchers(__name__, backend).product(edges, values, h, labels_last)
+    result = product(h, residual, slope, None)
     return (result, allocate_signs(backend, h, False)) if slope is None else result
 
 
@@ -194,41 +214,18 @@ def _(backend: str, values: Tensor, h: Tensor, residual: Any, slope: Any, *_: An
     return h.new_empty(h.shape), allocate_signs(backend, h, slope is not None)
 
 
-@torch.library.register_vmap("fastmlr::propagate")
-def _(info: Any, axes: Any, *arguments: Any) -> Any:
-    """One call after another. torch does that by itself only where no argument is a list."""
-
-    def pick(x: Any, axis: Any, at: int) -> Any:
-        if isinstance(axis, list | tuple):
-            return [pick(*pair, at) for pair in zip(x, axis, strict=True)]
-        return x if axis is None else x.select(axis, at)
-
-    operator = torch.ops.fastmlr.propagate
-    results = [operator(*pick(arguments, axes, at)) for at in range(info.batch_size)]
-    return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
-
-
 @Operator
 def _propagate_backward(
-    backend: str,
-    values: Tensor | None,
-    upstream: Tensor,
-    slope: float | None,
-    signs: Tensor | None,
-    labels_last: bool,
-    offsets: Tensor | None,  # from here on, the `Edges` of the transpose
-    sources: Tensor,
-    places: Tensor | None,
-    schedule: Tensor | None,
-    pieces: Tensor | None,
-    weights: Tensor | None,
-    dense: Tensor | None,
-    dense_transposed: Tensor | None,
-) -> Tensor:
+    backend: str, values: Tensor | None, upstream: Tensor, slope: float | None,
+    signs: Tensor | None, labels_last: bool,
+    # The `Edges` of the transpose.
+    offsets: Tensor | None, sources: Tensor, places: Tensor | None, schedule: Tensor | None,
+    pieces: Tensor | None, weights: Tensor | None, dense: Tensor | None, dense_t: Tensor | None,
+) -> Tensor:  # fmt: skip
     """The gradient of h, with the shape and dtype of `upstream`."""
-    edges = Edges(offsets, sources, places, schedule, pieces, weights, dense, dense_transposed)
-    choose = routing.launchers(__name__, backend).product
-    return choose(edges, values, upstream, labels_last)(upstream, None, slope, signs)
+    edges = Edges(offsets, sources, places, schedule, pieces, weights, dense, dense_t)
+    product = routing.launchers(__name__, backend).product(edges, values, upstream, labels_last)
+    return product(upstream, None, slope, signs)
 
 
 @_propagate_backward.register_fake
@@ -256,77 +253,66 @@ def _(backend: str, offsets: Any, sources: Tensor, h: Tensor, *_: Any) -> Any:
     return outputs.floats(h, sources.shape)
 
 
+def _keep(
+    ctx: Any, call: _Call, values: Tensor | None, h: Tensor, slope: float | None, signs: Any
+) -> None:
+    """What the user can change in place is saved as autograd does it, so that it notices."""
+    ctx.call, ctx.slope = call, slope
+    if values is None and slope is None:
+        return
+    for_values, for_h = ctx.needs_input_grad[1:3]
+    ctx.save_for_backward(
+        values if for_h and call.edges.weights is None else None,
+        h if for_values else None,
+        call.edges.sources if for_values else None,
+        None if slope is None else signs,
+    )
+
+
+@first_order_only
+def _backward(ctx: Any, upstream: Tensor, *unused: None) -> tuple[Tensor | None, ...]:
+    saved: Any = ctx.saved_tensors or (None,) * 4
+    (values, h, sources, signs), slope = saved, ctx.slope
+    backend, labels_last, edges, transposed, _, product = ctx.call
+    _, for_values, for_h, for_residual, *others = ctx.needs_input_grad
+    values_gradient = h_gradient = None
+    if for_values:
+        pair = (h.T, upstream.T) if labels_last else (h, upstream)
+        values_gradient = _edge_gradient(backend, edges.offsets, sources, *pair, slope, signs)
+    if for_h and product is not None and _is_plain_call(upstream):
+        h_gradient = product(upstream, None, slope, signs)
+    elif for_h:
+        if transposed[0] is None:  # vmap hides requires_grad from `run`
+            transposed = _transposed_edges(backend, edges.sources)
+        h_gradient = _propagate_backward(
+            backend, values, upstream, slope, signs, labels_last, *transposed
+        )
+    residual_gradient = upstream if for_residual else None
+    return None, values_gradient, h_gradient, residual_gradient, *[None] * len(others)
+
+
+class PropagateDirectly(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, values: Any, h: Tensor, residual: Any, slope: Any) -> Any:
+        result = call.forward(h, residual, slope, None)
+        out, signs = (result, None) if slope is None else result
+        _keep(ctx, call, values, h, slope, signs)
+        return out
+
+    backward = staticmethod(_backward)
+
+
 class Propagate(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-        ctx.backend, values, h, _, ctx.slope, ctx.labels_last, edges, ctx.transposed = arguments
-        ctx.edges = edges = Edges._make(edges)
-        for_values, for_h = ctx.needs_input_grad[1:3]
+        backend, values, h, _, slope, labels_last, *parts = arguments
+        both = Edges(*parts[: len(_NO_EDGES)]), Edges(*parts[len(_NO_EDGES) :])
         out, signs = _propagate(*arguments)
-        frozen = edges.weights is not None
-        save(
-            ctx,
-            values if for_h and not frozen else None,
-            h if for_values else None,
-            edges.sources
-            if for_values
-            else None,  # saved, so that autograd notices a change in place
-            None if ctx.slope is None else signs,
-            constants=(signs,),
-        )
+        save(ctx, constants=(signs,))
+        _keep(ctx, _Call(backend, labels_last, *both), values, h, slope, signs)
         return out, signs
 
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, upstream: Tensor, _: None) -> tuple[Tensor | None, ...]:
-        values, h, sources, signs = ctx.saved_tensors
-        backend, slope, labels_last = ctx.backend, ctx.slope, ctx.labels_last
-        for_values, for_h, for_residual = ctx.needs_input_grad[1:4]
-        values_gradient = h_gradient = None
-        if for_values:
-            pair = (h.T, upstream.T) if labels_last else (h, upstream)
-            values_gradient = _edge_gradient(
-                backend, ctx.edges.offsets, sources, *pair, slope, signs
-            )
-        if for_h:
-            # There is no transpose if vmap hid requires_grad from `run`.
-            transposed = ctx.transposed or _transposed_edges(backend, ctx.edges.sources)
-            h_gradient = _propagate_backward(
-                backend, values, upstream, slope, signs, labels_last, *transposed
-            )
-        residual_gradient = upstream if for_residual else None
-        return None, values_gradient, h_gradient, residual_gradient, None, None, None, None
+    backward = staticmethod(_backward)
 
 
 _propagate.register_autograd(Propagate)
-
-
-class PropagateFrozen(torch.autograd.Function):
-    """`Propagate` without the operators. On a small graph they take longer than the kernels."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, h: Tensor, residual: Tensor | None, slope: float | None, call: _Call
-    ) -> Any:
-        ctx.call, ctx.slope = call, slope
-        if slope is None:
-            return call.forward(h, residual, None, None)
-        out, signs = call.forward(h, residual, slope, None)
-        ctx.save_for_backward(signs)
-        return out
-
-    @staticmethod
-    @first_order_only
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        call, slope, (for_h, for_residual, _, _) = ctx.call, ctx.slope, ctx.needs_input_grad
-        signs = None if slope is None else ctx.saved_tensors[0]
-        if not for_h:
-            gradient = None
-        elif _is_plain_call(upstream):
-            gradient = call.backward(upstream, None, slope, signs)
-        else:
-            gradient = _propagate_backward(
-                call.backend, None, upstream, slope, signs, call.labels_last,
-                *call.ragged.transposed,
-            )  # fmt: skip
-        return gradient, upstream if for_residual else None, None, None

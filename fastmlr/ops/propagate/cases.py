@@ -141,6 +141,7 @@ class PropagateProblem(GraphProblem):
         Case({"n": 1100, "k": 3, "d": 16}, "cooccurrence", ("leaky", "residual", "star")),
         Case({"n": 150, "k": 4, "d": 33}, "cooccurrence", ("transposed", *_EVERYTHING)),
         Case({"batch": 2, "n": 53, "k": 40, "d": 70}, options=("leaky", "residual")),
+        Case({"batch": 2, "n": 270, "k": 3, "d": 2}, options=("leaky", "residual", "strided")),
         Case({"n": 70, "k": 30, "d": 3}, options=("leaky", "residual", "strided")),
         Case({"n": 60, "k": 11, "d": 64}, "offset", ("residual", "edges")),
         Case({"n": 21, "k": 4, "d": 35}, options=(*_EVERYTHING, "strided")),
@@ -157,6 +158,9 @@ class PropagateProblem(GraphProblem):
         Case({"n": 2000, "k": 9, "d": 200}, "cooccurrence", ("leaky", "star")),
         Case({"n": 9000, "k": 6, "d": 40}, "cooccurrence", ("leaky", "residual")),
         Case({"n": 40_000, "k": 3, "d": 19}, "cooccurrence", ("leaky", "transposed")),
+        Case({"n": 5000, "k": 6, "d": 1}, "cooccurrence", ("leaky", "residual", "star")),
+        Case({"batch": 2, "n": 500, "k": 300, "d": 1}),
+        Case({"n": 500, "k": 300, "d": 70}, options=("leaky",)),
         Case({"batch": 2, "n": 700, "k": 300, "d": 5}, options=("leaky", "residual")),
     ]
     valid_arguments: ClassVar = {"graph": SMALL_GRAPH, "h": _H, "residual": _H}

@@ -11,7 +11,6 @@ from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops.propagate import Product
 
 _FIGURES = CROSSOVERS["propagate", "cpu"]
-_LINE = 16  # floats; a gather spends as much on fewer columns
 
 edge_gradient = module.edge_gradient
 
@@ -60,5 +59,9 @@ def _fastest_route(edges: Edges, x: Tensor, n: int, d: int, labels_last: bool) -
         )
     if labels_last:
         count += _FIGURES["edges a row that transposing costs"] * n
-    share = _FIGURES["dense share"] * min(d + 4, _LINE) / _LINE
+    share = _FIGURES["dense share"]
+    if d <= 2:
+        share = _FIGURES["dense share at one or two columns"]
+    elif n <= _FIGURES["most labels within the L1 cache"] and not labels_last:
+        share = _FIGURES["dense share within the L1 cache"]
     return "dense" if count >= share * n * n else "gather"

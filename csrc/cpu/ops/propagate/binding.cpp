@@ -88,7 +88,8 @@ Along along(const Call& call) { return call.flag("transposed") ? Along::labels :
 
 void gather(const Call& call) {
   const Layer layer = whole_layer(call);
-  launch(call, gather_kernel, {layer, weighted_edges(call, layer.n)});
+  launch(call, layer.d <= kNarrowColumns ? narrow_gather_kernel : gather_kernel,
+         {layer, weighted_edges(call, layer.n)});
 }
 
 void dense_product(const Call& call) {

@@ -46,6 +46,10 @@ void finish_sums(const Layer& layer, Block block, Tile sums) {
   });
 }
 
+bool is_cached(const DensePlan& plan, const Context& context) {
+  return plan.layer.n * plan.stride * int64_t{sizeof(float)} <= context.cache_bytes / 2;
+}
+
 // A times a packed slab of x.
 void along_columns(const DensePlan& plan, Context& context) {
   const Layer& layer = plan.layer;
@@ -55,7 +59,8 @@ void along_columns(const DensePlan& plan, Context& context) {
   const Buffers<float> slabs(context, batch.slots, n * widest);
   if (context.sizing()) return;
 
-  const bool matrix_is_cached = n * plan.stride * int64_t{sizeof(float)} <= context.cache_bytes / 2;
+  const bool cached = is_cached(plan, context);
+  const int64_t height = cached ? kBlockRows : kBlockRows / 2;  // two blocks share the L2 cache
   const auto weights = [&](int64_t top) {
     return row_major(plan.matrix + top * plan.stride, plan.stride);
   };
@@ -64,7 +69,7 @@ void along_columns(const DensePlan& plan, Context& context) {
     const int64_t columns = smaller(kBlockColumns, layer.d - left);
     const Tile slab{slabs[slot], round_up(columns, kLanes)};
     read_block(layer, {problem, 0, n, left, columns}, slab);
-    team.run_ranges(n, kBlockRows, [&](int64_t top, int64_t bottom, int) {
+    team.run_ranges(n, height, [&](int64_t top, int64_t bottom, int) {
       alignas(64) float buffer[kBlockRows * kBlockColumns];
       const Tile sums{buffer, slab.stride};
       const Block block{problem, top, bottom - top, left, columns};
@@ -72,9 +77,9 @@ void along_columns(const DensePlan& plan, Context& context) {
       ahead.add(result_at(layer, block), block.rows, columns);
       ahead.add(shifted(layer.x, problem, top, left + columns), block.rows,
                 smaller(kBlockColumns, layer.d - left - columns));
-      if (!matrix_is_cached) {  // the next block's rows, which after the last are the first again
-        const int64_t next = bottom % n;
-        ahead.add(weights(next), smaller(kBlockRows, n - next), n);
+      if (!cached) {  // the next block's rows, which after the last are the first again
+        const int64_t next = bottom < n ? bottom : 0;
+        ahead.add(weights(next), smaller(height, n - next), n);
       }
       multiply(weights(top), slab, block.rows, columns, n, sums, Into::overwrite, &ahead);
       if (!all_finite(sums, 1, columns)) mend(plan, slab, block, sums);  // all rows show a NaN
@@ -85,9 +90,10 @@ void along_columns(const DensePlan& plan, Context& context) {
 
 // xᵀ times Aᵀ: no lane idles however few columns x has, and labels_last needs no transposing.
 void along_labels(const DensePlan& plan, Context& context) {
-  constexpr int64_t kLabels = 128, kColumns = 48;  // of a tile; whole sign words
+  constexpr int64_t kColumns = smaller(48, kBlockColumns),
+                    kTile = kColumns * 128;  // whole sign words
   const Layer& layer = plan.layer;
-  const int64_t n = layer.n, d = layer.d, height = smaller(kColumns, kBlockColumns);
+  const int64_t n = layer.n, d = layer.d, height = smaller(kColumns, d);
   const bool in_place =
       layer.x.dtype == Dtype::float32 && layer.activation != Activation::leaky_gradient;
   const int64_t stride = round_up(d, kLanes);
@@ -98,20 +104,30 @@ void along_labels(const DensePlan& plan, Context& context) {
     read_block(layer, {problem, 0, n, 0, d}, {packed + problem * n * stride, stride});
   }
   const Matrix x = in_place ? layer.x : Matrix{packed, Dtype::float32, n * stride, stride, 1};
-  const int64_t strips = ceil_div(d, height), panels = ceil_div(n, kLabels);
+  const int64_t strips = ceil_div(d, height);
   const Team team{useful_threads(1.0 * layer.batch * n * n * (d + 4), context.threads)};
+  const int64_t shares = ceil_div(team.size, layer.batch * strips);
+  const int64_t width = smaller(kTile / height / 64 * 64, round_up(ceil_div(n, shares), 64));
+  const int64_t panels = ceil_div(n, width);
+  // From memory, the prefetcher can follow only a few rows of the matrix at a time.
+  const int64_t slice = is_cached(plan, context) ? n : 16;
   team.run(layer.batch * strips * panels, [&](int64_t task, int) {
     const int64_t problem = task / (strips * panels), left = task % strips * height;
-    const int64_t top = task / strips % panels * kLabels, labels = smaller(kLabels, n - top);
+    const int64_t top = task / strips % panels * width, labels = smaller(width, n - top);
     const int64_t columns = smaller(height, d - left);
     const Matrix strip = shifted(x, problem, 0, left);
-    alignas(64) float buffer[kColumns * kLabels], turned[kBlockRows * kBlockColumns];
+    alignas(64) float buffer[kTile], turned[kBlockRows * kBlockColumns];
     const Tile product{buffer, round_up(labels, kLanes)};  // [columns, labels]
-    multiply(transposed(strip), row_major(plan.matrix + top, plan.stride), columns, labels, n,
-             product, Into::overwrite);
+    for (int64_t first = 0; first < n; first += slice) {
+      multiply(transposed(shifted(strip, 0, first, 0)),
+               row_major(plan.matrix + first * plan.stride + top, plan.stride), columns, labels,
+               smaller(slice, n - first), product, first ? Into::add : Into::overwrite);
+    }
     const bool finite = all_finite(product, columns, 1);  // all labels show a NaN
-    if (finite && layer.layout == Layout::labels_last) {
-      return copy(product, columns, labels, Tile{layer.out, n}.from(left, top));
+    const bool plain =
+        layer.activation != Activation::leaky && layer.residual_mode == Residual::none;
+    if (finite && plain && (layer.layout == Layout::labels_last || d == 1)) {
+      return copy(product, columns, labels, Tile{layer.out + problem * n * d, n}.from(left, top));
     }
     for (int64_t first = 0; first < labels; first += kBlockRows) {
       const Block block{problem, top + first, smaller(kBlockRows, labels - first), left, columns};

@@ -1,4 +1,4 @@
-// Any listing of a graph's edges, checked and brought into the one form that the kernels read.
+// Any listing of a graph's edges, brought into the one form that the kernels read.
 #pragma once
 
 #include <stdexcept>
@@ -29,53 +29,38 @@ class EdgeLister {
     }
   }
 
-  // Throws std::invalid_argument unless every edge lies within the arrays and leads to a label.
+  // Only slots can hold a wrong index: no user sees a list of edges once it has been checked.
   EdgeList list(int threads) const {
-    std::atomic<bool> valid = true;
-    const double work = (plan_.listing == Listing::in_order ? 1.0 : 8.0) * plan_.edge_count;
-    Team{useful_threads(work, threads)}.run_ranges(plan_.edge_count, 8192,
-                                                   [&](int64_t begin, int64_t end, int) {
-                                                     if (!list_range(begin, end)) valid = false;
-                                                   });
-    if (plan_.listing == Listing::slots) {
-      const int64_t k = plan_.edge_count / n_;
-      if (!valid) check_indices(plan_.indices, n_, k);
-      for (int64_t row = 0; row <= n_; ++row) offsets_[row] = row * k;
-      return {offsets_, sources_, plan_.values, k};
+    const Team team{useful_threads(8.0 * plan_.edge_count, threads)};
+    if (plan_.listing == Listing::slots) return list_slots(team);
+    if (plan_.offsets[n_] != plan_.edge_count) {
+      throw std::invalid_argument("offsets must end at the number of edges");
     }
-    const int64_t* offsets = plan_.offsets;
+    if (plan_.listing == Listing::by_place) {
+      team.run_ranges(plan_.edge_count, kRun, [&](int64_t begin, int64_t end, int) {
+        for (int64_t at = begin; at < end; ++at) weights_[at] = plan_.values[plan_.places[at]];
+      });
+    }
     int64_t longest = 0;
-    uint64_t signs = 0;  // the top bit is set by a negative offset or length
     for (int64_t row = 0; row < n_; ++row) {
-      const uint64_t length = static_cast<uint64_t>(offsets[row + 1]) - offsets[row];
-      signs |= length | offsets[row];
-      longest = larger(longest, static_cast<int64_t>(length));
+      longest = larger(longest, plan_.offsets[row + 1] - plan_.offsets[row]);
     }
-    if (!valid || signs >> 63 || offsets[0] != 0 || offsets[n_] != plan_.edge_count) {
-      throw std::invalid_argument("the graph's list of edges is damaged");
-    }
-    return {offsets, plan_.sources, weights_ ? weights_ : plan_.values, longest};
+    return {plan_.offsets, plan_.sources, weights_ ? weights_ : plan_.values, longest};
   }
 
  private:
-  bool list_range(int64_t begin, int64_t end) const {
-    if (plan_.listing == Listing::slots) {
-      const int64_t* indices = plan_.indices;
-      int32_t* sources = sources_;
-      for (int64_t at = begin; at < end; ++at) sources[at] = static_cast<int32_t>(indices[at]);
-      return all_below(indices + begin, end - begin, n_);
-    }
-    if (plan_.listing == Listing::by_place) {
-      const int64_t* places = plan_.places;
-      if (!all_below(places + begin, end - begin, plan_.edge_count)) return false;
-      for (int64_t at = begin; at < end; ++at) weights_[at] = plan_.values[places[at]];
-    }
-    uint32_t highest = 0;  // a negative source counts as a very high one
-    for (int64_t at = begin; at < end; ++at) {
-      const auto source = static_cast<uint32_t>(plan_.sources[at]);
-      highest = source > highest ? source : highest;
-    }
-    return highest < n_;
+  static constexpr int64_t kRun = 8192;  // edges in a task
+
+  EdgeList list_slots(Team team) const {
+    const int64_t k = plan_.edge_count / n_, *indices = plan_.indices;
+    std::atomic<bool> valid = true;
+    team.run_ranges(plan_.edge_count, kRun, [&](int64_t begin, int64_t end, int) {
+      for (int64_t at = begin; at < end; ++at) sources_[at] = static_cast<int32_t>(indices[at]);
+      if (!all_below(indices + begin, end - begin, n_)) valid = false;
+    });
+    if (!valid) check_indices(indices, n_, k);
+    for (int64_t row = 0; row <= n_; ++row) offsets_[row] = row * k;
+    return {offsets_, sources_, plan_.values, k};
   }
 
   EdgePlan plan_;

@@ -35,7 +35,7 @@ enum class Listing {
   by_place,  // the same, but edge e has the weight values[places[e]]
 };
 
-// A sparse matrix, row by row. Its contents have not been checked.
+// A sparse matrix, row by row.
 struct EdgePlan {
   int64_t edge_count;
   Listing listing;
@@ -43,6 +43,8 @@ struct EdgePlan {
   const int32_t* sources;
   const float* values;
 };
+
+constexpr int64_t kNarrowColumns = 2;
 
 struct GatherPlan {
   Layer layer;
@@ -77,6 +79,7 @@ struct EdgeGradientPlan {
 };
 
 FASTMLR_KERNEL(gather, GatherPlan);
+FASTMLR_KERNEL(narrow_gather, GatherPlan);  // for up to kNarrowColumns
 FASTMLR_KERNEL(dense_product, DensePlan);
 FASTMLR_KERNEL(densify, DensifyPlan);
 FASTMLR_KERNEL(edge_gradient, EdgeGradientPlan);
