@@ -122,10 +122,12 @@ struct Scan {
       for (int at = 0; at < kLanes + kRowsAhead; ++at)
         list[at] = rows.row(smaller(c + at, readable - 1));
       with_constant<kStrip>(height, [&](auto height) {
-        (plan.metric == Metric::euclidean ? sum_pairs<Metric::euclidean, height()>
-                                          : sum_pairs<Metric::dot, height()>)(query(top).data, list,
-                                                                              count - c, plan.d,
-                                                                              tile[c / kLanes]);
+        Vec* sums = tile[c / kLanes];
+        if (plan.metric == Metric::euclidean) {
+          sum_pairs<Metric::euclidean, height()>(query(top).data, list, count - c, plan.d, sums);
+        } else {
+          sum_pairs<Metric::dot, height()>(query(top).data, list, count - c, plan.d, sums);
+        }
       });
     }
   }
