@@ -1,5 +1,6 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -34,14 +35,14 @@ def test_round_trip_of_shared_strided_and_empty_tensors(tmp_path):
 
 
 def test_saving_again_removes_only_its_own_old_file(tmp_path):
-    (tmp_path / "model-mine.safetensors").write_text("the user's")
+    (tmp_path / "model-20240101.safetensors").write_text("the user's")
     save(tmp_path, 5.0, name="checkpoint")
     save(tmp_path, 1.0)
     _, before = storage.load(tmp_path, "toy", 1)
     save(tmp_path, 2.0)
     assert (saved_value(tmp_path), saved_value(tmp_path, "checkpoint")) == (2, 5)
     assert len(files(tmp_path)) == 5
-    assert (tmp_path / "model-mine.safetensors").exists()
+    assert (tmp_path / "model-20240101.safetensors").exists()
     assert (before["weight"] == 1).all()
 
 
@@ -51,7 +52,7 @@ def test_failed_write_leaves_the_old_save_and_nothing_else(tmp_path, monkeypatch
     before, replace = files(tmp_path), Path.replace
 
     def fail(source, target):
-        if target.suffix == suffix:
+        if target.suffix == suffix and target.parent == tmp_path:
             raise OSError("No space left on device")
         return replace(source, target)
 
@@ -106,3 +107,28 @@ def test_other_json_is_refused(tmp_path, content):
     (tmp_path / "model.json").write_text(json.dumps(content))
     with pytest.raises(ValueError, match="not a fastmlr model"):
         storage.describe(tmp_path)
+
+
+def test_zeroed_weights_are_refused(tmp_path):
+    storage.save(tmp_path, "toy", 1, {}, {"weight": torch.ones(4096)})
+    (path,) = tmp_path.glob("*.safetensors")
+    content = path.read_bytes()
+    path.write_bytes(content[:-8192] + bytes(4096) + content[-4096:])
+    with pytest.raises(ValueError, match=f"{path.name} is damaged: its checksum"):
+        storage.load(tmp_path, "toy", 1)
+
+
+def test_deeply_nested_json_is_refused(tmp_path):
+    (tmp_path / "model.json").write_text("[" * 200_000)
+    with pytest.raises(ValueError, match="is damaged"):
+        storage.describe(tmp_path)
+
+
+def test_saves_and_loads_at_once_always_find_a_whole_model(tmp_path):
+    def save_and_load(value):
+        save(tmp_path, float(value))
+        return [saved_value(tmp_path) for _ in range(5)]
+
+    with ThreadPoolExecutor(4) as threads:
+        assert len(list(threads.map(save_and_load, range(60)))) == 60
+    assert len(files(tmp_path)) == 2

@@ -82,5 +82,6 @@ def test_curves_have_a_panel_for_what_was_recorded(tmp_path):
         draw_curves([{"epoch": 1, "loss": 2.0}, {"epoch": 2} | last], panels, path)
         widths.append(Image.open(path).width)
     assert widths[0] == 2 * widths[1]
+    path.unlink()
     draw_curves([], panels, path)
     assert not path.exists()

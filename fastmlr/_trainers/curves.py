@@ -23,7 +23,7 @@ def draw_curves(history: History, panels: Sequence[Panel], path: Path) -> None:
     recorded = {key for record in history for key in record}
     shown = [panel for panel in panels if recorded & panel.lines.keys()]
     if not shown:
-        return path.unlink(missing_ok=True)  # it would show the run of a replaced model
+        return
     figure = Figure(figsize=(5 * len(shown), 3.6), layout="constrained")
     for panel, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
         for key, name in panel.lines.items():

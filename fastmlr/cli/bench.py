@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from fastmlr import testing
+from fastmlr._core.storage import prove_writable
 from fastmlr._core.terminal import say
 from fastmlr.cli import options, selection
 from fastmlr.ops._runtime import routing
@@ -44,7 +45,7 @@ def bench(
     else:
         cases = [(op, case) for op in chosen for case in op.benchmarks]
     for path in filter(None, (json, plot)):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        prove_writable(path.parent)
 
     rows = []
     for number, (op, case) in enumerate(cases, start=1):

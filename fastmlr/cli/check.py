@@ -1,7 +1,7 @@
 import torch
 import typer
 
-from fastmlr._core.storage import write_json
+from fastmlr._core.storage import prove_writable, write_json
 from fastmlr._core.terminal import progress_bar, say
 from fastmlr.cli import options, selection
 from fastmlr.testing import CheckReport, _check, _hardware, _subjects
@@ -49,7 +49,7 @@ def check(
         for case in (cases[op][1:2] if brief and precision != torch.float32 else cases[op])
     ]
     if json:
-        json.parent.mkdir(parents=True, exist_ok=True)
+        prove_writable(json.parent)
     with progress_bar(transient=True) as bar:
         report = CheckReport([_check.run(*job) for job in bar.track(jobs, description="checking")])
 

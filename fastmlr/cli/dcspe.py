@@ -11,7 +11,7 @@ import typer
 import fastmlr
 from fastmlr._core.terminal import say
 from fastmlr._trainers.curves import Panel
-from fastmlr.cli import options, rows, saved
+from fastmlr.cli import options, overview, rows, runs, saved
 
 _BLOCK = 2**24  # scores that are held at a time
 _PANELS = [
@@ -20,6 +20,7 @@ _PANELS = [
 ]
 
 
+@runs.claims_out
 def train(
     data: Annotated[
         Path,
@@ -53,15 +54,23 @@ def train(
     model.set_params(**options.parse_settings(assignments, model.get_params().keys() - {"device"}))
     model.set_params(**{name: value for name, value in named.items() if value is not None})
 
-    training = rows.for_training(data, text, labels, separator)
-    testing = rows.to_measure(test, training.columns, separator=separator) if test else None
-    options.claim_folder(out, overwrite)
-    say(f"training on {training.summary}", stderr=True)
+    with overview.reading(data) as tell:
+        training = rows.for_training(data, text, labels, separator)
+        names = training.columns.label_names
+        tell(training.summary, names, training.Y, training.known)
+    testing = None
+    if test:
+        with overview.reading(test) as tell:
+            testing = rows.to_measure(test, training.columns, separator=separator)
+            tell(f"{testing.Y.shape[0]:,} rows", names, testing.Y, testing.known)
     model.fit(training.X, training.Y, known=training.known, **training.names)
     if model.lam_scores_:
         say(f"Held-out rows chose λ = {model.lam_:g}.")
-    figures = model.evaluate(testing.X, testing.Y, known=testing.known) if testing else {}
-    saved.write_run(model, figures, _PANELS, out, "--test")
+    figures = {}
+    try:
+        figures = model.evaluate(testing.X, testing.Y, known=testing.known) if testing else {}
+    finally:  # a failed or interrupted measurement must not cost the model
+        runs.write(model, figures, _PANELS, out, None if test else "--test")
 
 
 def evaluate(

@@ -63,10 +63,3 @@ def _parse_value(text: str) -> Any:
         except ValueError:
             continue
     return text
-
-
-def claim_folder(out: Path, overwrite: bool) -> None:
-    """Fails before any training if `out` cannot be made, or holds a model that is to stay."""
-    if (out / "model.json").exists() and not overwrite:
-        raise FileExistsError(f"{out} already holds a model; pass --overwrite or another --out")
-    out.mkdir(parents=True, exist_ok=True)

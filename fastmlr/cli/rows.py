@@ -51,13 +51,14 @@ def for_training(
     if not (text or separator or holds_text(path, labels)):
         table = fastmlr.data.load_tabular(path, labels=labels)
         columns = Columns(table.feature_names, table.label_names)
-        return Training(table.X, table.Y, table.known, columns, str(table))
+        summary = "{:,} rows of {:,} features".format(*table.X.shape)
+        return Training(table.X, table.Y, table.known, columns, summary)
     unnamed = Columns([], [], (None, None))
     x, y, _ = to_measure(path, unnamed, text=text, labels=labels, separator=separator)
     if not (names := sorted({str(label) for row in y for label in row})):
         raise ValueError(f"{path} has no labels")
     columns = Columns([], names, (x.name, y.name))
-    return Training(x, y, None, columns, f"{len(x)} texts with {len(names)} labels")
+    return Training(x, y, None, columns, f"{len(x):,} texts")
 
 
 def to_measure(path: Path, columns: Columns, **layout: str | None) -> Labelled:

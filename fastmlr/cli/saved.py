@@ -1,4 +1,4 @@
-"""The end of `train`, and `evaluate`, `predict` and `neighbours`, for both kinds of model.
+"""`evaluate`, `predict` and `neighbours`, for both kinds of model.
 
 Each kind has a module here that serves them, through its estimator's public methods alone.
 """
@@ -11,15 +11,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import Annotated, Any, Protocol
+from typing import Annotated, Any
 
 import numpy as np
 import typer
 
 from fastmlr._core import checks, storage
-from fastmlr._core.terminal import plain, print_table, say
-from fastmlr._trainers.curves import Panel, draw_curves
-from fastmlr._trainers.results import History
+from fastmlr._core.terminal import plain, print_table
 from fastmlr.cli import options
 
 Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
@@ -61,24 +59,6 @@ def highest(values: np.ndarray, count: int | None) -> np.ndarray:
     return places[np.argsort(-values[places], kind="stable")[:count]]
 
 
-class Trained(Protocol):
-    history_: History
-
-    def save(self, path: Path) -> None: ...
-
-
-def write_run(
-    model: Trained, figures: dict[str, float], panels: list[Panel], out: Path, data_flag: str
-) -> None:
-    """The model, metrics.json and curves.png. `data_flag` is how a user gets `figures`."""
-    model.save(out)
-    storage.write_json(out / "metrics.json", figures)
-    draw_curves(model.history_, panels, out / "curves.png")
-    if figures:
-        print_metrics(figures)
-    say(f"Saved in {out}." + ("" if figures else f" Pass {data_flag} to measure a model."))
-
-
 def evaluate(
     model: Model,
     data: Annotated[Path, typer.Argument(metavar="DATA", help="Labelled data.")],
@@ -97,6 +77,10 @@ def evaluate(
     layout = layout_for(
         model, images=images, convention=convention, text=text, labels=labels, separator=separator
     )
+    if json_path:
+        if json_path.resolve() == (model / "model.json").resolve():
+            raise ValueError(f"--json must not be the model's own file, got {json_path}")
+        storage.prove_writable(json_path.parent)
     place = options.parse_device(device)
     figures = _commands(model).evaluate(model, data, place, per_class, **layout)
     print_metrics({name: x for name, x in figures.items() if name != "per_class"})

@@ -10,9 +10,10 @@ import typer
 import fastmlr
 from fastmlr._core.terminal import say
 from fastmlr._trainers.curves import Panel
-from fastmlr.cli import options, saved
+from fastmlr.cli import options, overview, runs, saved
 
 
+@runs.claims_out
 def train(
     data: Annotated[
         Path,
@@ -52,8 +53,6 @@ def train(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train an image tagger from photos with incomplete labels."""
-    from fastmlr.data import load_images
-
     named = {"backbone": backbone, "seed": seed, "epochs": epochs, "batch_size": batch_size}
     # The settings have the same names for any classes, so a wrong one is found before any reading.
     settings = options.parse_settings(assignments, fastmlr.SCPNet(["any"]).settings)
@@ -61,7 +60,7 @@ def train(
     if single_positive and keep_fraction is not None:
         raise ValueError("choose one of --single-positive and --keep-fraction")
 
-    photos = load_images(data, classes, unlisted, images=images, convention=convention)
+    photos = overview.images(data, classes, unlisted, images=images, convention=convention)
     names, place = photos.class_names, options.parse_device(device)
     model = fastmlr.SCPNet(names, preset=preset, device=place, **settings)
     if single_positive:
@@ -71,24 +70,15 @@ def train(
     validation = None
     if val:
         folder = val_images or images
-        validation = load_images(val, names, "negative", images=folder, convention=convention)
-    _claim(out, resume, overwrite)
+        validation = overview.images(val, names, "negative", images=folder, convention=convention)
 
-    leads = int(os.environ.get("RANK", 0)) == 0  # under torchrun, one process speaks and writes
-    if leads:
+    if runs.leads() and (single_positive or keep_fraction):
         say(f"training on {photos}", stderr=True)
     model.fit(photos, validation, checkpoint_dir=out, resume=resume, progress=True)
-    if leads:
-        saved.write_run(model, model.metrics_, _panels(model), out, "--val")
+    if runs.leads():
+        runs.write(model, model.metrics_, _panels(model), out, None if val else "--val")
     if "RANK" in os.environ and torch.distributed.is_initialized():
         torch.distributed.destroy_process_group()
-
-
-def _claim(out: Path, resume: bool, overwrite: bool) -> None:
-    started = (out / "checkpoint.json").exists()
-    options.claim_folder(out, overwrite or (resume and started))
-    if started and not (resume or overwrite):
-        raise FileExistsError(f"{out} holds an unfinished run; pass --resume or --overwrite")
 
 
 def _panels(model: "fastmlr.SCPNet") -> list[Panel]:

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmlr._core import checks, storage
+from fastmlr._core.rebuilding import rebuilding
 from fastmlr._core.terminal import progress_bar
 from fastmlr._trainers import results
 from fastmlr._trainers.settings import as_json
@@ -419,7 +420,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             The fitted estimator.
         """
         saved, tensors = storage.load(path, _saving.KIND, _saving.FORMAT_VERSION)
-        try:
+        with rebuilding(path, tensors):
             model = cls(**saved["arguments"] | {"device": device})
             model._scaler, decoder = _saving.rebuild(saved, tensors)
             features = _saving.rebuild_feature_names(saved["feature_names"], model._scaler)
@@ -440,8 +441,6 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             model.lam_scores_ = {
                 lam: math.nan if x is None else x for lam, x in saved["lam_scores"]
             }
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise ValueError(f"the model in {path} is damaged: {error!r}") from error
         model._decoder = decoder.to(checks.device("device", device))
         return model
 

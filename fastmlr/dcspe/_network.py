@@ -82,7 +82,7 @@ class DCSPENetwork(nn.Module):
         self.dropout = checks.number("dropout", dropout, low=0, below=1)
         self.input_dropout = checks.number("input_dropout", input_dropout, low=0, below=1)
         self.paper, self.generator = paper, generator
-        widths = [n_features] + [hidden_size] * (hidden_layers - 1)
+        widths = (hidden_size if depth else n_features for depth in range(hidden_layers))
         self.hidden = nn.ModuleList(_Layer(width, hidden_size, generator) for width in widths)
         self.latent = _Layer(hidden_size, n_components, generator)
         # Without a bias only Fe's direction counts, so its rows start short and are soon outgrown.

@@ -14,6 +14,7 @@ from scipy.special import expit
 
 from fastmlr import LabelGraph
 from fastmlr._core import checks, storage
+from fastmlr._core.rebuilding import rebuilding
 from fastmlr._core.storage import PathLike
 from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
@@ -273,15 +274,13 @@ class SCPNet:
             The fitted estimator.
         """
         description, tensors = storage.load(path, "scpnet", _FORMAT_VERSION)
-        try:
+        with rebuilding(path, tensors):
             model = cls(description["class_names"], device=device, **description["settings"])
             prior = LabelGraph(tensors.pop("prior.indices"), tensors.pop("prior.values"))
             checks.shape("bias", tensors["bias"], [len(model.class_names)], "like the classes")
             decoder = _method(model._settings.method).decoder
             model._fitted = decoder.restore(description["image_tower"], tensors), prior
             model.history_, model.metrics_ = description["history"], description["metrics"]
-        except (KeyError, TypeError, ValueError, RuntimeError) as error:
-            raise ValueError(f"the model in {path} is damaged: {error!r:.300}") from error
         return model
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -6,6 +6,7 @@ A family imports its libraries only when it is used, so that a saved model loads
 import textwrap
 from typing import Any
 
+from fastmlr._core import checks
 from fastmlr.scpnet._backbones import clip, small
 from fastmlr.scpnet._backbones.base import Backbone, ImageTower
 from fastmlr.scpnet._backbones.clip import OpenClipTower
@@ -42,4 +43,5 @@ def rebuild_tower(description: dict[str, Any]) -> ImageTower:
     """From `ImageTower.description`, with random weights for the saved ones to replace."""
     tower = _TOWERS[description["family"]]
     preprocessing = Preprocessing(**description["preprocessing"])
+    checks.integer("the image size", preprocessing.size, 1, 4096)  # no weight may depend on it
     return tower(description["architecture"], preprocessing, description["regions"])

@@ -1,0 +1,242 @@
+"""A run never costs the user a model or a result, and says first what it read."""
+
+import errno
+import itertools
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+import torch
+from support import cli
+
+import fastmlr
+from fastmlr._core import storage
+from fastmlr._trainers.curves import Panel
+from fastmlr.cli import runs
+
+RUN = ["curves.png", "metrics.json", "model-*.safetensors", "model.json"]
+HOLDS_THE_LOCK = """
+import fcntl, sys
+fcntl.lockf(file := open(sys.argv[1], "a"), fcntl.LOCK_EX)
+print(flush=True)
+sys.stdin.read()
+"""
+
+
+class Toy(NamedTuple):
+    value: float
+
+    @property
+    def history_(self):
+        return [{"epoch": 1, "loss": self.value}]
+
+    def save(self, path, name="model"):
+        description = {"value": self.value, "history": self.history_}
+        storage.save(path, "toy", 1, description, {"x": torch.tensor([self.value])}, name)
+
+
+@runs.claims_out
+def train(value, out, overwrite=False, resume=False):
+    runs.write(Toy(value), {"value": value}, [Panel("", {"loss": ""})], out, None)
+
+
+@pytest.fixture(autouse=True)
+def _quick_curves(monkeypatch, tmp_path_factory):
+    monkeypatch.setattr(runs, "draw_curves", lambda history, _, x: x.write_text(str(history)))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("spare")))
+
+
+def files(folder):
+    return sorted(re.sub("-[0-9a-f]{8}", "-*", path.name) for path in folder.iterdir())
+
+
+def value_of(folder):
+    """That of the folder's model, which every report beside it must share."""
+    description, tensors = storage.load(folder, "toy", 1)
+    value = description["value"]
+    assert tensors["x"].item() == value
+    for report in ("metrics.json", "curves.png"):
+        assert not (folder / report).exists() or str(value) in (folder / report).read_text()
+    return value
+
+
+@pytest.fixture
+def command(tmp_path):
+    rows = (f"{row},2024-01-01,{row % 2},{int(row % 5 == 1)}\n" for row in range(20))
+    (tmp_path / "rows.csv").write_text("x,day,cat,dog\n" + "".join(rows) + "3,2024-01-01,,0\n")
+    quick = "--epochs=1", "--set", "hidden_size=8", "--device=cpu"
+    return "train", "dcspe", tmp_path / "rows.csv", "--labels=cat,dog", *quick
+
+
+def test_what_was_read_is_told_first(command, tmp_path, capsys):
+    assert cli(*command, "--out", tmp_path / "run") == 0
+    assert capsys.readouterr().err.replace(f"{tmp_path}/", "").splitlines()[:4] == [
+        "read rows.csv: 21 rows of 1 features, with 2 labels",
+        "  14 positive, 27 negative and 1 unknown; rows with no positive: 9",
+        "  commonest: 'cat' (10), 'dog' (4)",
+        "warning: rows.csv: left out columns of identifiers, free text, dates or over 1000 "
+        "values: 'day'",
+    ]
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_any_reading(
+    command, tmp_path, capsys, monkeypatch
+):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert cli(*command, "--out", tmp_path) == 2
+    assert (
+        capsys.readouterr().err == f"error: cannot write to {tmp_path}: No space left on device\n"
+    )
+    assert cli(*command, "--out", tmp_path / "rows.csv" / "run") == 2
+    assert "cannot write" in capsys.readouterr().err
+
+
+def test_a_failed_measurement_keeps_the_model(command, tmp_path, monkeypatch):
+    monkeypatch.setattr(fastmlr.DCSPE, "evaluate", lambda *_, **__: int("out of memory"))
+    assert cli(*command, "--test", command[2], "--out", tmp_path / "run") == 2
+    assert fastmlr.DCSPE.load(tmp_path / "run").label_names_ == ["cat", "dog"]
+    assert cli("evaluate", tmp_path / "run", command[2], "--json", tmp_path / "run/model.json") == 2
+    fastmlr.DCSPE.load(tmp_path / "run")
+
+
+def test_a_disk_that_fills_keeps_the_old_run_and_the_new(tmp_path, monkeypatch):
+    train(1.5, out=tmp_path)
+    replace = Path.replace
+
+    def full(source, target):
+        if target == tmp_path / "model.json":
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", full)
+    with pytest.raises(OSError, match="No space left on device; the run is saved in") as failure:
+        train(2.5, out=tmp_path, overwrite=True)
+    spare = Path(str(failure.value).split()[-2])
+    assert [(value_of(x), files(x)) for x in (tmp_path, spare)] == [(1.5, RUN), (2.5, RUN)]
+
+
+def test_a_kill_at_any_step_leaves_one_run_and_the_next_run_tidies(tmp_path, monkeypatch):
+    train(1.5, out=(out := tmp_path / "run"))
+    Toy(1.5).save(out, "checkpoint")
+    steps = itertools.count()
+
+    def copying(change):  # a kill would leave what is there before and after each change
+        def step(*arguments, **options):
+            shutil.copytree(out, tmp_path / f"killed-{next(steps)}")
+            return change(*arguments, **options)
+
+        return step
+
+    with monkeypatch.context() as patch:
+        for name in ("replace", "rename", "unlink"):
+            patch.setattr(Path, name, copying(getattr(Path, name)))
+        train(2.5, out=out, overwrite=True)
+    assert files(out) == RUN
+    killed = list(tmp_path.glob("killed-*"))
+    assert set(map(value_of, killed)) == {1.5, 2.5}
+    for folder in killed:
+        assert value_of(folder) == 1.5 or not (folder / "checkpoint.json").exists()
+        train(3.5, out=folder, overwrite=True)
+        assert (value_of(folder), files(folder)) == (3.5, RUN)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="the locks are POSIX's")
+def test_a_second_run_is_refused_until_the_first_is_dead(tmp_path):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    arguments = [sys.executable, "-c", HOLDS_THE_LOCK, tmp_path / ".training"]
+    with subprocess.Popen(arguments, **pipes) as first:
+        first.stdout.readline()
+        with pytest.raises(FileExistsError, match="another run is training"):
+            train(1.5, out=tmp_path, overwrite=True)
+        first.kill()
+    train(1.5, out=tmp_path)
+    assert files(tmp_path) == RUN
+
+
+@pytest.mark.parametrize("report", ["metrics.json", "curves.png"])
+def test_the_users_own_file_is_never_replaced(tmp_path, report):
+    (tmp_path / report).write_text("mine")
+    for _ in range(2):
+        with pytest.raises(FileExistsError, match=f"{report} belongs to no saved model"):
+            train(1.5, out=tmp_path, overwrite=True)
+        Toy(0.5).save(tmp_path)
+    assert (tmp_path / report).read_text() == "mine"
+    (tmp_path / report).unlink()
+    train(1.5, out=tmp_path, overwrite=True)
+    (tmp_path / report).write_text("edited")
+    with pytest.warns(UserWarning, match="is now"):
+        train(2.5, out=tmp_path, overwrite=True)
+    assert [x.read_text() for x in tmp_path.glob(report.replace(".", "-*."))] == ["edited"]
+
+
+def test_saving_from_python_removes_the_reports_of_another_model_only(tmp_path):
+    train(1.5, out=tmp_path)
+    Toy(1.5).save(tmp_path)
+    assert files(tmp_path) == RUN
+    Toy(2.5).save(tmp_path)
+    assert files(tmp_path) == RUN[2:]
+
+
+def test_a_run_of_the_first_release_is_overwritten_whole(tmp_path):
+    train(1.5, out=tmp_path)
+    description = storage.describe(tmp_path)
+    del description["sha256"], description["reports"]
+    (tmp_path / description["tensors"]).rename(tmp_path / "model-0123abcd.safetensors")
+    description["tensors"] = "model-0123abcd.safetensors"
+    (tmp_path / "model.json").write_text(json.dumps(description))
+    train(2.5, out=tmp_path, overwrite=True)
+    assert (value_of(tmp_path), files(tmp_path)) == (2.5, RUN)
+
+
+def test_a_stale_checkpoint_does_not_replace_a_newer_model(tmp_path):
+    Toy(1.5).save(tmp_path, "checkpoint")
+    with pytest.raises(FileExistsError, match="unfinished run"):
+        train(2.5, out=tmp_path)
+    Toy(2.5).save(tmp_path)
+    with pytest.raises(FileExistsError, match="newer than the checkpoint; add --overwrite"):
+        train(1.5, out=tmp_path, resume=True)
+    train(1.5, out=tmp_path, resume=True, overwrite=True)
+    train(1.5, out=tmp_path, resume=True)  # its own model
+    train(2.5, out=tmp_path, overwrite=True)
+    with pytest.raises(FileExistsError, match="already holds a model"):
+        train(1.5, out=tmp_path, resume=True)
+    assert (value_of(tmp_path), files(tmp_path)) == (2.5, RUN)
+
+
+def edits(node):
+    """Sets each whole number in some JSON to an absurd one in turn, and yields its key."""
+    for key, value in list(node.items()):
+        if isinstance(value, dict):
+            yield from edits(value)
+        elif type(value) is int and key != "format_version":
+            node[key] = 10**9
+            yield key
+            node[key] = value
+
+
+@pytest.mark.parametrize(
+    ("kind", "saved", "part"),
+    [
+        ("DCSPE", "dcspe/version-1/default", "network"),
+        ("SCPNet", "released/0.1.0/models/SCPNet-scpnet", "image_tower"),
+    ],
+)
+def test_absurd_sizes_are_refused_in_one_line(tmp_path, kind, saved, part):
+    shutil.copytree(Path(__file__).parent / saved, tmp_path, dirs_exist_ok=True)
+    description, tried = storage.describe(tmp_path), 0
+    for _ in edits(description[part]):
+        (tmp_path / "model.json").write_text(json.dumps(description))
+        with pytest.raises(ValueError, match=r"\Athe model in .* is damaged: .{1,300}\Z"):
+            getattr(fastmlr, kind).load(tmp_path, device="cpu")
+        tried += 1
+    assert tried >= 5
