@@ -86,6 +86,21 @@ def test_what_was_read_is_told_first(command, tmp_path, capsys):
     ]
 
 
+def test_the_flags_that_errors_name_reach_the_readers(command, tmp_path, capsys):
+    assert cli(*command, "--categories=day", "--out", tmp_path / "run") == 0
+    assert "nothing was left out" in capsys.readouterr().err
+    (path := tmp_path / "photos.csv").write_text("key,seen\na,red/blue\nb,red\n")
+    layout = "--path-column=key", "--labels=seen", "--separator=/"
+    assert cli("train", "scpnet", path, *layout, "--out", tmp_path / "tagger") == 2
+    told = capsys.readouterr().err
+    assert "commonest: 'red' (2), 'blue' (1)" in told
+    assert "2 of 2 images are missing" in told
+    tagger = Path(__file__).parent / "released/0.1.0/models/SCPNet-scpnet"
+    for name in ("evaluate", "suggest"):
+        assert cli(name, tagger, path, *layout) == 2
+        assert "2 of 2 images are missing" in capsys.readouterr().err
+
+
 def test_a_folder_that_cannot_be_written_is_refused_before_any_reading(
     command, tmp_path, capsys, monkeypatch
 ):

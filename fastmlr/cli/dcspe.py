@@ -38,6 +38,9 @@ def train(
             "field or column that lists their labels."
         ),
     ] = None,
+    categories: Annotated[
+        str | None, typer.Option(help="Columns of a CSV file to read as categories, not numbers.")
+    ] = None,
     text: options.Text = None,
     separator: options.Separator = None,
     preset: Annotated[str | None, typer.Option(help="default or paper.")] = None,
@@ -55,7 +58,7 @@ def train(
     model.set_params(**{name: value for name, value in named.items() if value is not None})
 
     with overview.reading(data) as tell:
-        training = rows.for_training(data, text, labels, separator)
+        training = rows.for_training(data, text, labels, separator, categories)
         names = training.columns.label_names
         tell(training.summary, names, training.Y, training.known)
     testing = None
@@ -109,8 +112,8 @@ def _load(
     folder: Path, device: torch.device, layout: dict[str, str]
 ) -> tuple["fastmlr.DCSPE", rows.Columns]:
     model = fastmlr.DCSPE.load(folder, device=device)
-    if layout and model.text_fields_ is None:
-        raise ValueError(saved.TEXT_ONLY)
+    if layout.keys() - {"labels"} and model.text_fields_ is None:
+        raise ValueError("--text and --separator are for models of text only")
     if hasattr(model, "feature_names_in_"):
         del model.feature_names_in_  # the reader matches the columns by name, and gives arrays
     return model, rows.Columns(model.feature_names_, model.label_names_, model.text_fields_)

@@ -19,12 +19,16 @@ Epochs = Annotated[int | None, typer.Option()]
 BatchSize = Annotated[int | None, typer.Option()]
 Images = Annotated[Path | None, typer.Option(help="The folder that the images' paths start from.")]
 Convention = Annotated[
-    str | None, typer.Option(help="Of an .npz of image labels: dualcoop, cole, sarb or positives.")
+    str | None,
+    typer.Option(help="What 1, 0 and -1 mean for images: dualcoop, cole, sarb or positives."),
 ]
+PathColumn = Annotated[str | None, typer.Option(help="The column or field that names the images.")]
 Text = Annotated[str | None, typer.Option(help="The field or column that holds the texts.")]
-LabelField = Annotated[str | None, typer.Option(help="The field or column of the texts' labels.")]
+LabelField = Annotated[
+    str | None, typer.Option(help="The labels' field or columns, where that is not plain.")
+]
 Separator = Annotated[
-    str | None, typer.Option(help="Between a text's labels in a cell.  [default: ; | or ,]")
+    str | None, typer.Option(help="Between the labels in a cell.  [default: ; | or ,]")
 ]
 FORMATS = "table", "csv", "json"
 Format = Annotated[str, typer.Option("--format", help="table, csv or json.")]

@@ -28,7 +28,8 @@ def reading(path: Path) -> Iterator[Callable[..., None]]:
     finally:
         if lines and not any("left out" in str(note.message) for note in notes):
             lines.append("  nothing was left out")
-        for line in [*lines, *(f"warning: {x.message}" for x in notes)] if runs.leads() else []:
+        lines += dict.fromkeys(f"warning: {note.message}" for note in notes)
+        for line in lines if runs.leads() else []:
             say(line, stderr=True)
 
 
@@ -36,7 +37,8 @@ def images(path: Path, *arguments: Any, **options: Any) -> "fastmlr.data.ImageSe
     """`load_images`, with its overview."""
     with reading(path) as tell:
         photos = fastmlr.data.load_images(path, *arguments, **options)
-        tell(f"{len(photos):,} images", photos.class_names, photos.Y, photos.known)
+        rows = f"{len(photos):,} images such as {photos.paths[0]}"
+        tell(rows, photos.class_names, photos.Y, photos.known)
     return photos
 
 

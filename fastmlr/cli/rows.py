@@ -44,12 +44,14 @@ class Incomplete(NamedTuple):
 
 
 def for_training(
-    path: Path, text: str | None, labels: str | None, separator: str | None
+    path: Path, text: str | None, labels: str | None, separator: str | None, categories: str | None
 ) -> Training:
     from fastmlr.data._documents import holds_text
 
-    if not (text or separator or holds_text(path, labels)):
-        table = fastmlr.data.load_tabular(path, labels=labels)
+    if text and categories:
+        raise ValueError("choose one of --text and --categories")
+    if categories or not (text or separator or holds_text(path, labels)):
+        table = fastmlr.data.load_tabular(path, labels=labels, categories=categories)
         columns = Columns(table.feature_names, table.label_names)
         summary = "{:,} rows of {:,} features".format(*table.X.shape)
         return Training(table.X, table.Y, table.known, columns, summary)
@@ -63,7 +65,7 @@ def for_training(
 
 def to_measure(path: Path, columns: Columns, **layout: str | None) -> Labelled:
     if columns.text_fields is None:
-        table = fastmlr.data.load_tabular(path, like=columns)
+        table = fastmlr.data.load_tabular(path, labels=layout.get("labels"), like=columns)
         if not table.known.any():
             raise ValueError(f"{path} has no known label to measure on")
         return Labelled(table.X, table.Y, table.known)
@@ -89,7 +91,7 @@ def to_complete(path: Path, columns: Columns, **layout: str) -> Incomplete:
     from fastmlr.data._tabular.table import dense
 
     if columns.text_fields is None:
-        table = fastmlr.data.load_tabular(path, like=columns)
+        table = fastmlr.data.load_tabular(path, labels=layout.get("labels"), like=columns)
         if not table.known.all():
             return Incomplete(table.X, lambda part: ~table.known[part])
         x, positives = table.X, table.Y

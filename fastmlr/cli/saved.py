@@ -22,10 +22,12 @@ from fastmlr.cli import options
 
 Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
 
-TEXT_ONLY = "--text, --labels and --separator are for models of text only"
 _LAYOUTS = {  # for each kind of model, its own flags and what another kind says to them
-    "dcspe": ({"text", "labels", "separator"}, TEXT_ONLY),
-    "scpnet": ({"images", "convention"}, "--images and --convention are for image models only"),
+    "dcspe": ({"text"}, "--text is for models of text only"),
+    "scpnet": (
+        {"images", "convention", "path_column"},
+        "--images, --convention and --path-column are for image models only",
+    ),
 }
 
 
@@ -69,13 +71,20 @@ def evaluate(
     ] = None,
     images: options.Images = None,
     convention: options.Convention = None,
+    path_column: options.PathColumn = None,
     text: options.Text = None,
     labels: options.LabelField = None,
     separator: options.Separator = None,
 ) -> None:
     """Measure a saved model on labelled data."""
     layout = layout_for(
-        model, images=images, convention=convention, text=text, labels=labels, separator=separator
+        model,
+        images=images,
+        convention=convention,
+        path_column=path_column,
+        text=text,
+        labels=labels,
+        separator=separator,
     )
     if json_path:
         if json_path.resolve() == (model / "model.json").resolve():

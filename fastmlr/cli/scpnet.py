@@ -17,7 +17,9 @@ from fastmlr.cli import options, overview, runs, saved
 def train(
     data: Annotated[
         Path,
-        typer.Argument(metavar="TRAIN", help="A list, CSV, JSON, .npz, or VOC folder or split."),
+        typer.Argument(
+            metavar="TRAIN", help="A list, CSV, JSON, JSONL, .npz, or VOC or YOLO data."
+        ),
     ],
     out: options.Out,
     val: Annotated[Path | None, typer.Option(help="Labelled images to measure on.")] = None,
@@ -35,6 +37,9 @@ def train(
     images: options.Images = None,
     val_images: Annotated[Path | None, typer.Option(help="[default: --images]")] = None,
     convention: options.Convention = None,
+    path_column: options.PathColumn = None,
+    labels: options.LabelField = None,
+    separator: options.Separator = None,
     single_positive: Annotated[
         bool, typer.Option("--single-positive", help="Hide all but one positive of each image.")
     ] = False,
@@ -60,7 +65,13 @@ def train(
     if single_positive and keep_fraction is not None:
         raise ValueError("choose one of --single-positive and --keep-fraction")
 
-    photos = overview.images(data, classes, unlisted, images=images, convention=convention)
+    layout = {
+        "convention": convention,
+        "path_column": path_column,
+        "labels": labels,
+        "separator": separator,
+    }
+    photos = overview.images(data, classes, unlisted, images=images, **layout)
     names, place = photos.class_names, options.parse_device(device)
     model = fastmlr.SCPNet(names, preset=preset, device=place, **settings)
     if single_positive:
@@ -70,7 +81,7 @@ def train(
     validation = None
     if val:
         folder = val_images or images
-        validation = overview.images(val, names, "negative", images=folder, convention=convention)
+        validation = overview.images(val, names, "negative", images=folder, **layout)
 
     if runs.leads() and (single_positive or keep_fraction):
         say(f"training on {photos}", stderr=True)
@@ -97,17 +108,12 @@ def neighbours(model: Path, name: str, top: int) -> tuple[str, dict[str, float]]
 
 
 def evaluate(
-    model: Path,
-    data: Path,
-    device: torch.device,
-    per_class: bool,
-    images: Path | None = None,
-    convention: str | None = None,
+    model: Path, data: Path, device: torch.device, per_class: bool, **layout: Any
 ) -> dict[str, Any]:
     from fastmlr.data import load_images
 
     tagger = fastmlr.SCPNet.load(model, device=device)
-    photos = load_images(data, tagger.class_names, "negative", images=images, convention=convention)
+    photos = load_images(data, tagger.class_names, "negative", **layout)
     return tagger.evaluate(photos, per_class=per_class, progress=True)
 
 

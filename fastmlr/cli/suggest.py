@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ def suggest(
     style: options.Format = "table",
     images: options.Images = None,
     convention: options.Convention = None,
+    path_column: options.PathColumn = None,
     text: options.Text = None,
     labels: options.LabelField = None,
     separator: options.Separator = None,
@@ -35,7 +36,13 @@ def suggest(
     """
     checks.choice("--format", style, options.FORMATS)
     layout = saved.layout_for(
-        model, images=images, convention=convention, text=text, labels=labels, separator=separator
+        model,
+        images=images,
+        convention=convention,
+        path_column=path_column,
+        text=text,
+        labels=labels,
+        separator=separator,
     )
     score = _score_images if saved.kind_of(model) == "scpnet" else dcspe.score_labelled
     found = _best(score(model, data, options.parse_device(device), **layout), top)
@@ -64,17 +71,13 @@ def _best(blocks: Iterable[tuple[saved.Scored, np.ndarray]], top: int) -> list[S
 
 
 def _score_images(
-    model: Path,
-    data: Path,
-    device: torch.device,
-    images: Path | None = None,
-    convention: str | None = None,
+    model: Path, data: Path, device: torch.device, **layout: Any
 ) -> Iterator[tuple[saved.Scored, np.ndarray]]:
     from scipy.special import expit
 
     tagger = fastmlr.SCPNet.load(model, device=device)
     names = tagger.class_names
-    photos = fastmlr.data.load_images(data, names, images=images, convention=convention)
+    photos = fastmlr.data.load_images(data, names, **layout)
     # In float32, high scores would tie at 1.
     scores = expit(tagger.decision_function(photos, progress=True).astype(np.float64))
     predicted = scores >= tagger.settings["threshold"]

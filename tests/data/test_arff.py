@@ -95,6 +95,21 @@ def test_xml_is_found_beside_the_file(load, tmp_path):
         assert table.label_names == ["b", "y"]
 
 
+def test_mekas_options_count_only_after_the_colon(load, tmp_path):
+    def labels(relation, **options):
+        text = MEKA.replace("toy: -C 2", relation) + "1,0,1,1"
+        return load("toy.arff", text, **options).label_names
+
+    assert labels("r-weka.filters.Remove-R1: -C 1") == labels("r -C 3:-C 1") == ["a"]
+    with pytest.raises(ValueError, match="does not say"):
+        labels("set -c2")
+    (tmp_path / "toy.xml").write_text(XML)
+    assert labels("set -c2") == labels("set -C 2") == ["b", "y"]
+    with pytest.raises(ValueError, match=r"choose different labels; give labels .* as 1 or"):
+        labels("set: -C 1")
+    assert labels("set: -C 1", labels="1") == ["a"]
+
+
 @pytest.mark.parametrize(
     ("xml", "cause"),
     [

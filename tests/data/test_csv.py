@@ -7,6 +7,7 @@ import pytest
 from numpy import nan
 from table_support import assert_holds, assert_same, names
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*rows above the header")
 CLEAN = "size,colour,tag_a,tag_b\n1.5,red,1,0\n-2,blue,0,1\n,red,,1\n"
 VARIANTS = {
     "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
@@ -94,6 +95,32 @@ def test_a_separator_that_ends_each_row_is_not_silently_a_label(load):
 def test_numbers_with_units_are_no_categories(load, cells):
     with pytest.raises(ValueError, match=r"'w' holds numbers, but here '1.5 ?kg'"):
         load("toy.csv", "w,l\n" + "".join(f"{cell},1\n" for cell in cells), labels="l")
+
+
+@pytest.mark.parametrize("cells", [("36 months", "60 months", "36 months"), ("02", "7", "7b")])
+def test_a_refused_column_may_be_named_as_categories(load, cells):
+    text = "term,l\n" + "".join(f"{cell},1\n" for cell in cells)
+    with pytest.raises(ValueError, match=r"'term' .* name it in categories \(--categories\)"):
+        load("toy.csv", text, labels="l")
+    table = load("toy.csv", text, labels="l", categories="term")
+    assert [table.feature_names[x] for x in table.X.argmax(1)] == [f"term={x}" for x in cells]
+    assert_same(load("toy.csv", text, like=table), table)
+
+
+@pytest.mark.parametrize(("titles", "advice"), [("yes,no", "yes,no"), ("a,1", "1,")])
+def test_labels_titled_like_values_are_read_when_named(load, titles, advice):
+    text = f"size,{titles}\n3,yes,no\n"
+    with pytest.raises(ValueError, match=f"by name, as '{advice}'"):
+        load("toy.csv", text, labels=-len(advice.strip(",").split(",")))
+    assert load("toy.csv", text, labels=advice).label_names == advice.strip(",").split(",")
+
+
+def test_many_rows_of_many_categories_are_sparse(load):
+    rows = [f"v{row % 1000:03},{row},1\n" for row in range(5000)]
+    table = load("toy.csv", "c,x,l\n" + "".join(rows) + ",,0\n", labels="l")
+    assert (table.X.shape, table.X.nnz) == ((5001, 1001), 9999 + 1001)
+    few = load("toy.csv", "c,x,l\n" + "".join(rows[-3:]) + ",,0\n", like=table)
+    np.testing.assert_array_equal(few.X, table.X[-4:].toarray(), strict=True)
 
 
 def test_categories_may_start_with_a_digit(load):

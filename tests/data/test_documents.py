@@ -101,6 +101,7 @@ def test_new_texts_need_no_labels(read):
         ("a.csv", "text,labels\nup, down,a", "line 2: more cells than titles"),
         ("a.csv", "text,labels,labels\na,b,c", "two columns are named"),
         ("a.csv", table("scab", "rust", "scab rust"), "line 4: cannot tell"),
+        ("a.csv", table("haze road", "clear road", "clear haze"), "line 2: cannot tell"),
         ("a.csv", table("0 1 0"), "line 2: list the labels"),
         ("a.csv", "text,labels\n", "no rows"),
         ("a.tsv", 'text\tlabels\n"Up\ta\nA 5" nail\tb\n', "line 2: a quote"),

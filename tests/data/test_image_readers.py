@@ -97,7 +97,7 @@ def test_classes_come_from_the_argument_the_file_or_its_neighbour(write):
     assert load_images(named).class_names == ["Cat", "dog"]
     numbered = write("list.txt", "a.jpg,1\n")
     assert load_images(numbered, write("other.json", ["x", "y"])).class_names == ["x", "y"]
-    write("classes.txt", "cat \r\n\r\ndog\r\nhot dog")
+    write("classes.txt", "cat \r\ndog\r\nhot dog\r\n\r\n")
     assert load_images(numbered).class_names == CLASSES
 
 
@@ -209,7 +209,8 @@ def test_arrays_are_never_guessed_at(tmp_path):
         ("x.txt", "é.jpg,0".encode("utf-16"), None, "saved as UTF-8"),
         ("x.txt", "a.jpg,0\n", ["cat", "Cat"], "'cat' and 'Cat'"),
         ("x.csv", 'path,labels\na.jpg,"cat, dog"\n', None, "line 2: cannot tell"),
-        ("x.csv", 'path,labels\na.jpg,"cat\nb.jpg,dog\n', CLASSES, "cannot tell"),
+        ("x.csv", 'path,labels\na.jpg,"cat\nb.jpg,dog\n', CLASSES, "never closed"),
+        ("x.csv", 'path,labels\na.jpg,"cat\nb.jpg,"\n', CLASSES, "line 2: cannot tell"),
         ("x.csv", "path,labels\n,cat\n", None, "line 2: the image's name"),
         ("x.csv", "```\npath,cat\na.jpg,1\n```", None, "line 4: the image's name"),
         ("x.csv", "path,cat\na.jpg,-1\n", None, "line 2: 'cat' must be 1, 0 or blank"),
@@ -218,7 +219,7 @@ def test_arrays_are_never_guessed_at(tmp_path):
         ("x.csv", "path,cat,Cat\na.jpg,1,0\n", CLASSES, "'cat' twice"),
         ("x.csv", "path,fox\na.jpg,1\n", CLASSES, "none of the classes"),
         ("x.json", '{"a.jpg": [1', None, "not valid JSON"),
-        ("x.json", [1], None, "got a list"),
+        ("x.json", [1], None, "line 1: a row must be like"),
         ("x.json", {"a.jpg": [0.5]}, None, "'a.jpg' must have a list"),
         ("x.json", {"a.jpg": [1, -1]}, CLASSES, "the label -1"),
         ("x.json", {"a.jpg": [1, 0, 1]}, CLASSES, "a value per class"),

@@ -14,9 +14,12 @@ from fastmlr.data import load_tabular
         "2 3 2\n0,1 0:1\n 2:0.5",
         "\ufeff# note\n\n2\t3\t2\r\n\r\n1, 0,1\t0:1 # note\r\n\r\n2:5e-1 1:0\r\n\r\n",
         "0,1 0:1\n\n 2:0.5\n",
+        "0.0,+1 0:1\n 2:0.5",
+        "2 3\n0.,1.00 0:1\n 2:0.5",
         "0,1 qid:4 0:1\n 2:0.5 0:0",
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*qid")
 def test_rows_in_any_spelling(load, text):
     table = load("toy.txt", text)
     assert_holds(table, [[1, 0, 0], [0, 0, 0.5]], [[1, 1], [0, 0]])
@@ -67,6 +70,37 @@ def test_named_training_columns_need_a_header_of_the_same_sizes(load):
             load("toy.txt", text, like=like)
 
 
+def test_plus_and_minus_one_are_one_label(load):
+    table = load("toy.txt", "+1 1:5\n-1 1:6\n")
+    assert_holds(table, [[5], [6]], [[1], [0]])
+    assert_holds(load("toy.txt", "-1 1:6\n", like=table), [[6]], [[0]])
+
+
+@pytest.mark.parametrize("labels", ["2 3\n0:1 2:1.00\n\n", "2 3\n0,2\n\n"])
+def test_features_and_labels_in_two_files(load, tmp_path, labels):
+    features, x, y = "2 2\n1:5\n0:6\n", [[0, 5], [6, 0]], [[1, 0, 1], [0, 0, 0]]
+    (tmp_path / "trn_lbl_mat.txt").write_text(labels)
+    assert_holds(table := load("trn_ft_mat.txt", features), x, y)
+    assert_holds(load("new.txt", features, like=table), x, [[0] * 3] * 2, False)
+    with pytest.raises(ValueError, match=r"features alone; give labels \(--labels\)"):
+        load("new.txt", features)
+    assert_holds(load("new.txt", features, labels=tmp_path / "trn_lbl_mat.txt"), x, y)
+    with pytest.raises(ValueError, match=r"holds labels; name .*trn_ft_mat\.txt"):
+        load("trn_lbl_mat.txt", labels)
+    with pytest.raises(ValueError, match="have the 1 rows"):
+        load("trn_ft_mat.txt", "1 2\n1:5")
+
+
+def test_a_split_chooses_rows_of_the_data_beside_it(load):
+    with pytest.raises(FileNotFoundError, match=r"toy_data\.txt"):
+        load("toy_tstSplit.txt", "1")
+    load("Toy_data.txt", "3 1 2\n0 0:1\n1 0:2\n 0:3\n")
+    with pytest.warns(UserWarning, match="first split, and left out 1 more"):
+        assert_holds(load("toy_tstSplit.txt", "3 1\n2 3\n"), [[3], [2]], [[0, 0], [0, 1]])
+    with pytest.raises(ValueError, match="line 2: a row's number must be from 1 to 3"):
+        load("toy_trSplit.txt", "1\n0\n")
+
+
 def test_extreme_sizes_stay_sparse(load):
     table = load("toy.txt", "20000 1 500000\n" + "499999 0:1\n" * 20000)
     assert (table.Y.shape, table.Y.nnz, table.known.strides) == ((20000, 500000), 20000, (0, 0))
@@ -77,7 +111,9 @@ def test_extreme_sizes_stay_sparse(load):
     [
         ("cat 0:1", "a row must be like"),
         ("0 1 0:1", "a row must be like"),
-        ("-1 0:1", "a row must be like"),
+        ("-2 0:1", "a row must be like"),
+        ("1.5 0:1", "a row must be like"),
+        ("-1 0:1", "the label -1 counts only"),
         ("0 0:1 2", "must be index:number, got '2'"),
         ("0 0:1,5", "must be index:number, got '0:1,5'"),
         ("0 1:1 1:2", "feature 1 is given twice"),

@@ -18,7 +18,6 @@ LAYOUTS = {
     "windows": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n"),
-    "titles": "T,,\nMy data; draft\n\n" + CLEAN,
     "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
     "empty columns": CLEAN.replace(",", ",,").replace("\n", ",\n"),
     "repeated header": CLEAN.replace("b.jpg", "path,cat,dog\nb.jpg"),
@@ -45,6 +44,11 @@ def read(request, tmp_path):
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(read, layout):
     assert read(LAYOUTS[layout]) == SIGNS
+
+
+def test_titles_above_the_header_are_told(read):
+    with pytest.warns(UserWarning, match="left out rows above .*'T', 'My data; draft'"):
+        assert read("T,,\nMy data; draft\n\n" + CLEAN) == SIGNS
 
 
 @pytest.mark.parametrize(

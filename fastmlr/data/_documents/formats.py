@@ -2,25 +2,22 @@
 
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from fastmlr.data._documents.fields import TEXT_FIELD, Document, Fields, Wanted, first_present
 from fastmlr.data._tabular.label_choice import check_unique
-from fastmlr.data._text.files import content_lines
+from fastmlr.data._text.files import content_lines, json_records
 from fastmlr.data._text.messages import quoted
 from fastmlr.data._text.table import Key, TextTable, read_table
 
 MARK = "__label__"
 _MARKED = re.compile(rf"{MARK}((?:(?!{MARK})\S)*)")
-_START = re.compile(r"[^\s,]")  # of the next JSON value
 
 Read = tuple[Fields, list[Document]]
 
 
 def read_json(path: Path, lines: list[str], wanted: Wanted) -> Read:
-    records = list(_records(path, lines))
+    records = list(json_records(path, lines))
     for line, record in records:
         if not isinstance(record, dict):
             raise ValueError(
@@ -35,24 +32,6 @@ def read_json(path: Path, lines: list[str], wanted: Wanted) -> Read:
             raise ValueError(f"{path}, line {line}: {fields.text!r} must be a string, got {found}")
         documents.append(Document(line, text or "", record.get(fields.labels)))
     return fields, documents
-
-
-def _records(path: Path, lines: list[str]) -> Iterator[tuple[int, Any]]:
-    """Values that follow each other, or those of one array, each with the line where it starts."""
-    content, decoder = "".join(lines).rstrip(), json.JSONDecoder()
-    line, counted, end = 1, 0, 0
-    if (array := re.match(r"\s*\[", content)) and content.endswith("]"):
-        content, end = content[:-1], array.end()
-    while value := _START.search(content, end):
-        line, counted = line + content.count("\n", counted, value.start()), value.start()
-        try:
-            record, end = decoder.raw_decode(content, counted)
-        except (ValueError, RecursionError) as error:
-            raise ValueError(
-                f"{path}, line {line}: a row must be a whole JSON object "
-                f"({getattr(error, 'msg', error)}), got {quoted(lines[line - 1].strip())}"
-            ) from error
-        yield line, record
 
 
 def read_lines(path: Path, lines: list[str], wanted: Wanted) -> Read:

@@ -12,6 +12,7 @@ from fastmlr.data._documents.fields import LABEL_FIELDS, TEXT_FIELD, Wanted, fir
 from fastmlr.data._documents.label_lists import label_lists
 from fastmlr.data._text.cells import label_value
 from fastmlr.data._text.files import JSON_SUFFIXES, UNREAD_SUFFIXES, opened, plain_name
+from fastmlr.data._text.label_cells import check_separator
 
 _OTHER_SUFFIXES = {".arff", ".npz", ".mat", *UNREAD_SUFFIXES}
 _SAMPLE = 100  # the lines from which the format is judged
@@ -56,8 +57,7 @@ def load_text(
         (['Oil and wheat rise', 'No news'], [['oil', 'grain'], []])
     """
     path, wanted = Path(path), Wanted(_names("text", text), _names("labels", labels or ()))
-    if separator is not None and not (isinstance(separator, str) and separator):
-        raise ValueError(f"separator must be a character such as ';', got {separator!r}")
+    check_separator(separator)
     if (suffix := plain_name(path).suffix.lower()) in _OTHER_SUFFIXES:
         raise ValueError(f"{path}: text is not read from {suffix} files; save it as JSONL or CSV")
     with opened(path) as file:

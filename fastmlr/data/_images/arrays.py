@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fastmlr.data._images.listing import NEGATIVE, POSITIVE, UNKNOWN, UNLISTED, Listing
+from fastmlr.data._text.messages import warn_left_out
 
 _ZERO_IS_UNKNOWN = {1: POSITIVE, -1: NEGATIVE, 0: UNKNOWN}
 _CONVENTIONS = {
@@ -15,16 +16,23 @@ _CONVENTIONS = {
     "sarb": _ZERO_IS_UNKNOWN,
     "positives": {1: POSITIVE, 0: UNLISTED},
 }
+CONVENTION_CHOICES = (
+    "'dualcoop' (1 positive, 0 negative, -1 unknown, as in CheXpert), 'cole' or 'sarb' "
+    "(1 positive, -1 negative, 0 unknown, as in CelebA) or 'positives' (1 positive, 0 unlisted)"
+)
+
+
+def meanings_in(convention: str | None) -> dict[int, int]:
+    """The state that each value stands for."""
+    if convention not in _CONVENTIONS:
+        raise ValueError(
+            f"convention must say what the values mean: {CONVENTION_CHOICES}, got {convention!r}"
+        )
+    return _CONVENTIONS[convention]
 
 
 def decode(labels: Any, convention: str | None) -> np.ndarray:
-    if convention not in _CONVENTIONS:
-        raise ValueError(
-            "convention must say what the array's values mean: 'dualcoop' (1 positive, 0 negative, "
-            "-1 unknown), 'cole' or 'sarb' (1 positive, -1 negative, 0 unknown) or 'positives' "
-            f"(1 positive, 0 unlisted), got {convention!r}"
-        )
-    meanings, labels = _CONVENTIONS[convention], np.asarray(labels)
+    meanings, labels = meanings_in(convention), np.asarray(labels)
     wrong = labels[~np.isin(labels, list(meanings))]
     if wrong.size:
         raise ValueError(f"labels must be among {list(meanings)} in {convention!r}, got {wrong[0]}")
@@ -39,6 +47,7 @@ def read(path: Path, convention: str | None) -> Listing:
             raise ValueError(f"{path} must hold the arrays paths and labels, got {list(arrays)}")
         files, states = arrays["paths"].astype(str), decode(arrays["labels"], convention)
         names = arrays["classes"].astype(str) if "classes" in arrays else None
+        warn_left_out(path, "arrays", sorted(set(arrays) - {"paths", "labels", "classes"}))
     columns = np.arange(states.shape[-1] if states.ndim else 0) if names is None else names
     if states.ndim != 2 or states.shape != files.shape + columns.shape:
         raise ValueError(

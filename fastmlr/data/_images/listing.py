@@ -8,12 +8,25 @@ from pathlib import Path
 
 import numpy as np
 
+from fastmlr.data._tabular.label_choice import Labels
+
 # A label that a file leaves out is unlisted. The user says whether that means negative or unknown.
 UNLISTED, POSITIVE, NEGATIVE, UNKNOWN = range(4)
 
 _MOST_LABELS = 2**31  # they are held densely
 
 Label = str | int  # a class name, or a place in the list of classes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What the caller of `load_images` says of a file, in the arguments of the same names."""
+
+    classes: list[str] | None
+    convention: str | None
+    path_column: str | None
+    labels: Labels | None
+    separator: str | None
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,10 @@ class Listing:
     @staticmethod
     def of_positives(path: Path, rows: Sequence[tuple[str, Sequence[Label]]]) -> "Listing":
         labels = list(dict.fromkeys(label for _, named in rows for label in named))
-        if set(labels) <= {0, 1} and any(len(set(named)) < len(named) for _, named in rows):
+        if set(labels) <= {0, 1} and (
+            any(len(set(named)) < len(named) for _, named in rows)
+            or {tuple(named) for _, named in rows} == {(0, 1), (1, 0)}
+        ):
             raise ValueError(
                 f"{path} seems to give a value per class, not class numbers; list the positives, "
                 "or make it a table and add a header such as path,cat,dog"
@@ -47,28 +63,14 @@ def blank_states(images: int, classes: int) -> np.ndarray:
     return np.full((images, classes), UNLISTED, np.int8)
 
 
-def split_labels(text: str) -> list[Label]:
-    """Class numbers with any separator, or else names separated by `;`."""
-    if re.fullmatch(r"[\d\s,;|]*", text):
-        return [int(number) for number in re.findall(r"\d+", text)]
-    return [name for part in text.split(";") if (name := " ".join(part.split()))]
-
-
-def split_clearly(text: str, classes: list[str] | None, where: str) -> list[Label]:
-    """`split_labels`, unless only a list of classes could say where one name ends."""
-    labels = split_labels(text)
-    names = [label for label in labels if isinstance(label, str)]
-    unclear = classes is None and any(re.search(r"[,|\[]|^[-\d.\s]+\Z", name) for name in names)
-    if "\n" in text or (unclear and not all(map(str.isdigit, names))):
-        raise ValueError(
-            f"{where}: cannot tell if {text[:80]!r} is one class or several; "
-            "separate names with ; or give the list of classes"
-        )
-    return labels
+def is_open_images_id(label: Label) -> bool:
+    return str(label).startswith(("/m/", "/g/"))
 
 
 def name_key(name: str) -> str:
     """Equal for two spellings of a name that differ only in letter case, spaces, _ and -."""
+    if is_open_images_id(name):  # in which _ is a digit
+        return name
     plain = unicodedata.normalize("NFKC", name)
     return re.sub(r"[\s_]|(?<=[^\W\d])-(?=[^\W\d])", "", plain).lower()
 

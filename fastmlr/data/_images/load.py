@@ -5,14 +5,15 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from fastmlr._core import checks
 from fastmlr._core.storage import PathLike
-from fastmlr.data._images import arrays, coco, delimited, lists, mapping, voc
+from fastmlr.data._images import arrays, coco, delimited, lists, records, sheets, voc, yolo
+from fastmlr.data._images.classes import in_words, own_classes, read_classes
+from fastmlr.data._images.folders import image_folder, with_suffixes
 from fastmlr.data._images.image_set import ImageSet
 from fastmlr.data._images.listing import (
     NEGATIVE,
@@ -20,16 +21,19 @@ from fastmlr.data._images.listing import (
     UNKNOWN,
     UNLISTED,
     Label,
+    Layout,
     Listing,
     blank_states,
-    check_class_names,
     name_key,
 )
-from fastmlr.data._text.files import plain_name, read_json, read_lines
+from fastmlr.data._tabular.label_choice import Labels, checked_labels
+from fastmlr.data._text.files import UNREAD_SUFFIXES, plain_name
+from fastmlr.data._text.label_cells import check_separator
+from fastmlr.data._text.messages import warn_left_out
+from fastmlr.data._text.table import TextTable
 
-_MOST_UNNAMED_CLASSES = 100_000
-_HEADINGS = ("name", "names", "class", "classes", "classname", "label", "labels", "category")
-_FILES_TRIED = 20  # in each folder that may hold the images
+# What Hugging Face and Roboflow call the file of labels in a folder of images.
+_USUAL_FILES = ("metadata.jsonl", "metadata.csv", "_classes.csv", "_annotations.coco.json")
 
 
 def load_images(
@@ -39,18 +43,26 @@ def load_images(
     *,
     images: PathLike | None = None,
     convention: str | None = None,
+    path_column: str | None = None,
+    labels: Labels | None = None,
+    separator: str | None = None,
 ) -> ImageSet:
     r"""Reads which images have which labels. The images themselves are not opened.
 
     Args:
-        path: A list of lines such as `a.jpg,0 5`, a CSV table, COCO or `{file: [labels]}` JSON, a
-            VOC folder or split, or an .npz file.
+        path: A list of lines such as `a.jpg,0 5`, a CSV table, JSONL, COCO or
+            `{file: [labels]}` JSON, a VOC or YOLO folder, a VOC split, or an .npz file.
         classes: The class names, or a file with one on each line. By default they come from the
             label file or, where that has only numbers, from a classes.txt beside it.
         unlisted: What a label is that the file does not mention: "unknown" or "negative".
         images: The folder that the file's paths start from. By default it is looked for beside
             the file.
-        convention: What the values in an .npz file mean. See `ImageSet.from_array`.
+        convention: What 1, 0 and -1 mean in a table or an .npz file. See `ImageSet.from_array`.
+        path_column: The column or field that names the images, where that is not plain.
+        labels: Likewise those of the labels: names, a glob or a count, as for `load_tabular`.
+            They hold names of classes, or else 1 and 0 for a class each. One of each kind gives
+            a name, and whether it applies.
+        separator: What stands between the names in a cell, such as " " or ",".
 
     Returns:
         An `ImageSet` with a path for each image, and `Y` and `known` of [images, classes].
@@ -72,82 +84,53 @@ def load_images(
     path = Path(path)
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist")
-    names = None if classes is None else _read_classes(classes)
-    listing = _read(path, names, convention)
+    check_separator(separator)
+    if convention is not None:
+        arrays.meanings_in(convention)
+    names = None if classes is None else read_classes(classes)
+    if path.is_dir() and not voc.annotations_in(path):
+        path = next((path / name for name in _USUAL_FILES if (path / name).is_file()), path)
+    layout = Layout(names, convention, path_column, checked_labels(labels), separator)
+    if isinstance(listing := _read(path, layout), TextTable):
+        listing = sheets.read(listing, layout)
+    elif path_column is not None or labels is not None:
+        warnings.warn(f"{path} has no header, so path_column and labels are unused", stacklevel=2)
     if not listing.files:
         raise ValueError(
-            f"{path} names no image; expected lines like a.jpg,0 5 or a table with a column 'path'"
+            f"{path} names no image; expected lines like a.jpg,0 5, or a table with a header. "
+            "Give path_column (--path-column) if its column of images has an unusual title"
         )
-    if names and not listing.declares_classes:
+    listing = in_words(path, listing, names)
+    if names and not (listing.declares_classes or separator):
         listing = _split_runs_of_names(listing, names)
-    names = names or _own_classes(path, listing)
-    files, states = _merge_repeats(path, listing.files, _by_class(path, listing, names))
-    folder = _image_folder(path, listing, files) if images is None else Path(images)
+    names = names or own_classes(path, listing)
+    states = _by_class(path, listing, names)
+    files = [file.strip().replace("\\", "/") for file in listing.files]
+    folder = image_folder(path, files, listing.folders) if images is None else Path(images)
+    files, states = _merge_repeats(path, with_suffixes(folder, files), states)
     known = [POSITIVE, NEGATIVE, UNLISTED] if unlisted == "negative" else [POSITIVE, NEGATIVE]
     paths = [folder / file for file in files]
     return ImageSet(paths, names, states == POSITIVE, np.isin(states, known))
 
 
-def _read(path: Path, classes: list[str] | None, convention: str | None) -> Listing:
+def _read(path: Path, layout: Layout) -> Listing | TextTable:
     suffix = plain_name(path).suffix.lower()
     if path.is_dir():
-        return voc.read_folder(path)
+        return yolo.read(path) if yolo.is_folder(path) else voc.read_folder(path)
     if suffix in (".npz", ".npy"):
-        return arrays.read(path, convention)
+        return arrays.read(path, layout.convention)
+    if suffix in UNREAD_SUFFIXES:
+        way_on = "name the folder of VOC's files" if suffix == ".xml" else "save it as CSV"
+        raise ValueError(f"{path}: {suffix} files are not read; {way_on}")
     if voc.is_split(path):
         return voc.read_split(path)
-    if suffix == ".json":
-        content = read_json(path)
-        is_coco = isinstance(content, dict) and "images" in content
-        return (coco if is_coco else mapping).read(path, content)
-    return delimited.read(path, classes) or lists.read(path, classes)
-
-
-def _read_classes(classes: PathLike | Iterable[str]) -> list[str]:
-    if isinstance(classes, Iterable) and not isinstance(classes, str):
-        return check_class_names(classes)
-    path = Path(classes)
-    if plain_name(path).suffix.lower() != ".json":
-        names = [name for _, name in read_lines(path)]
-        # Read as names, a heading would shift every class number, and numbers would enter prompts.
-        numbers = [re.match(r"(\d+)[\s,;:.]+\S", name) for name in names[-3:]]
-        steps = [int(b[1]) - int(a[1]) for a, b in pairwise(numbers) if a and b]
-        if names and (name_key(names[0]) in _HEADINGS or steps == [1, 1]):
-            raise ValueError(
-                f"{path} must hold one class name on each line, with no heading and no numbering; "
-                f"it starts with {names[:2]}. For names that look like those, use a JSON list"
-            )
-    elif not isinstance(names := read_json(path), list):
-        raise ValueError(f"{path} must hold a list of class names, got a {type(names).__name__}")
-    return _tidy_classes(path, names)
-
-
-def _tidy_classes(path: Path, names: list[str]) -> list[str]:
-    try:
-        return [" ".join(name.split()) for name in check_class_names(names)]
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{path}: {error}") from error
-
-
-def _own_classes(path: Path, listing: Listing) -> list[str]:
-    """The classes when none are given: the file's names, or for numbers a classes.txt beside it."""
-    names = [label for label in listing.labels if isinstance(label, str)]
-    if names and listing.declares_classes:
-        return _tidy_classes(path, names)
-    if not names and (beside := path.with_name("classes.txt")).is_file():
-        return _read_classes(beside)
-    if names:  # a number among names is a name too
-        spellings = {name_key(str(label)): str(label) for label in reversed(listing.labels)}
-        return _tidy_classes(path, [spellings[key] for key in sorted(spellings)])
-    if not listing.labels:
-        raise ValueError(f"{path} gives no image a label, and no list of classes is given")
-    count = max(map(int, listing.labels)) + 1
-    if not 0 < count <= _MOST_UNNAMED_CLASSES:
-        raise ValueError(
-            f"{path} must have from 1 to {_MOST_UNNAMED_CLASSES} classes when no list of classes "
-            f"is given, got {count}"
-        )
-    return [str(number) for number in range(count)]
+    if not records.is_json(path):
+        return delimited.read(path, layout) or lists.read(path, layout)
+    if (content := records.lone_object(path, layout)) is None:
+        return records.read_rows(path)
+    if "images" in content:
+        return coco.read(path, content, layout.classes)
+    return records.read_mapping(path, layout)
 
 
 def _split_runs_of_names(listing: Listing, names: list[str]) -> Listing:
@@ -183,13 +166,13 @@ def _by_class(path: Path, listing: Listing, names: list[str]) -> np.ndarray:
             raise ValueError(f"{path} has none of the classes, which start with {names[:3]}")
         if repeated := [x for x, n in Counter(columns).items() if n > 1 and x is not None]:
             raise ValueError(f"{path} has the class {names[repeated[0]]!r} twice")
-        if strangers:
-            warnings.warn(f"{path}: left out {len(strangers)} other classes", stacklevel=3)
+        warn_left_out(path, f"{len(strangers)} other classes", [*map(str, strangers)])
     elif strangers:
         file = listing.files[listing.states[:, columns.index(None)].argmax()]
         raise ValueError(
             f"{path} gives {file} the label {strangers[0]!r}, which is not among the "
-            f"{len(names)} classes" + (", numbered from 0" if numbered else "")
+            f"{len(names)} classes"
+            + (", numbered from 0" if numbered else "; correct it, or add it to the classes")
         )
     states = blank_states(len(listing.files), len(names))
     if listing.declares_classes:  # such a file says nothing about any other class
@@ -206,17 +189,10 @@ def _merge_repeats(
     """One row for each image, with the labels of all the rows that name it."""
     rows: dict[str, int] = {}
     for row, file in enumerate(files):
-        first = rows.setdefault(file.strip().replace("\\", "/"), row)
+        first = rows.setdefault(file, row)
         if first != row:
             positive, negative = ((states[[first, row]] == x).any(0) for x in (POSITIVE, NEGATIVE))
             if (positive & negative).any():
                 raise ValueError(f"{path} has rows for {file} that contradict each other")
             states[first, positive], states[first, negative] = POSITIVE, NEGATIVE
     return list(rows), states[list(rows.values())]
-
-
-def _image_folder(path: Path, listing: Listing, files: list[str]) -> Path:
-    """The likely folder that holds most of the first files."""
-    home = path if path.is_dir() else path.parent
-    folders = [home, home / "images", *listing.folders, Path()]
-    return max(folders, key=lambda x: sum((x / file).is_file() for file in files[:_FILES_TRIED]))

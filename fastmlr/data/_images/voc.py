@@ -14,13 +14,19 @@ def is_split(path: Path) -> bool:
     return [part.lower() for part in path.absolute().parts[-3:-1]] == ["imagesets", "main"]
 
 
-def read_folder(folder: Path) -> Listing:
-    """A folder of XML files, or the one above `Annotations`."""
+def annotations_in(folder: Path) -> list[Path]:
+    """Of a folder of XML files, or the one above `Annotations`."""
     folder = folder / "Annotations" if (folder / "Annotations").is_dir() else folder
-    files = sorted(x for x in folder.glob("*.[xX][mM][lL]") if not x.name.startswith("."))
-    if not files:
-        raise ValueError(f"{folder} holds no VOC annotations (*.xml); name a file of labels")
-    return _read_annotations(files, folder.absolute().parent)
+    return sorted(x for x in folder.glob("*.[xX][mM][lL]") if not x.name.startswith("."))
+
+
+def read_folder(folder: Path) -> Listing:
+    if not (files := annotations_in(folder)):
+        raise ValueError(
+            f"{folder} holds no VOC annotations (*.xml), nor YOLO's folders images and labels; "
+            "name a file of labels"
+        )
+    return _read_annotations(files, files[0].absolute().parents[1])
 
 
 def read_split(path: Path) -> Listing:

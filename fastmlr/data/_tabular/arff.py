@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 _ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]++)\s*(.*)", re.IGNORECASE)
 # A quote opens a string only at the start of a value: it's is one word.
 _PIECE = re.compile(rf"(?<![^\s,{{])(?:{_QUOTED})|[,%]")
+_COUNT = r"""[\s'"]-%s\s*(-?\d{1,18})\b"""
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r"}
 
 
@@ -77,15 +79,33 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
 
 def _label_columns(path: Path, header: _Header, labels: Labels | None) -> list[int]:
     if labels is None:
-        relation = header.relation.partition("-weka.filters")[0]  # they append a -C of their own
-        count = re.search(r"[\s:'\"]-[Cc]\s*(-?\d{1,18})\b", relation)
-        labels = int(count[1]) if count else xml_beside(path)
+        labels = _declared_labels(path, header)
     if labels is None:
         raise ValueError(
-            f"{path} does not say which attributes are labels: it has no '-C n' in @relation and "
-            "no XML file of its name beside it. Give labels: an XML file, names, a glob or a count"
+            f"{path} does not say which attributes are labels: it has no ': -C n' in @relation "
+            "and no XML file of its name beside it. Give labels (--labels): an XML file, names, a "
+            "glob or a count"
         )
     return choose(path, header.names, labels)
+
+
+def _declared_labels(path: Path, header: _Header) -> Labels | None:
+    """MEKA's options follow the colon. Weka's filters append a -C of their own."""
+    name, colon, options = header.relation.partition(":")
+    count = re.search(_COUNT % "[Cc]", " " + options.partition("-weka.filters")[0])
+    xml = xml_beside(path)
+    if count and xml:
+        by_count = by_xml = choose(path, header.names, int(count[1]))
+        with suppress(ValueError):  # it belongs to another file
+            by_xml = choose(path, header.names, xml)
+        if by_xml != by_count:
+            raise ValueError(
+                f"{path}: its '-C {count[1]}' and {xml.name} choose different labels; give labels "
+                f"(--labels) as {count[1]} or as {xml}"
+            )
+    if not (xml or colon):  # nothing else says, and the colon is often forgotten
+        count = re.search(_COUNT % "C", name.partition("-weka.filters")[0])
+    return int(count[1]) if count else xml
 
 
 def _read_header(path: Path, lines: Iterator[Line]) -> _Header:

@@ -16,6 +16,7 @@ from fastmlr.data._tabular.table import (
     Names,
     Table,
     assemble,
+    dense,
     first_cell,
     place_columns,
     stored,
@@ -24,6 +25,7 @@ from fastmlr.data._text.cells import as_number, label_value
 from fastmlr.data._text.messages import quoted, some, warn_left_out
 
 MAX_LEVELS = 1000
+_MOST_DENSE_CELLS = 2**22  # past this, features that are mostly one-hot are sparse
 
 
 class Output(NamedTuple):
@@ -32,6 +34,7 @@ class Output(NamedTuple):
     name: str
     source: int
     by_level: Sequence[float] | np.ndarray = ()  # its value for each level of a nominal source
+    hot: Sequence[int] | None = None  # or else the levels at which it is 1, of a one-hot source
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def _build(
     labels = [_label(columns, column) for column in label_columns if column is not None]
     y = _gather(columns, labels, "label", "0, 1 or missing")
     y = place_columns(y, np.flatnonzero(present), len(present))
-    x = _gather(columns, features, "feature", "a number, as in the training data")
+    x = _feature_matrix(columns, features)
     return assemble(x, y, [x.name for x in features], label_names, columns.where, present)
 
 
@@ -95,8 +98,7 @@ def _features(columns: Columns, column: int) -> list[Output]:
         return [Output(name, column)]
     if len(levels) <= 2 and math.inf not in (numbers := list(map(as_number, levels))):
         return [Output(name, column, numbers)]
-    one_hot = zip(levels, np.eye(len(levels), dtype=bool), strict=True)
-    return [Output(f"{name}={level}", column, by_level) for level, by_level in one_hot]
+    return [Output(f"{name}={level}", column, hot=[place]) for place, level in enumerate(levels)]
 
 
 def feature_sources(
@@ -128,15 +130,16 @@ def _features_like(
             )
         if level is not None:
             trained.setdefault(column, []).append(level)
-    # The training level that each of this file's stands for. An unseen one sets no column.
-    meant = {
-        column: np.array(list(map(Finder(levels), columns.levels[column])), float)
-        for column, levels in trained.items()
-    }
+    # This file's levels that stand for each of training's. An unseen one sets no column.
+    hot: dict[tuple[int, str | None], list[int]] = {}
+    for column, levels in trained.items():
+        for place, meant in enumerate(map(Finder(levels), columns.levels[column])):
+            if meant is not None:
+                hot.setdefault((column, levels[meant]), []).append(place)
     return [
         Output(name, column, list(map(as_number, columns.levels.get(column, ()))))
         if level is None
-        else Output(name, column, meant[column] == trained[column].index(level))
+        else Output(name, column, hot=hot.get((column, level), []))
         for name, (column, level) in zip(wanted, sources, strict=True)
     ]
 
@@ -148,6 +151,44 @@ def _label(columns: Columns, column: int) -> Output:
     if levels is None:
         return Output(name, column)
     return Output(name, column, list(map(label_value, levels)))
+
+
+def _feature_matrix(columns: Columns, features: list[Output]) -> Matrix:
+    plain = [place for place, feature in enumerate(features) if feature.hot is None]
+    expected = "a number, as in the training data"
+    x = _gather(columns, [features[place] for place in plain], "feature", expected)
+    if len(plain) == len(features):
+        return x
+    one_hot = _one_hot(columns, features)
+    large = math.prod(one_hot.shape) > _MOST_DENSE_CELLS and len(features) > 8 * len(columns.names)
+    if large or sparse.issparse(x):
+        return place_columns(sparse.csr_array(x), np.array(plain, int), len(features)) + one_hot
+    whole = one_hot.toarray()
+    whole[:, plain] = x
+    return whole
+
+
+def _one_hot(columns: Columns, features: list[Output]) -> sparse.csr_array:
+    """[rows, features], and 0 in the other features. A missing value is NaN at all its levels."""
+    places: dict[int, list[int]] = {}
+    for place, feature in enumerate(features):
+        if feature.hot is not None:
+            places.setdefault(feature.source, []).append(place)
+    values = columns.values.tocsc() if sparse.issparse(columns.values) else columns.values
+    entries = []
+    for source, outputs in places.items():
+        target = np.full(len(columns.levels[source]) + 1, -1, np.int32)  # the last is for NaN
+        for place in outputs:
+            target[list(features[place].hot or ())] = place
+        codes = dense(values[:, [source]]).ravel()  # a cell that a sparse row omits is level 0
+        found = target[np.nan_to_num(codes, nan=-1).astype(int)]
+        rows, missing = (np.flatnonzero(x).astype(np.int32) for x in (found >= 0, np.isnan(codes)))
+        entries.append((np.ones(len(rows), np.float32), rows, found[rows]))
+        blanks = np.full(len(missing) * len(outputs), np.nan, np.float32)
+        everywhere = np.tile(np.array(outputs, np.int32), len(missing))
+        entries.append((blanks, missing.repeat(len(outputs)), everywhere))
+    data, *coordinates = map(np.concatenate, zip(*entries, strict=True))
+    return sparse.csr_array((data, tuple(coordinates)), (values.shape[0], len(features)))
 
 
 def _gather(columns: Columns, outputs: list[Output], kind: str, expected: str) -> Matrix:
@@ -170,7 +211,7 @@ def _gather(columns: Columns, outputs: list[Output], kind: str, expected: str) -
     coded = (sizes > 0)[output] & ~np.isnan(cells)
     cells[coded] = values[starts[output[coded]] + cells[coded].astype(int)]
     if (cell := first_cell(matrix, coded & np.isinf(cells))) is not None:
-        name, source, _ = outputs[cell[1]]
+        name, source, *_ = outputs[cell[1]]
         level = columns.levels[source][int(columns.values[cell[0], source])]
         raise ValueError(
             f"{columns.where(cell[0])}: {kind} {name!r} must be {expected}, got {quoted(level)}"

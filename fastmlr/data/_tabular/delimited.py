@@ -32,6 +32,7 @@ _DATE = re.compile(
 )
 _COMMA_DECIMAL = re.compile(r"[-+]?\d*,\d+(?:[eE][-+]?\d+)?")
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[%s]\d{3}"
+_OR_CATEGORIES = ". If its values are categories, name it in categories (--categories)"
 _UNIT, _RECORD = "\x1f", "\x1e"  # ASCII's own separators, which no cell holds
 
 
@@ -56,7 +57,7 @@ class _Cells:
         return ValueError(f"{self.path}, line {self.lines[row]}: {self.titles[column]!r} {cause}")
 
 
-def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
+def read(path: Path, labels: Labels | None, like: Names | None, categories: Labels | None) -> Table:
     with opened(path) as file:
         if (text := read_table(path, file)) is None:
             raise ValueError(f"{path} has no rows")
@@ -67,10 +68,11 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
             label_columns = [x for x in Finder(titles).each(like.label_names) if x is not None]
         else:
             label_columns = _label_columns(text, titles, labels)
+        nominal = [] if categories is None else choose(path, titles, categories, "categories")
         cells = _collect(text)
     if like is not None:
-        return to_table_like(_typed(cells, set(label_columns), sources), like)
-    table = to_table(_typed(cells, set(label_columns), None), label_columns)
+        return to_table_like(_typed(cells, set(label_columns), sources, []), like)
+    table = to_table(_typed(cells, set(label_columns), None, nominal), label_columns)
     if titles[-1].isdecimal() and table.known.any() and not table.known[:, -1].any():
         warnings.warn(
             f"{path}: label {table.label_names[-1]!r} has no value; if each row ends with a "
@@ -89,24 +91,34 @@ def _label_columns(text: TextTable, titles: list[str], labels: Labels | None) ->
     path, (line, header) = text.path, text.header
     if labels is None:
         raise ValueError(
-            f"{path} does not say which columns are labels. Give labels: names, a glob such as "
-            f"tag_*, or a count. The columns are {some(titles)}. To train on a column of text, "
-            "name it with --text"
+            f"{path} does not say which columns are labels. Give labels (--labels): names, a glob "
+            f"such as tag_*, or a count. The columns are {some(titles)}. To train on a column of "
+            "text, name it with --text"
         )
     columns = choose(path, titles, labels)
     # Labels titled 1 or yes belong to a first row of data, but a lone y may well be a title.
     names = [titles[column] for column in columns]
     if (
-        names not in (["y"], ["Y"])
+        not _gives_titles(labels, names)
+        and names not in (["y"], ["Y"])
         and all(label_value(name) in (-1, 0, 1) or name == "?" for name in names)
         and are_values(header, text.sample, map(header.index, names))
         and not all(map(str.isdecimal, titles))
     ):
+        spelled = ",".join(names) + ("," if names in (["0"], ["1"], ["-1"]) else "")  # not a count
         raise ValueError(
-            f"{path}, line {line}: a file with text in it must start with a header, in which the "
-            f"labels' titles do not look like their values, got {some(names)}"
+            f"{path}, line {line}: a file with text in it must start with a header, but here the "
+            f"labels' titles look like their values: {some(names)}. Add a header or, if this is "
+            f"one, give labels (--labels) by name, as {quoted(spelled)}"
         )
     return columns
+
+
+def _gives_titles(labels: Labels, titles: list[str]) -> bool:
+    """Whether the user spelled these out, and so vouches for the header. A number is a count."""
+    if isinstance(labels, str) and not labels.strip().removeprefix("-").isdecimal():
+        labels = labels.split(",")
+    return isinstance(labels, list) and {*map(loose, titles)} <= {*map(loose, labels)}
 
 
 def _collect(text: TextTable) -> _Cells:
@@ -125,15 +137,18 @@ def _collect(text: TextTable) -> _Cells:
 
 
 def _typed(
-    cells: _Cells, labels: set[int], trained: list[tuple[int, str | None]] | None
+    cells: _Cells,
+    labels: set[int],
+    trained: list[tuple[int, str | None]] | None,
+    categories: list[int],
 ) -> Columns:
     """Decides which columns are numbers, categories or neither.
 
     `trained` is the column and level of each feature of the training data, if this is test data.
     Only those and the labels are then read, and none of them is left out.
     """
-    nominal = {column for column, level in trained or () if level is not None}
-    required = labels | {column for column, _ in trained or ()}
+    nominal = {column for column, level in trained or () if level is not None}.union(categories)
+    required = labels | nominal | {column for column, _ in trained or ()}
     wanted = set(range(len(cells.titles))) if trained is None else required
     values = np.full((len(cells.lines), len(cells.titles)), np.nan, np.float32)
     numeric = cells.frame(sorted(wanted), None).select_dtypes("number")
@@ -155,7 +170,8 @@ def _typed(
         elif column not in as_levels and 2 * counts[number_like].sum() >= counts.sum():
             if np.isinf(numbers).any():
                 row = int(np.isinf(numbers)[codes].argmax())
-                raise cells.refuse(row, column, _not_a_number(tokens[codes[row]]))
+                cause = _not_a_number(tokens[codes[row]])
+                raise cells.refuse(row, column, cause + ("" if trained else _OR_CATEGORIES))
             values[:, column] = numbers[codes]
         elif column not in required and np.count_nonzero(counts) > max(20, len(codes) / 2):
             unusable.add(column)
@@ -163,6 +179,7 @@ def _typed(
             meant = list(tokens)
             if column not in required:
                 _refuse_quantities(cells, column, codes, tokens, counts)
+            if trained is None and column not in labels:
                 meant = _merged(cells, column, tokens, counts)
             levels[column] = sorted({meant[token] for token in np.flatnonzero(counts)}) or [""]
             places = {level: place for place, level in enumerate(levels[column])}
@@ -180,7 +197,7 @@ def _refuse_quantities(
         if plain.any():
             row = int(plain[codes].argmax())
             cause = _not_a_number(tokens[codes[row]])
-            raise cells.refuse(row, column, f"{cause}. To name categories, start with a letter")
+            raise cells.refuse(row, column, cause + _OR_CATEGORIES)
 
 
 def _merged(cells: _Cells, column: int, tokens: np.ndarray, counts: np.ndarray) -> list[str]:

@@ -1,11 +1,14 @@
 """Which of a file's named columns are its labels."""
 
+import numbers
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
+from fastmlr.data._tabular.numbered import Numbered
 from fastmlr.data._text.files import plain_name, read_xml
 from fastmlr.data._text.messages import quoted, some
 
@@ -39,20 +42,39 @@ def loose(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
 
 
-def choose(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
+def checked_labels(labels: Any, argument: str = "labels") -> Labels | None:
+    if labels is None or isinstance(labels, (str, os.PathLike)):
+        return labels
+    if isinstance(labels, numbers.Integral) and not isinstance(labels, bool):
+        return int(labels)
+    return checked_names(argument, labels, "names, a glob, an XML file or a count")
+
+
+def checked_names(name: str, value: object, expected: str) -> Sequence[str]:
+    if isinstance(value, Numbered):
+        return value
+    if isinstance(value, Iterable) and not isinstance(value, str):
+        items = list(value)
+        if all(isinstance(item, str) for item in items):
+            return list(map(str, items))
+    raise TypeError(f"{name} must be {expected}, got {value!r:.60}")
+
+
+def choose(path: Path, names: Sequence[str], labels: Labels, argument: str = "labels") -> list[int]:
     """The label columns: in the order of a list, and in the file's order for all else."""
     if isinstance(labels, os.PathLike) or (isinstance(labels, str) and _is_xml(Path(labels))):
         return sorted(_named(path, names, _xml_labels(Path(labels)), f"{labels} names"))
     if isinstance(labels, str):
         text = labels.strip()
         if text not in names and text.removeprefix("-").isdecimal():
-            return choose(path, names, int(text))
+            return choose(path, names, int(text), argument)
         labels = [text] if text in names else [part.strip() for part in text.split(",")]
     if isinstance(labels, int):
         if not 0 < abs(labels) < len(names):
             raise ValueError(
-                f"{path} has {len(names)} columns, so the count of labels must be between 1 and "
-                f"{len(names) - 1} (the first ones) or its negative (the last ones), got {labels}"
+                f"{path} has {len(names)} columns, so the count of {argument} must be between 1 "
+                f"and {len(names) - 1} (the first ones) or its negative (the last ones), "
+                f"got {labels}"
             )
         return list(range(len(names))[:labels] if labels > 0 else range(len(names))[labels:])
     find = Finder(names)
@@ -64,7 +86,7 @@ def choose(path: Path, names: Sequence[str], labels: Labels) -> list[int]:
             wanted += exact or loosely or [pattern]
         else:
             wanted.append(pattern)
-    return _named(path, names, wanted, "labels names")
+    return _named(path, names, wanted, f"{argument} names")
 
 
 def _named(path: Path, names: Sequence[str], wanted: Sequence[str], source: str) -> list[int]:

@@ -1,18 +1,22 @@
 """LIBSVM multi-label, `0,4 3:0.5 9:1`, and the Extreme Classification format.
 
-The latter adds a first line `rows features labels` and always counts from 0.
+The latter adds a first line `rows features labels` and always counts from 0. Split in two files,
+each starts with `rows columns`.
 """
 
 import io
 import re
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
+from fastmlr.data._tabular import repository
+from fastmlr.data._tabular.label_choice import Labels
 from fastmlr.data._tabular.numbered import Numbered, numbered
 from fastmlr.data._tabular.table import (
     MAX_COLUMNS,
@@ -26,35 +30,84 @@ from fastmlr.data._tabular.table import (
 from fastmlr.data._text.files import Line, batches, opened, parse_batch
 from fastmlr.data._text.messages import quoted, warn_left_out
 
-HEADER = re.compile(r"(\d{1,99})\s+(\d{1,99})\s+(\d{1,99})")
+HEADER = re.compile(r"(\d{1,99})\s+(\d{1,99})(?:\s+(\d{1,99}))?")
+_LABEL = r"(?:\+?\d++|-1)(?:\.0*+)?+(?![:.\d])"
 # The labels end where the first index:value starts.
-ROW = re.compile(r"((?:\d++(?!:)(?:\s*+,\s*+\d++(?!:))*+,?)?)\s*+((?:\d++:|qid:).*)?")
+ROW = re.compile(rf"((?:{_LABEL}(?:\s*+,\s*+{_LABEL})*+,?)?)\s*+((?:\d++:|qid:).*)?")
 _MAX_ROWS = 2**31 - 1
+_MINUS_ONE = MAX_COLUMNS  # the column that holds this label while the rows are read
+
+Where = Callable[[int], str]  # a row's place in its file
 
 
-def read(path: Path, like: Names | None) -> Table:
+class _Parsed(NamedTuple):
+    x: Matrix
+    y: Matrix
+    sizes: list[int]  # as many of rows, features and labels as a header declares
+    where: Where
+
+
+def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
+    if (data := repository.data_of_split(path)) is not None:
+        table = read(data, labels, like)
+        rows = repository.rows_of_split(path, table.X.shape[0])
+        known = np.broadcast_to(table.known[0, 0], (len(rows), table.Y.shape[1]))
+        return replace(table, X=table.X[rows], Y=table.Y[rows], known=known)
+    repository.check_holds_features(path)
+    x, y, sizes, where = _parse(path)
+    width, n_labels = [*sizes[1:], None, None][:2]
+    has_labels, source, where_labels = bool(y.nnz if n_labels is None else n_labels), path, where
+    if len(sizes) == 2 and not has_labels:
+        if partner := repository.file_of_labels(path, labels, required=like is None):
+            y, n_labels, where_labels = _labels_apart(partner, path, x.shape[0])
+            has_labels, source = True, partner
+    elif labels is not None and like is None:
+        raise ValueError(f"{path} starts each row with its labels, so labels must not be given")
+    feature_names, label_names = (like.feature_names, like.label_names) if like else (None, None)
+    x, feature_names = _columns(path, "feature", x, width, feature_names, where)
+    y, label_names = _columns(source, "label", y, n_labels, label_names, where_labels)
+    return assemble(x, y, feature_names, label_names, where, has_labels)
+
+
+def _parse(path: Path) -> _Parsed:
     with opened(path) as file:
         lines = _lines(file)
         first = next((line for line in lines if line[1]), (1, ""))
         sizes = _sizes(path, first)
-        blocks, blank, numbers = [], [], []
+        blocks, blank, numbers, has_queries = [], [], [], False
         for batch in batches(lines if sizes else chain([first], lines)):
             blocks.append(parse_batch(path, batch, _rows))
             numbers += [number for number, _ in batch]
             blank += [not text for _, text in batch]
+            has_queries = has_queries or any("qid:" in text for _, text in batch)
+    warn_left_out(path, "the numbers of queries", ["qid"] * has_queries)
     rows = _kept_rows(path, first[0], sizes[0] if sizes else None, np.array(blank, bool))
     x, y = (sparse.vstack(parts, format="csr")[rows] for parts in zip(*blocks, strict=True))
 
     def where(row: int) -> str:
         return f"{path}, line {numbers[rows[row]]}"
 
-    has_labels = bool(sizes[2] if sizes else y.nnz)
-    feature_names, label_names = (like.feature_names, like.label_names) if like else (None, None)
-    x, feature_names = _columns(
-        path, "feature", x, sizes[1] if sizes else None, feature_names, where
-    )
-    y, label_names = _columns(path, "label", y, sizes[2] if sizes else None, label_names, where)
-    return assemble(x, y, feature_names, label_names, where, has_labels)
+    if (cell := first_cell(y, minus := y.indices == _MINUS_ONE)) is not None:
+        if (y.indices[~minus] != 1).any() or (np.diff(y.indptr) != 1).any():
+            raise ValueError(
+                f"{where(cell[0])}: the label -1 counts only where each row has +1 or -1; start a "
+                "row that has no label with a space"
+            )
+        y.data[minus], y.indices[minus] = 0, 1
+    return _Parsed(x, y, sizes, where)
+
+
+def _labels_apart(path: Path, features: Path, rows: int) -> tuple[Matrix, int, Where]:
+    """From a file whose rows are like `3:1 7:1`, or `3,7`."""
+    valued, listed, sizes, where = _parse(path)
+    if len(sizes) != 2 or sizes[0] != rows:
+        raise ValueError(
+            f"{path} must start with 'rows labels', and have the {rows} rows of {features.name}"
+        )
+    y = valued.maximum(listed[:, :MAX_COLUMNS]) if listed.nnz else valued
+    if (cell := first_cell(y, (y.data != 0) & (y.data != 1))) is not None:
+        raise ValueError(f"{where(cell[0])}: label {cell[1]} must be 0 or 1, got {y[cell]:g}")
+    return y, sizes[1], where
 
 
 def _columns(
@@ -63,7 +116,7 @@ def _columns(
     matrix: Matrix,
     declared: int | None,
     names: Sequence[str] | None,
-    where: Callable[[int], str],
+    where: Where,
 ) -> tuple[Matrix, Sequence[str]]:
     """The features or the labels with their names, which are the training data's if given."""
     end = int(matrix.indices.max(initial=-1)) + 1 if declared is None else declared
@@ -92,13 +145,13 @@ def _lines(file: IO[str]) -> Iterator[Line]:
 def _sizes(path: Path, line: Line) -> list[int]:
     if not (match := HEADER.fullmatch(line[1])):
         return []
-    rows, features, labels = map(int, match.groups())
-    if rows > _MAX_ROWS or max(features, labels) > MAX_COLUMNS:
+    rows, *columns = map(int, filter(None, match.groups()))
+    if rows > _MAX_ROWS or max(columns) > MAX_COLUMNS:
         raise ValueError(
-            f"{path}, line {line[0]}: the header claims {rows} rows, {features} features and "
-            f"{labels} labels; the limits are {_MAX_ROWS:,} rows and {MAX_COLUMNS:,} of the others"
+            f"{path}, line {line[0]}: the header claims {rows} rows and {max(columns)} columns; "
+            f"the limits are {_MAX_ROWS:,} rows and {MAX_COLUMNS:,} features or labels"
         )
-    return [rows, features, labels]
+    return [rows, *columns]
 
 
 def _kept_rows(path: Path, line: int, declared: int | None, blank: np.ndarray) -> np.ndarray:
@@ -116,13 +169,13 @@ def _kept_rows(path: Path, line: int, declared: int | None, blank: np.ndarray) -
 
 
 def _rows(texts: list[str]) -> tuple[Matrix, Matrix]:
-    """Features and labels, each MAX_COLUMNS wide."""
+    """Features and labels, each as wide as it may be."""
     labels: list[int] = []
     features, ends = [], [0]
     for text in texts:
         if not (match := ROW.fullmatch(text)):
             raise ValueError(f"a row must be like '0,4 3:0.5 9:1', got {quoted(text)}")
-        labels += {int(label) for label in match[1].replace(",", " ").split()}
+        labels += {int(label.partition(".")[0]) for label in match[1].replace(",", " ").split()}
         ends.append(len(labels))
         features.append(match[2] or "")
     try:
@@ -130,11 +183,12 @@ def _rows(texts: list[str]) -> tuple[Matrix, Matrix]:
     except (ValueError, OverflowError):
         x = _features(list(map(_sorted, features)))
     _check_index(max(x.indices.max(initial=0), max(labels, default=0)))
-    shape = len(texts), MAX_COLUMNS
+    shape, columns = (len(texts), MAX_COLUMNS), np.array(labels, np.int32)
+    columns[columns == -1] = _MINUS_ONE
     return (
         sparse.csr_array((x.data, x.indices.astype(np.int32), x.indptr.astype(np.int32)), shape),
         sparse.csr_array(
-            (np.ones(len(labels), np.float32), np.array(labels, np.int32), ends), shape
+            (np.ones(len(labels), np.float32), columns, ends), (len(texts), _MINUS_ONE + 1)
         ),
     )
 
@@ -171,7 +225,7 @@ def _aligned(path: Path, kind: str, matrix: Matrix, names: Sequence[str], sized:
     """Index i goes to the column named i, so the training file decides where counting starts."""
     width = matrix.shape[1]
     if isinstance(names, Numbered):
-        indices = np.arange(names.numbers.start, names.numbers.stop)
+        indices = np.arange(names.numbers.start, min(names.numbers.stop, width))
     elif all(name.isdecimal() and len(name) < 10 for name in names):
         indices = np.fromiter(map(int, names), int, len(names))
     else:

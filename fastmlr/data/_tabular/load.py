@@ -1,15 +1,14 @@
 """`load_tabular`: checks the arguments and picks the reader."""
 
-import numbers
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from fastmlr._core.storage import PathLike
-from fastmlr.data._tabular import arff, arrays, delimited, libsvm
-from fastmlr.data._tabular.label_choice import Labels
+from fastmlr.data._tabular import arff, arrays, delimited, libsvm, repository
+from fastmlr.data._tabular.label_choice import Labels, checked_labels, checked_names
 from fastmlr.data._tabular.numbered import Numbered
 from fastmlr.data._tabular.table import Names, Table
 from fastmlr.data._text.files import (
@@ -29,7 +28,11 @@ class _Like(NamedTuple):
 
 
 def load_tabular(
-    path: PathLike, *, labels: Labels | None = None, like: Names | None = None
+    path: PathLike,
+    *,
+    labels: Labels | None = None,
+    like: Names | None = None,
+    categories: Labels | None = None,
 ) -> Table:
     r"""Reads rows of features and their labels from a file.
 
@@ -40,10 +43,13 @@ def load_tabular(
         path: The file. Its suffix picks the format or, for .txt and the like, its first lines do.
         labels: Which columns are labels, where the file does not say: names (a list, or separated
             by commas), a glob such as `tag_*`, a Mulan XML file, or a count (n for the first n
-            columns, -n for the last). For .npz and .mat, the name of an array.
+            columns, -n for the last). For .npz and .mat, the name of an array. For a file of
+            sparse features alone, the file of their labels.
         like: The training `Table`, or anything with its `feature_names` and `label_names`. The
             result has those columns in that order, `labels` is not needed, and a label that the
             file lacks is unknown.
+        categories: Columns of a CSV file that hold categories though they look like numbers or
+            dates, such as `36 months` or a postal code. They are chosen as `labels` are.
 
     Returns:
         A `Table` with `X` of [rows, features], and `Y` and `known` of [rows, labels].
@@ -65,22 +71,14 @@ def load_tabular(
     """
     if not isinstance(path, (str, os.PathLike)):
         raise TypeError(f"path must be a str or a Path, got {type(path).__name__}")
-    path, labels, like = Path(path), _checked_labels(labels), _checked_like(like)
+    path, labels, like = Path(path), checked_labels(labels), _checked_like(like)
     kind = _format(path)
-    if kind != "libsvm":
-        read = {"arff": arff.read, "csv": delimited.read, "arrays": arrays.read}[kind]
-        return read(path, labels, like)
-    if labels is not None and like is None:
-        raise ValueError(f"{path} starts each row with its labels, so labels must not be given")
-    return libsvm.read(path, like)
-
-
-def _checked_labels(labels: Any) -> Labels | None:
-    if labels is None or isinstance(labels, (str, os.PathLike)):
-        return labels
-    if isinstance(labels, numbers.Integral) and not isinstance(labels, bool):
-        return int(labels)
-    return _strings("labels", labels, "names, a glob, an XML file or a count")
+    if kind == "csv":
+        return delimited.read(path, labels, like, checked_labels(categories, "categories"))
+    if categories is not None:
+        raise ValueError(f"{path} is no CSV file, so categories must not be given")
+    read = {"arff": arff.read, "libsvm": libsvm.read, "arrays": arrays.read}[kind]
+    return read(path, labels, like)
 
 
 def _checked_like(like: Any) -> Names | None:
@@ -90,21 +88,11 @@ def _checked_like(like: Any) -> Names | None:
         raise TypeError(
             f"like must be a Table or have feature_names and label_names, got {type(like).__name__}"
         )
-    lists = [_strings(f"like.{name}", getattr(like, name), "names") for name in _Like._fields]
+    lists = [checked_names(f"like.{name}", getattr(like, name), "names") for name in _Like._fields]
     for name, names in zip(_Like._fields, lists, strict=True):
         if not isinstance(names, Numbered) and not 0 < len(names) == len(set(names)):
             raise ValueError(f"like.{name} must hold at least one name, and none twice")
     return _Like(*lists)
-
-
-def _strings(name: str, value: object, expected: str) -> Sequence[str]:
-    if isinstance(value, Numbered):
-        return value
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        items = list(value)
-        if all(isinstance(item, str) for item in items):
-            return list(map(str, items))
-    raise TypeError(f"{name} must be {expected}, got {value!r:.60}")
 
 
 def _format(path: Path) -> str:
@@ -121,6 +109,8 @@ def _format(path: Path) -> str:
         raise ValueError(
             f"{path}: {suffix} files are not read; unpack it, or save it as CSV or .npz"
         )
+    if repository.data_of_split(path):
+        return "libsvm"
     with opened(path) as file:
         texts = [text for _, text in islice(content_lines(file, ("#", "%")), 50)]
     if not texts:
@@ -129,5 +119,8 @@ def _format(path: Path) -> str:
         return "arff"
     rows = [libsvm.ROW.fullmatch(text) for text in texts]
     with_features = sum(bool(row and row[2]) for row in rows)
-    is_libsvm = libsvm.HEADER.fullmatch(texts[0]) or with_features >= max(1, rows.count(None))
+    header = libsvm.HEADER.fullmatch(texts[0])  # two numbers may as well be a row of a table
+    is_libsvm = (header and (header[3] or all(rows[1:]))) or with_features >= max(
+        1, rows.count(None)
+    )
     return "libsvm" if is_libsvm else "csv"

@@ -4,12 +4,15 @@ import bz2
 import gzip
 import json
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 from xml.etree import ElementTree
+
+from fastmlr.data._text.messages import quoted
 
 _OPENERS: dict[str, Callable[..., Any]] = {
     ".gz": gzip.open,
@@ -23,6 +26,7 @@ UNREAD_SUFFIXES = {
     ".zip", ".rar", ".7z", ".tar",
 }  # fmt: skip
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
+_START = re.compile(r"[^\s,]")  # of the next JSON value
 
 Line = tuple[int, str]  # its number from 1, and its text
 Parsed = TypeVar("Parsed")
@@ -56,6 +60,24 @@ def read_json(path: Path) -> Any:
         return json.loads(content)
     except (ValueError, RecursionError) as error:
         raise ValueError(f"{path} is not valid JSON: {error}") from error
+
+
+def json_records(path: Path, lines: list[str]) -> Iterator[tuple[int, Any]]:
+    """Values that follow each other, or those of one array, each with the line where it starts."""
+    content, decoder = "".join(lines).rstrip(), json.JSONDecoder()
+    line, counted, end = 1, 0, 0
+    if (array := re.match(r"\s*\[", content)) and content.endswith("]"):
+        content, end = content[:-1], array.end()
+    while value := _START.search(content, end):
+        line, counted = line + content.count("\n", counted, value.start()), value.start()
+        try:
+            record, end = decoder.raw_decode(content, counted)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(
+                f"{path}, line {line}: a row must be a whole JSON object "
+                f"({getattr(error, 'msg', error)}), got {quoted(lines[line - 1].strip())}"
+            ) from error
+        yield line, record
 
 
 def read_xml(path: Path) -> ElementTree.Element:

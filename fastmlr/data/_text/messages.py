@@ -14,6 +14,6 @@ def some(names: Sequence[str]) -> str:
     return ", ".join(map(quoted, names[:5])) + more
 
 
-def warn_left_out(path: Path, what: str, names: Sequence[str]) -> None:
+def warn_left_out(path: Path, what: str, names: Sequence[str], advice: str = "") -> None:
     if names:
-        warnings.warn(f"{path}: left out {what}: {some(names)}", stacklevel=2)
+        warnings.warn(f"{path}: left out {what}: {some(names)}{advice}", stacklevel=2)

@@ -48,6 +48,8 @@ class TextTable:
         titled = [column for column, title in enumerate(self.header.cells) if title]
         end = titled[-1] + 1
         untitled = sorted(set(range(titled[0], end)).difference(titled))
+        names = [x for row in self.sample for x in row.cells[: titled[0]] if x.strip("0123456789")]
+        warn_left_out(self.path, "the first column, which has no title", names)
         for row in self.body:
             cells = row.cells
             if pad:
@@ -79,8 +81,9 @@ def read_table(path: Path, file: Iterator[str], key: Key | None = None) -> TextT
     if place is None:
         return None
     (line, cells), below = sample[place], sample[place + 1 :]
-    as_full = [", ".join(x.cells) for x in sample[:place] if _filled(x.cells) >= _filled(cells)]
-    warn_left_out(path, f"rows above the header in line {line}", as_full)
+    above = [", ".join(filter(None, x.cells)) for x in sample[:place]]
+    above = [text for text in above if not text.startswith("sep=")]  # Excel's hint holds no data
+    warn_left_out(path, f"rows above the header in line {line}", above)
     rows = (row for row in _all_rows(path, chain(start, file), separator) if row.line >= line)
     if key is None and are_values(cells, below):
         titles = list(map(str, range(len(cells))))
