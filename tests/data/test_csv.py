@@ -121,6 +121,8 @@ def test_many_rows_of_many_categories_are_sparse(load):
     assert (table.X.shape, table.X.nnz) == ((5001, 1001), 9999 + 1001)
     few = load("toy.csv", "c,x,l\n" + "".join(rows[-3:]) + ",,0\n", like=table)
     np.testing.assert_array_equal(few.X, table.X[-4:].toarray(), strict=True)
+    with pytest.warns(UserWarning, match="5,000 missing values of 'c' as none of its 1000"):
+        assert load("toy.csv", "c,x,l\n" + ",3,0\n" * 5000, like=table).X.nnz == 5000
 
 
 def test_categories_may_start_with_a_digit(load):

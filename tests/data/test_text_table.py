@@ -77,7 +77,8 @@ def test_a_cell_that_is_no_label_is_named(read, cell):
         (LAYOUTS["empty columns"] + "d.jpg,1,1,,0\n", "line 5: more cells than titles"),
         ('cat,dog,path\n1,0,"a.jpg\n0,1,b.jpg\n', "line 2: a quote is opened and never closed"),
         pytest.param("0.123456," * 550_000, "550,001 cells, and the limit", id="one line"),
-        pytest.param("a\n" + "1," * 10**6, "1,000,001 cells, and the limit", id="too wide"),
+        pytest.param("a,b\n" + "0.5," * 200_000, "200,001 cells, and the limit", id="one row"),
+        pytest.param(("1," * 10**6 + "\n") * 2, "1,000,001 cells, and the limit", id="too wide"),
     ],
 )
 def test_no_cell_or_row_is_lost(read, text, cause):

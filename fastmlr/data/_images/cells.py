@@ -12,6 +12,7 @@ from fastmlr.data._text.label_cells import PRINTED_LIST, SEPARATORS, split_cells
 from fastmlr.data._text.messages import quoted, warn_left_out
 
 _NUMBERS = re.compile(r"(?:\d++(?:\.0++)?+|[\s,;|\[\]])*+")  # with any separator
+_EXPONENT = re.compile(r"\d(\.\d+)?[eE]\+0\d")  # as NumPy and spreadsheets may write a number
 
 
 def listed_classes(
@@ -29,6 +30,8 @@ def listed_classes(
             )
         if _NUMBERS.fullmatch(cell):
             split[cell] = _split_plainly(cell)
+        elif _EXPONENT.fullmatch(cell) and float(cell).is_integer():
+            split[cell] = [int(float(cell))]
         elif cell.lower() in missing:
             split[cell] = []
             skipped.append(cell)
@@ -39,6 +42,13 @@ def listed_classes(
         else:
             worded[cell] = line
     warn_left_out(path, "labels that mean a missing value", sorted(skipped))
+    numbered = sum(any(isinstance(x, int) for x in labels) for labels in split.values())
+    if 0 < len(worded) < numbered and not layout.separator:  # one slip would turn all into names
+        cell, line = next(iter(worded.items()))
+        raise ValueError(
+            f"{path}, line {line}: most rows give class numbers, but this has {quoted(cell)}; "
+            "correct it or, if the numbers are names, give separator (--separator)"
+        )
     plain = {cell: line for cell, line in worded.items() if not PRINTED_LIST.fullmatch(cell)}
     separator = layout.separator or _separator(path, plain, row_per_label)
     for cell, names in split_cells(path, worded, separator, layout.classes or ()).items():

@@ -15,7 +15,7 @@ from fastmlr.data._text.messages import some
 PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "photo")
 ID_TITLES = ("imageid", "imgid", "img", "id")  # only where no column has the files' names
 LABEL_TITLES = ("labels", "label", "tags", "classes")
-_LABEL_WORD = re.compile(r"(label|tag|target|genre|attribute)s?|class(es)?|categor(y|ies)")
+_LABEL_WORD = re.compile(r"(label|tag|class|categor(y|ie)|target|genre|attribute)(e?s)?(names?)?")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")  # of `Finding Labels` or `LabelName`
 _VERDICT_TITLES = ("confidence", "present", "presence", "value")
 _GIVE_LABELS = "give labels (--labels)"
@@ -82,7 +82,7 @@ def label_columns(path: Path, columns: list[Column], images: Column, layout: Lay
     titled = [column for column in columns if column.title]
     others = [column for column in titled if column is not images]
     if layout.labels is None:
-        names, ticks = _unaided(path, others, layout)
+        names, ticks = _unaided(path, images, others, layout)
     else:
         chosen = [titled[x] for x in choose(path, [x.title for x in titled], layout.labels)]
         names, ticks = _sorted_out(path, [x for x in chosen if x is not images], layout)
@@ -110,7 +110,7 @@ def _sorted_out(path: Path, chosen: list[Column], layout: Layout) -> Roles:
     return Roles(names, ticks)
 
 
-def _unaided(path: Path, others: list[Column], layout: Layout) -> Roles:
+def _unaided(path: Path, images: Column, others: list[Column], layout: Layout) -> Roles:
     classes = _are_classes(others, layout)
     if names := [column for column in _titled(others, *LABEL_TITLES) if column not in classes]:
         return Roles(names[:1], [])
@@ -127,6 +127,14 @@ def _unaided(path: Path, others: list[Column], layout: Layout) -> Roles:
         raise ValueError(
             f"{path}: cannot tell which columns hold the labels; {_GIVE_LABELS} as one or more of "
             f"{some([column.title for column in names or others]) or 'a column that you add'}"
+        )
+    worded = [column.title for column in others if column not in ticks]
+    repeats = len(set(images.cells)) < len(images.cells)
+    if worded and len(ticks) == 1 and (repeats or ticks[0].key in _VERDICT_TITLES):
+        raise ValueError(
+            f"{path}: cannot tell if {ticks[0].title!r} is a class; {_GIVE_LABELS} as that if it "
+            f"is, or as 'NAMES,{ticks[0].title}' if it says whether a row's label applies, where "
+            f"NAMES is one of {some(worded)}"
         )
     return Roles(names, ticks)
 

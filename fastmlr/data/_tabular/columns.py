@@ -1,6 +1,7 @@
 """From the named columns of an ARFF or CSV file to features and labels."""
 
 import math
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -184,6 +185,13 @@ def _one_hot(columns: Columns, features: list[Output]) -> sparse.csr_array:
         found = target[np.nan_to_num(codes, nan=-1).astype(int)]
         rows, missing = (np.flatnonzero(x).astype(np.int32) for x in (found >= 0, np.isnan(codes)))
         entries.append((np.ones(len(rows), np.float32), rows, found[rows]))
+        if len(missing) * len(outputs) > _MOST_DENSE_CELLS:
+            warnings.warn(
+                f"{columns.path}: read the {len(missing):,} missing values of "
+                f"{columns.names[source]!r} as none of its {len(outputs)} categories",
+                stacklevel=2,
+            )
+            continue
         blanks = np.full(len(missing) * len(outputs), np.nan, np.float32)
         everywhere = np.tile(np.array(outputs, np.int32), len(missing))
         entries.append((blanks, missing.repeat(len(outputs)), everywhere))

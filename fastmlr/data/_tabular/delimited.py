@@ -170,8 +170,10 @@ def _typed(
         elif column not in as_levels and 2 * counts[number_like].sum() >= counts.sum():
             if np.isinf(numbers).any():
                 row = int(np.isinf(numbers)[codes].argmax())
-                cause = _not_a_number(tokens[codes[row]])
-                raise cells.refuse(row, column, cause + ("" if trained else _OR_CATEGORIES))
+                token = tokens[codes[row]]
+                is_number = trained or re.fullmatch(r"[-+\d.,\s]+", token)
+                advice = "" if is_number else _OR_CATEGORIES
+                raise cells.refuse(row, column, _not_a_number(token) + advice)
             values[:, column] = numbers[codes]
         elif column not in required and np.count_nonzero(counts) > max(20, len(codes) / 2):
             unusable.add(column)

@@ -117,11 +117,12 @@ def are_values(cells: list[str], below: list[Row], columns: Iterable[int] | None
 def _separators(path: Path, lines: list[str]) -> list[str]:
     """Those that occur, starting with the one that gives the most lines the same width."""
     unquoted = re.sub(r'"[^"]*"', "x", "".join(lines)).split("\n")  # whatever a quoted cell holds
-    limit = _MOST_COLUMNS if len(lines) > 1 else _MOST_COLUMNS_OF_A_LONE_LINE
     agreeing = {}
     for separator in _SEPARATORS:
         if counts := Counter(x.count(separator) for x in unquoted if separator in x and x.strip()):
             agreeing[separator] = max(counts.values())
+            wide = sum(n for width, n in counts.items() if width >= _MOST_COLUMNS_OF_A_LONE_LINE)
+            limit = _MOST_COLUMNS if wide > 1 else _MOST_COLUMNS_OF_A_LONE_LINE
             if max(counts) >= limit:
                 raise ValueError(
                     f"{path} has a line of {max(counts) + 1:,} cells, and the limit is {limit:,}; "
