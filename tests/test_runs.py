@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import pytest
 import torch
+from PIL import Image
 from support import cli
 
 import fastmlr
@@ -255,3 +256,13 @@ def test_absurd_sizes_are_refused_in_one_line(tmp_path, kind, saved, part):
             getattr(fastmlr, kind).load(tmp_path, device="cpu")
         tried += 1
     assert tried >= 5
+
+
+def test_a_checkpoints_folder_is_proved_before_the_backbone_is_loaded(tmp_path):
+    (tmp_path / "file").touch()
+    Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
+    photos = fastmlr.data.ImageSet([tmp_path / "a.png"], ["cat"], [[1]], [[1]])
+    with pytest.raises(OSError, match="cannot write to"):
+        fastmlr.SCPNet(["cat"], backbone=str(tmp_path / "file")).fit(
+            photos, checkpoint_dir=tmp_path / "file" / "run"
+        )

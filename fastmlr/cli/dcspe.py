@@ -34,8 +34,8 @@ def train(
     labels: Annotated[
         str | None,
         typer.Option(
-            help="The label columns: names, a glob, a count or an XML file. For texts, the one "
-            "field or column that lists their labels."
+            help="The label columns: names, a glob, a count or an XML file. For texts, also the "
+            "one field or column that lists their labels."
         ),
     ] = None,
     categories: Annotated[

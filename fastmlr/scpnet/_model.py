@@ -141,6 +141,8 @@ class SCPNet:
             )
         method = _method(self._settings.method)
         folder = None if checkpoint_dir is None else Path(checkpoint_dir)
+        if folder is not None:
+            storage.prove_writable(folder)
         with torch.random.fork_rng(range(torch.cuda.device_count() * (self.device.type == "cuda"))):
             result = fit(
                 method, self._settings, photos, validation, self.device, folder, resume, progress

@@ -83,6 +83,19 @@ def test_no_labels_differs_from_labels_that_are_not_given(read):
     assert read("a.txt", "__label__x a\nb") == [["a", "b"], [["x"], None]]
 
 
+@pytest.mark.parametrize("labels", ["tag_a,tag_b", "tag_*", "-2"])
+def test_a_column_of_1_and_0_for_each_label(labels, read, tmp_path):
+    content = "id,text,tag_a,tag_b\n7,u,1,yes\n8,v,0,0\n9,w,,\n"
+    with pytest.warns(UserWarning, match="left out columns: 'id'"):
+        assert read("a.csv", content, labels=labels)[1] == [["tag_a", "tag_b"], [], None]
+    (tmp_path / "a.csv").write_text("text,tag_a,tag_b\nu,1,0")  # a model keeps the name
+    assert load_text(tmp_path / "a.csv", labels=[labels, "labels"])[1].name == labels
+    with pytest.raises(ValueError, match="For columns of 1 and 0, give"):
+        read("a.csv", content)
+    with pytest.raises(ValueError, match="line 2: 'tag_b' must be 1 or 0, got ''"):
+        read("a.csv", "text,tag_a,tag_b\nu,1,\n", labels=labels)
+
+
 def test_new_texts_need_no_labels(read):
     assert read("a.txt", "oil, up\n\nwheat; down\n", labels=None)[0] == TEXTS
     assert read("a.csv", 'text\n"oil, up"\n"two\nlines"\n', labels=None)[0][1] == "two\nlines"

@@ -1,4 +1,5 @@
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,6 +7,7 @@ from sklearn.datasets import dump_svmlight_file
 from table_support import assert_holds, names
 
 from fastmlr.data import load_tabular
+from fastmlr.data._tabular.numbered import numbered
 
 
 @pytest.mark.parametrize(
@@ -99,6 +101,12 @@ def test_a_split_chooses_rows_of_the_data_beside_it(load):
         assert_holds(load("toy_tstSplit.txt", "3 1\n2 3\n"), [[3], [2]], [[0, 0], [0, 1]])
     with pytest.raises(ValueError, match="line 2: a row's number must be from 1 to 3"):
         load("toy_trSplit.txt", "1\n0\n")
+
+
+def test_training_data_of_an_absurd_width_is_refused(load):
+    like = SimpleNamespace(feature_names=numbered(10**10), label_names=["0"])
+    with pytest.raises(ValueError, match="at most 5,000,000"):
+        load("toy.txt", "0 1:5", like=like)
 
 
 def test_extreme_sizes_stay_sparse(load):

@@ -8,6 +8,7 @@ from fastmlr.data._tabular.label_choice import Finder
 from fastmlr.data._text.messages import some, warn_left_out
 
 TEXT_FIELD, LABEL_FIELDS = "text", ("labels", "label", "tags")
+_OR_TICKS = ". For columns of 1 and 0, give their names with commas between, a glob or a count"
 
 
 class Document(NamedTuple):
@@ -35,6 +36,7 @@ class Wanted(NamedTuple):
                 raise ValueError(
                     f"{path} has no {kind} for the {argument} named {some(wanted)}; give "
                     f"{argument} (--{argument}) as one of {some(names)}"
+                    + (_OR_TICKS if (argument, kind) == ("labels", "column") else "")
                 )
             return name
 

@@ -36,7 +36,8 @@ def load_text(
     Args:
         path: The file. Its suffix picks the format or, for .txt and the like, its first lines do.
         text: The field or column of the texts. Of several names, the first that the file has.
-        labels: Likewise of the labels, or None to read no labels.
+        labels: Likewise of the labels, or None to read no labels. In a table, "a,b", a glob or a
+            count such as "-6" chooses columns of 1 and 0, one for each label.
         separator: What stands between the names in a cell. By default it is the first of `;`, `|`
             and `,` that any cell holds.
         label_names: For test data, those of training. They settle how a cell is split and spelled.

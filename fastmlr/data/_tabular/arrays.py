@@ -118,6 +118,8 @@ def _choose(
             f"{path}: cannot tell which array holds the features; name it X. "
             f"The numeric arrays are {some(list(words))}"
         )
+    used = (x_keys[0], y_key, "known", "feature_names", "label_names")
+    warn_left_out(path, "arrays", [key for key in arrays if key not in used])
     return x_keys[0], y_key
 
 

@@ -10,7 +10,7 @@ from fastmlr._core.storage import PathLike
 from fastmlr.data._tabular import arff, arrays, delimited, libsvm, repository
 from fastmlr.data._tabular.label_choice import Labels, checked_labels, checked_names
 from fastmlr.data._tabular.numbered import Numbered
-from fastmlr.data._tabular.table import Names, Table
+from fastmlr.data._tabular.table import MAX_COLUMNS, Names, Table
 from fastmlr.data._text.files import (
     JSON_SUFFIXES,
     UNREAD_SUFFIXES,
@@ -90,6 +90,8 @@ def _checked_like(like: Any) -> Names | None:
         )
     lists = [checked_names(f"like.{name}", getattr(like, name), "names") for name in _Like._fields]
     for name, names in zip(_Like._fields, lists, strict=True):
+        if len(names) > MAX_COLUMNS:
+            raise ValueError(f"like.{name} must hold at most {MAX_COLUMNS:,}, got {len(names):,}")
         if not isinstance(names, Numbered) and not 0 < len(names) == len(set(names)):
             raise ValueError(f"like.{name} must hold at least one name, and none twice")
     return _Like(*lists)

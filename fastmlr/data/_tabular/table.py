@@ -85,7 +85,8 @@ def assemble(
     cells = labels.shape[0] * np.broadcast_to(present, labels.shape[1]).sum()
     wrong = ~(unknown | positive | (values == 0) | (minus & (np.count_nonzero(values) == cells)))
     if (cell := first_cell(labels, wrong)) is not None:
-        hint = "; -1 counts only where no label is 0" if labels[cell] == -1 else ""
+        hint = "; -1 counts only where no label is 0. Write 0 if negative, or NaN if unknown"
+        hint = hint if labels[cell] == -1 else ""
         raise ValueError(
             f"{where(cell[0])}: label {label_names[cell[1]]!r} must be 0, 1 or missing, got "
             f"{labels[cell]:g}{hint}"
