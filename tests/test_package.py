@@ -70,6 +70,24 @@ def test_every_way_to_import_is_seen(source):
     assert set(layers_used(source, "fastmlr.ops")) == {"dcspe"}
 
 
+COUNT_THREADS = """
+import os, torch, fastmlr
+torch.set_num_threads(1)
+x = torch.ones(2000, 200)
+torch.set_num_threads(3)
+for work in (int, lambda: fastmlr.topk_prior(x, 4), x.cos):
+    work()
+    print(len(os.listdir("/proc/self/task")))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_the_kernels_and_torch_share_one_pool_of_threads():
+    before, after_ours, after_torch = map(int, run_python(COUNT_THREADS).split())
+    assert after_ours == before + 2
+    assert after_torch == after_ours
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 class TestNothingOfSizeNSquared:
     def test_the_probe_sees_a_square_matrix(self):

@@ -1,8 +1,3 @@
-find_package(OpenMP COMPONENTS CXX)
-if(NOT OpenMP_CXX_FOUND)
-  message(WARNING "OpenMP was not found, so the CPU kernels will use one thread.")
-endif()
-
 # A binding.cpp is compiled once, and every other source once for each instruction set.
 file(GLOB_RECURSE bindings CONFIGURE_DEPENDS binding.cpp)
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS *.cpp)
@@ -21,9 +16,6 @@ function(configure_cpu_target target)
   # -Wpsabi is about passing vectors between objects, which only matching builds ever do here.
   target_compile_options(${target} PRIVATE ${FASTMLR_WARNINGS} -Wno-psabi
                          -fno-math-errno -fno-trapping-math -ffp-contract=fast -fopenmp-simd)
-  if(OpenMP_CXX_FOUND)
-    target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
-  endif()
   if(FASTMLR_SANITIZE)
     set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
     target_compile_options(${target} PRIVATE ${sanitizers})

@@ -4,6 +4,7 @@ A release of theirs may drop any of these. Each is therefore looked up when it i
 import, and is listed in `PRIVATE_NAMES`, where a test finds the ones that are gone.
 """
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -31,6 +32,20 @@ def is_plain(x: Tensor) -> bool:
     False for subclasses, for the wrappers of torch.func, and under any dispatch mode.
     """
     return not (torch._C._dispatch_isTensorSubclassLike(x) or x.is_neg() or x._is_zerotensor())
+
+
+def openmp_functions() -> list[int]:
+    """The addresses of GOMP_parallel and omp_get_thread_num in torch's OpenMP, if it has one.
+
+    GCC's, LLVM's and Intel's runtimes all export them, and a library's handle reaches the symbols
+    of all that it links.
+    """
+    try:
+        library = ctypes.CDLL(torch._C.__file__)
+        functions = library.GOMP_parallel, library.omp_get_thread_num
+    except AttributeError:
+        return []
+    return [ctypes.c_size_t.from_buffer(function).value for function in functions]
 
 
 def write_count(x: Tensor) -> int:

@@ -12,8 +12,8 @@ def info() -> None:
     """Show the back ends that are built, the instruction set and the GPU."""
     facts = hardware.describe(parse_device(None))
     facts.setdefault("gpu", "none")
-    threading = "with OpenMP" if cpu.THREADED else "without OpenMP"
-    facts["cpu back end"] = f"built {threading}; runs {', '.join(cpu.INSTRUCTION_SETS)} here"
+    threading = "on torch's threads" if cpu.THREADED else "on one thread, as torch has no OpenMP"
+    facts["cpu back end"] = f"runs {', '.join(cpu.INSTRUCTION_SETS)} here, {threading}"
     facts["triton back end"] = (
         f"Triton {importlib.metadata.version('triton')}"
         + ("" if torch.cuda.is_available() else ", in its interpreter only")

@@ -75,15 +75,15 @@ const Binding instruction_set("instruction_set", {}, [](const Call& call) {
   call.output_text(kNames[static_cast<int>(chosen_instruction_set())]);
 });
 
-const Binding threading("threading", {}, [](const Call& call) {
-#if defined(_OPENMP)
-  call.output_text("OpenMP");
-#else
-  call.output_text("none");
-#endif
+// Takes the addresses of two functions, once, on import.
+const Binding use_openmp("use_openmp", {"parallel", "thread_number"}, [](const Call& call) {
+  openmp = {reinterpret_cast<decltype(OpenMP::parallel)>(call.integer("parallel", 1, INT64_MAX)),
+            reinterpret_cast<int (*)()>(call.integer("thread_number", 1, INT64_MAX))};
 });
 
 }  // namespace
+
+OpenMP openmp;
 
 int64_t cache_bytes() { return assumed_cache_bytes; }
 

@@ -20,6 +20,14 @@ struct Context {
   bool sizing() const { return phase == Phase::sizing; }
 };
 
+// The OpenMP runtime that torch has loaded, or nulls. Linking one of our own would start a second
+// pool of threads, which competes with torch's for the cores, and which macOS refuses to load.
+struct OpenMP {
+  void (*parallel)(void (*work)(void*), void* argument, unsigned threads, unsigned flags);
+  int (*thread_number)();
+};
+extern OpenMP openmp;
+
 enum class Gradient { skipped, wanted };
 
 enum class InstructionSet { baseline, avx2, avx512 };

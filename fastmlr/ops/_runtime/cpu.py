@@ -3,12 +3,15 @@
 import importlib
 from collections.abc import Callable
 
-import torch  # noqa: F401  (loaded first, so that the kernels share its OpenMP runtime)
+from fastmlr._core import compat
 
 module = importlib.import_module("fastmlr._cpu")
 
 INSTRUCTION_SETS = tuple(module.instruction_sets().split(", "))  # this processor's, best first
-THREADED: bool = module.threading() == "OpenMP"
+_OPENMP = compat.openmp_functions()
+THREADED = bool(_OPENMP)
+if THREADED:
+    module.use_openmp(*_OPENMP)
 
 # The best instruction set, or the one that FASTMLR_CPU_ISA names.
 instruction_set: Callable[[], str] = module.instruction_set
