@@ -6,7 +6,9 @@ OUT ?= runs/gpu-report
 
 NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
-EDITABLE := $(BIN)/pip install $(PIP_FLAGS) --config-settings=build-dir=build/editable --editable
+# Most of torch's modules are never imported, so compiling them ahead is time lost.
+INSTALL := $(BIN)/pip install --no-compile $(PIP_FLAGS) --config-settings=build-dir=build/editable
+CUDA := --config-settings=cmake.define.FASTMLR_CUDA
 AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
 	ONEDNN_MAX_CPU_ISA=AVX2 FBGEMM_ENABLE_INSTRUCTIONS=AVX2 FAISS_OPT_LEVEL=AVX2 \
 	FAISS_SIMD_LEVEL=AVX2 OPENBLAS_CORETYPE=Haswell \
@@ -15,7 +17,7 @@ AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AV
 # A missed target fails the benchmarks, but the tables are redrawn all the same.
 REPORT := status=$$?; $(BIN)/python bench/report.py && exit $$status
 
-.PHONY: demo test install lint format bench bench-avx2 check-install gpu-report
+.PHONY: demo test install lint format bench bench-avx2 check-install check-arm gpu-report
 
 demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
@@ -36,6 +38,9 @@ bench-avx2: install
 check-install: install
 	$(BIN)/python tools/check_install.py
 
+check-arm:
+	tools/check_arm.sh
+
 # Needs no network and no virtual environment: it uses the torch that $(PYTHON) has.
 gpu-report:
 	$(PYTHON) tools/gpu_report.py "$(OUT)"
@@ -54,10 +59,11 @@ format: install
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
+# The demo has no use for CUDA kernels without NVIDIA's driver. The tests check them all the same.
 $(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/pip
-	$(EDITABLE) .
+	$(INSTALL) $(CUDA)=$(if $(shell command -v nvidia-smi),AUTO,OFF) --editable .
 	touch $@
 
 $(VENV)/.everything: $(BUILD_INPUTS) | $(BIN)/pip
-	$(EDITABLE) '.[vision,bench,dev]'
+	$(INSTALL) $(CUDA)=AUTO --editable '.[vision,bench,dev]'
 	touch $(VENV)/.core $@

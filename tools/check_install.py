@@ -1,8 +1,10 @@
 """Installs HEAD as users would, and runs each installation outside the checkout.
 
 The sdist, the wheel and a git URL, each built with and without nvcc, take turns in one clean
-environment with the oldest supported torch and no extras. The wheel then runs under the torch of
-the Python that runs this script. It needs a package index, and stops at the first failure.
+environment that has no extras, and the oldest version of each dependency that pyproject.toml
+allows. One wheel is built with the oldest build tools. The oldest `vision` extra is then added, and
+the tests of all that uses those libraries run. Last, the wheel runs under the torch of the Python
+that runs this script. It needs a package index, and stops at the first failure.
 """
 
 import argparse
@@ -13,16 +15,23 @@ import sys
 import sysconfig
 import tempfile
 import time
+import tomllib
 import venv
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-OLDEST_TORCH = "torch==2.11.*"
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+OLDEST_CMAKE = "cmake==3.24.*"
+# The kernels' own tests need nothing but torch, which `fastmlr check` covers.
+LIBRARY_TESTS = "data", "dcspe", "scpnet", "released", "test_cli.py", "test_metrics.py"
 DESCRIBE = """import torch, fastmlr.ops._runtime.routing as routing
+from fastmlr.ops._runtime import cpu
+assert cpu.THREADED, "torch's OpenMP was not found"
 print(torch.__version__, routing.INSTALLED["cuda"], routing.__file__)
 """
+DATA = {"FASTMLR_DATA": os.environ.get("FASTMLR_DATA", str(ROOT.parent / "shared" / "data"))}
 Variables = Mapping[str, str]
 
 
@@ -37,6 +46,11 @@ def run(*command: object, variables: Variables = os.environ, status: int = 0) ->
     done = subprocess.run(words, env=variables, capture_output=True, text=True)
     require(done.returncode == status, f"{' '.join(words)}\n{done.stdout}{done.stderr}")
     return done.stderr if status else done.stdout
+
+
+def oldest(requirements: list[str]) -> list[str]:
+    require(all(">=" in x for x in requirements), f"no minimum for one of {requirements}")
+    return [x.replace(">=", "==") for x in requirements]
 
 
 def without_nvcc(scratch: Path) -> Variables:
@@ -66,13 +80,13 @@ def check_contents(wheel: Path, clone: Path, nvcc: bool) -> None:
 def try_out(
     label: str, python: list[object], home: Path, nvcc: bool, variables: Variables = os.environ
 ) -> None:
-    """`python` must import the installation under `home`."""
+    """`python` must import the installation under `home`. Only a wheel runs every check."""
     torch, cuda, file = run(*python, "-c", DESCRIBE, variables=variables).strip().split(maxsplit=2)
     require(Path(file).is_relative_to(home), f"{label}: {file} is not under {home}")
     require(cuda == str(nvcc), f"{label}: the CUDA module is {'missing' if nvcc else 'there'}")
-    verdict = run(*python, "-m", "fastmlr", "check", variables=variables).splitlines()[-1]
-    run(*python, "-m", "fastmlr", "demo", variables=variables)
-    print(f"{label}, torch {torch}: {verdict} The demo ran.", flush=True)
+    command = ["demo"] if label.startswith("wheel") else ["check", "sasc"]
+    run(*python, "-m", "fastmlr", *command, variables=variables)
+    print(f"{label}, torch {torch}: fastmlr {' '.join(command)} passed.", flush=True)
 
 
 def check_installations(environment: Path, scratch: Path) -> None:
@@ -80,7 +94,11 @@ def check_installations(environment: Path, scratch: Path) -> None:
     pip = python, "-m", "pip"
     if not python.exists():
         venv.create(environment, with_pip=True)
-    run(*pip, "install", OLDEST_TORCH, "build")
+    core = oldest(PROJECT["project"]["dependencies"])
+    vision = oldest(PROJECT["project"]["optional-dependencies"]["vision"])
+    run(*pip, "uninstall", "--yes", *(x.partition("==")[0] for x in vision))  # of an earlier run
+    tools = *oldest(PROJECT["build-system"]["requires"]), OLDEST_CMAKE, "ninja", "build"
+    run(*pip, "install", "--no-compile", *core, *tools)
     clone = scratch / "clone"
     run("git", "clone", ROOT, clone)
     run(python, "-m", "build", "--sdist", "--outdir", scratch, clone)
@@ -93,7 +111,8 @@ def check_installations(environment: Path, scratch: Path) -> None:
         print("nvcc is not on PATH: the builds with it are not run.")
     for build, (nvcc, variables) in builds.items():
         began, out = time.monotonic(), scratch / build
-        run(python, "-m", "build", "--wheel", "--outdir", out, clone, variables=variables)
+        options = "--wheel", f"--outdir={out}", *([] if nvcc else ["--no-isolation"])
+        run(python, "-m", "build", *options, clone, variables=variables)
         (wheel,) = out.glob("*.whl")
         check_contents(wheel, clone, nvcc)
         size, seconds = wheel.stat().st_size / 1e6, time.monotonic() - began
@@ -111,6 +130,11 @@ def check_installations(environment: Path, scratch: Path) -> None:
     complaint = run(fastmlr, "train", "scpnet", "photos.txt", "--out", "model", status=2)
     require("fastmlr[vision]" in complaint, f"SCPNet does not say what to install: {complaint}")
     print("The Triton kernels run, and SCPNet says what to install.", flush=True)
+
+    run(*pip, "install", "--no-compile", *core, *vision, "pytest")
+    tests = [clone / "tests" / name for name in LIBRARY_TESTS]
+    verdict = run(environment / "bin" / "pytest", "-qx", *tests, variables=os.environ | DATA)
+    print(f"With {', '.join(core + vision)}: {verdict.splitlines()[-1]}", flush=True)
 
     # -S leaves out the import hook of an editable install, which would come before PYTHONPATH.
     site = scratch / "site"
