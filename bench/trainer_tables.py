@@ -36,6 +36,14 @@ def dcspe_paper(rows):
     ]
 
 
+def dcspe_paper_rivals(rows):
+    lines = {row["model"]: {"model": row["model"]} for row in rows}
+    for row in rows:
+        means = (f"{row[key]['mean']:.3f}" for key in ("micro_f1", "macro_f1"))
+        lines[row["model"]][row["data"]] = " / ".join(means)
+    return list(lines.values())
+
+
 def dcspe_terms(rows):
     """A line for each model, and a column for each data set."""
     lines = {row["model"]: {"model": row["model"]} for row in rows}
@@ -132,6 +140,7 @@ TABLES = {
     "dcspe-accuracy": dcspe_accuracy,
     "dcspe-fit": dcspe_fit,
     "dcspe-paper": dcspe_paper,
+    "dcspe-paper-rivals": dcspe_paper_rivals,
     "dcspe-stages": dcspe_stages,
     "dcspe-step": dcspe_step,
     "dcspe-terms": dcspe_terms,
