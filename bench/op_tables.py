@@ -105,6 +105,20 @@ def memory(rows):
     return [row | {"seconds": f"{row['seconds']:.1f}"} for row in rows]
 
 
+def citeulike(rows):
+    return [
+        {
+            "product": ("Aᵀ·H" if "transposed" in row["options"] else "A·H")
+            + (", leaky ReLU" if "leaky" in row["options"] else ""),
+            "target": f"{row['target']}×",
+            "speed-up": ratio(row["speed_up"]) + ("" if meets_target(row) else " ✗"),
+            "ms": milliseconds(row["ours"]["median"]),
+            "best torch": row["best_torch"],
+        }
+        for row in rows
+    ]
+
+
 def draw_chart(path):
     """The first run's rows that have a target."""
     rows = [row for row in runs("ops")[0]["rows"] if row["target"] and row["op"] in OPS]
@@ -112,4 +126,10 @@ def draw_chart(path):
 
 
 BY_PROCESSOR = {"ops": ops}  # bench/results/NAME/ holds a file for each processor
-TABLES = {"growth": growth, "shapes": shapes, "memory": memory}  # from bench/results/NAME.json
+TABLES = {  # from bench/results/NAME.json
+    "citeulike": citeulike,
+    "graph-memory": memory,
+    "growth": growth,
+    "memory": memory,
+    "shapes": shapes,
+}

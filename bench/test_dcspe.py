@@ -98,7 +98,7 @@ def test_step(benchmark, record):
     steps = {
         "ours": our_step(x, y, geometry, loss),
         "ours, with the loss in eager PyTorch": our_step(x, y, geometry, best_torch_loss),
-        "ours, with the loss under torch.compile": our_step(
+        "ours, with the loss under `torch.compile`": our_step(
             x, y, geometry, torch.compile(best_torch_loss)
         ),
         "the paper's literal step": literal_step(x, y, geometry),

@@ -61,7 +61,7 @@ def _best(blocks: Iterable[tuple[saved.Scored, np.ndarray]], top: int) -> list[S
     best: list[Suggestion] = []
     for block, candidates in blocks:
         scores = np.where(candidates, block.scores, -1)
-        places = saved.highest(scores.ravel(), min(top, np.count_nonzero(candidates)))
+        places = saved.highest(scores.ravel(), min(top, int(candidates.sum())))
         best += [
             (block.row_names[row], block.label_names[label], float(scores[row, label]))
             for row, label in zip(*np.unravel_index(places, scores.shape), strict=True)

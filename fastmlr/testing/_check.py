@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from fastmlr._core import checks, terminal
-from fastmlr.ops._runtime.cases import Case, Form, Function, Problem, tolerance
+from fastmlr.ops._runtime.cases import Case, Form, Function, Problem
 from fastmlr.testing import _subjects
 from fastmlr.testing._ops import dtype_name, find_dtype, find_op, shaped_case
 from fastmlr.testing._subjects import Subject
@@ -164,7 +164,7 @@ def judge(problem: Problem, form: Form, name: str, foreign: bool) -> Verdict:
     for key, x in problem.inputs.items():
         if not torch.equal(x, before[key]):
             fault = fault or f"changed its input {key}"
-    limit = tolerance(problem.dtype)
+    limit = problem.tolerance()
     return Verdict(
         problem.op, name, dtype_name(problem.dtype), str(problem.case), errors, limit, fault
     )

@@ -30,5 +30,6 @@ def test_check_uses_the_interpreter_and_says_so():
     options = "--backend", "triton", "--device", "cpu", "sasc"
     report = run("fastmlr", "check", *options)
     assert "in Triton's interpreter" in report
-    count = len(OPS["sasc"].checks) + 2  # one case for each half type
+    ways = 1 + len(OPS["sasc"].routes["triton"])  # as `auto` chooses, and by each route
+    count = ways * (len(OPS["sasc"].checks) + 2)  # one case for each half type
     assert f"{count} of {count} checks passed" in report

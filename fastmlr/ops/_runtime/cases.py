@@ -202,6 +202,9 @@ class Problem(ABC):
             for name in truth
         }
 
+    def tolerance(self) -> float:
+        return tolerance(self.dtype)
+
     @cached_property
     def _truth(self) -> dict[str, Tensor]:
         return self.truth()

@@ -14,6 +14,7 @@ from fastmlr.ops._runtime.cases import (
     Problem,
     relative_error,
     some,
+    tolerance,
 )
 from fastmlr.ops.cooccurrence_prior import cooccurrence_prior
 from fastmlr.ops.topk_prior.reference import weigh
@@ -106,6 +107,10 @@ class CooccurrenceProblem(Problem):
         )
         same = indices.shape == true_indices.shape and torch.equal(indices, true_indices)
         return {"neighbours": 0 if same else math.inf, "value": relative_error(values, true_values)}
+
+    def tolerance(self) -> float:
+        """The graph is float32, whatever the dtype of the 0s and 1s."""
+        return tolerance(torch.float32)
 
     def rivals(self) -> dict[str, Form]:
         rows, n = self.sparse.shape

@@ -18,7 +18,7 @@ BAD_LABELS: list[tuple[str, Any, type[Exception]]] = [
     *((name, TARGETS.numpy(), TypeError) for name in ("targets", "known")),
     *((name, TARGETS.T, ValueError) for name in ("targets", "known")),
     ("targets", TARGETS.to("meta"), ValueError),
-    ("targets", TARGETS.cfloat(), TypeError),
+    ("targets", TARGETS.to(torch.complex64), TypeError),
     ("targets", LabelIndices(torch.zeros(3, 1, dtype=torch.int64)), ValueError),
     ("loss", "focal", ValueError),
     ("loss", torch.nn.BCEWithLogitsLoss(), TypeError),
@@ -60,8 +60,8 @@ class LabelProblem(Problem):
 
     def plain_losses(self) -> dict[str, Function]:
         """Each takes logits and dense targets, and gives the entries' sum or mean."""
-        options = {"known": self.known, "reduction": self.reduction()}
-        forms = {"literal": partial(_masked, PLAIN[self.loss], **options)}
+        options: dict[str, Any] = {"known": self.known, "reduction": self.reduction()}
+        forms: dict[str, Function] = {"literal": partial(_masked, PLAIN[self.loss], **options)}
         if self.loss == "bce" and self.known is None:
             own = functional.binary_cross_entropy_with_logits
             forms["built in"] = partial(own, reduction=self.reduction())
