@@ -1,20 +1,20 @@
-"""The top-k label prior, with no n × n matrix.
+"""The top-k label prior: cosines into a table of ranks, and then each row's best.
 
-A cost is a negated similarity. A label's own key ranks ahead of all others, so the selection
-itself puts it in slot 0.
+A label's own rank is ahead of all others, so the selection itself puts it in slot 0.
 """
 
 import triton
 import triton.language as tl
 
 from fastmlr.kernels import selection
-from fastmlr.kernels.products import HEIGHT, WIDTH, own_tiles, product_tile
-from fastmlr.kernels.rows import STEP, inverse_root, load_rows, pair_sums
-from fastmlr.kernels.selection import FIRST, OPEN, ROWS, SLOTS, make_key, rank_of
+from fastmlr.kernels.products import SIDE, clamped, own_tile, product_tile
+from fastmlr.kernels.rows import STEP, inverse_root, load_rows, own_rows, products_with
+from fastmlr.kernels.selection import FIRST, OPEN, SHORT, SORTED
 from fastmlr.kernels.weights import write_weights
 
-_EXACT_DEPTH = tl.constexpr(32)
-_MEASURED = tl.constexpr(8)  # slots of each row at a time
+SLICE_SIDE, SLICE_DEPTH = tl.constexpr(32), tl.constexpr(64)  # of a step of `slice_products`
+_MEASURED = tl.constexpr(8)  # slots at a time
+_NAN = tl.constexpr(-0x7FC00000)
 # A product's rounding error could flip the sign of a cosine below the first of these, which
 # decides whether its edge exists, and would show in a row whose cosines are all below the second.
 _TINY = tl.constexpr(1e-5)
@@ -22,152 +22,177 @@ _SMALL = tl.constexpr(1e-2)
 
 
 @triton.jit
-def _offer(
-    keys: tl.tensor, counts: tl.tensor, bounds: tl.tensor, similarities: tl.tensor,
-    rows: tl.tensor, live: tl.tensor, columns: tl.tensor, n: tl.tensor,
-) -> tl.tensor:  # fmt: skip
-    own = rows.to(tl.int32)[:, None] == columns[None, :]
-    ranks = tl.where(own, FIRST, rank_of(-similarities))
-    taken = (ranks < bounds[:, None]) & live[:, None] & (columns < n)[None, :]
-    return selection.append(keys, counts, make_key(ranks, columns[None, :]), taken)
+def _rank_of(similarities: tl.tensor, own: tl.tensor) -> tl.tensor:
+    """A label's own first, then NaN, then by falling similarity, with −0 equal to 0."""
+    bits = similarities.to(tl.int32, bitcast=True)
+    ranks = tl.where(bits < 0, bits & 0x7FFFFFFF, -bits)
+    return tl.where(own, FIRST, tl.where(similarities != similarities, _NAN, ranks))
 
 
 @triton.jit
-def _write_rows(
-    keys: tl.tensor, rows: tl.tensor, live: tl.tensor,
-    indices: tl.tensor, values: tl.tensor, kept: tl.tensor,
-    k: tl.tensor, s: tl.tensor, tau: tl.tensor,
+def _similarity_of(ranks: tl.tensor) -> tl.tensor:
+    """A label's own rank reads as NaN."""
+    size = tl.abs(ranks).to(tl.float32, bitcast=True)
+    return tl.where(ranks > 0, -size, size)
+
+
+@triton.jit
+def _slice_planes(
+    source: tl.tensor, rows: tl.tensor, axes: tl.tensor, d: tl.tensor
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """As `pack_rows` would split these coordinates alone: high, low, and float64 factors."""
+    x = tl.load(source + rows[:, None] * d + axes[None, :], (axes < d)[None, :], 0.0).to(tl.float32)
+    exponents = tl.maximum(tl.max(tl.abs(x).to(tl.int32, bitcast=True), 1) >> 23, 14)
+    x *= ((127 + 141 - exponents) << 23).to(tl.float32, bitcast=True)[:, None]  # to below 2¹⁵
+    high = x.to(tl.float16)
+    factors = ((1023 - 141 + exponents).to(tl.int64) << 52).to(tl.float64, bitcast=True)
+    return high, (x - high.to(tl.float32)).to(tl.float16), factors
+
+
+@triton.jit(do_not_specialize=["n", "span"])
+def slice_products(
+    embeddings: tl.tensor,  # [n, d]
+    products: tl.tensor,  # float64 [slices, n, n]
+    squares: tl.tensor,  # [slices, n]: their diagonals
+    n: tl.tensor, d: tl.tensor, span: tl.tensor, PLANES: tl.constexpr,
 ) -> None:  # fmt: skip
-    for start in range(0, k, SLOTS):
-        costs, columns, places, present = selection.ranked(keys, live, start, k)
-        targets = rows[:, None] * k + places
-        tl.store(indices + targets, columns, mask=present)
-        tl.store(kept + targets, tl.where(places == 0, 0.0, -costs), mask=present)
-    tl.debug_barrier()
-    write_weights(kept + rows * k, values + rows * k, live, k, s, tau)
+    """Few labels make few tiles, so programs also share out the depth, `span` steps each."""
+    tiles, part = (n - 1) // SLICE_SIDE + 1, tl.program_id(1)
+    down, across = tl.program_id(0) // tiles, tl.program_id(0) % tiles
+    rows, live = clamped(down * SLICE_SIDE, n, SLICE_SIDE)
+    columns, present = clamped(across * SLICE_SIDE, n, SLICE_SIDE)
+    total = tl.full((SLICE_SIDE, SLICE_SIDE), 0, tl.float64)
+    for step in range(part * span, tl.minimum((part + 1) * span, (d - 1) // SLICE_DEPTH + 1)):
+        axes = step * SLICE_DEPTH + tl.arange(0, SLICE_DEPTH)
+        left, left_low, left_factors = _slice_planes(embeddings, rows, axes, d)
+        right, right_low, right_factors = _slice_planes(embeddings, columns, axes, d)
+        dots = tl.full((SLICE_SIDE, SLICE_SIDE), 0, tl.float32)
+        if PLANES == 2:
+            dots = tl.dot(left, tl.trans(right_low), tl.dot(left_low, tl.trans(right)))
+        dots = tl.dot(left, tl.trans(right), dots)
+        total += dots.to(tl.float64) * (left_factors[:, None] * right_factors[None, :])
+    inside = live[:, None] & present[None, :]
+    tl.store(products + (part * n + rows[:, None]) * n + columns[None, :], total, mask=inside)
+    if down == across:
+        diagonal = tl.where(inside & (rows[:, None] == columns[None, :]), total, 0.0)
+        tl.store(squares + part * n + rows, tl.sum(diagonal, 1), mask=live)
 
 
-@triton.jit
-def _load_tile(
-    source: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor, d: tl.tensor,
-    row_stride: tl.tensor, column_stride: tl.tensor,
-) -> tl.tensor:  # fmt: skip
-    offsets = (
-        rows.to(tl.int64)[:, None] * row_stride + columns.to(tl.int64)[None, :] * column_stride
+@triton.jit(do_not_specialize=["first_row", "count", "n"])
+def cosine_tiles(
+    planes: tl.tensor, factors: tl.tensor, workspace: tl.tensor,
+    first_row: tl.tensor, count: tl.tensor, n: tl.tensor, depth: tl.tensor,
+    padded: tl.tensor, pitch: tl.tensor, PLANES: tl.constexpr,
+) -> None:  # fmt: skip
+    """The ranks of `count` labels from `first_row` on."""
+    top, first = own_tile(count, SIDE)
+    rows, live = clamped(top, count, SIDE)
+    cosines = product_tile(
+        planes, factors, first_row + top, n, planes, factors, first, n, depth, PLANES, PLANES
     )
-    mask = (rows < n)[:, None] & (columns < d)[None, :]
-    return tl.load(source + offsets, mask=mask, other=0.0).to(tl.float32)
+    places = tl.arange(0, SIDE)
+    ranks = _rank_of(cosines, (first_row + top - first + places)[:, None] == places[None, :])
+    selection.store_ranks(workspace + rows[:, None] * pitch, live[:, None], first, ranks, n, padded)
 
 
 @triton.jit
-def _exact_cosines(
-    source: tl.tensor, rows: tl.tensor, columns: tl.tensor, n: tl.tensor, d: tl.tensor,
-    row_stride: tl.tensor, column_stride: tl.tensor,
-) -> tl.tensor:  # fmt: skip
-    """On float64 tensor cores, which need no earlier pass to scale the rows, nor a later check."""
-    dots = tl.full((ROWS, columns.shape[0]), 0, tl.float64)
-    left_squares = tl.full((ROWS, _EXACT_DEPTH), 0, tl.float64)
-    right_squares = tl.full((columns.shape[0], _EXACT_DEPTH), 0, tl.float64)
-    for first in range(0, d, _EXACT_DEPTH):
-        axes = first + tl.arange(0, _EXACT_DEPTH)
-        left = _load_tile(source, rows, axes, n, d, row_stride, column_stride).to(tl.float64)
-        right = _load_tile(source, columns, axes, n, d, row_stride, column_stride).to(tl.float64)
-        dots = tl.dot(left, tl.trans(right), dots, input_precision="ieee", out_dtype=tl.float64)
-        left_squares += left * left
-        right_squares += right * right
-    dots *= inverse_root(tl.sum(right_squares, 1))[None, :]
-    return (dots * inverse_root(tl.sum(left_squares, 1))[:, None]).to(tl.float32)
-
-
-@triton.jit(do_not_specialize=["n", "k"])
-def whole_prior(
-    source: tl.tensor,  # [n, d]: embeddings, or PRECOMPUTED similarities
-    buffers: tl.tensor,  # [n, capacity]
-    indices: tl.tensor, values: tl.tensor, kept: tl.tensor,  # [n, k]
-    n: tl.tensor, d: tl.tensor, row_stride: tl.tensor, column_stride: tl.tensor,
-    k: tl.tensor, capacity: tl.tensor, s: tl.float64, tau: tl.float64,
-    PRECOMPUTED: tl.constexpr, COLUMNS: tl.constexpr,
+def _rank_products(
+    row: tl.tensor, live: tl.tensor, label: tl.tensor, products: tl.tensor,
+    squares: tl.tensor | None, slices: tl.tensor, column_stride: tl.tensor,
+    n: tl.tensor, padded: tl.tensor,
 ) -> None:  # fmt: skip
-    """The prior in one launch: a program takes its rows from the input to the weights."""
-    rows, live = selection.own_rows(n)
-    keys = buffers + rows * capacity
-    counts, bounds = tl.full((ROWS,), 0, tl.int32), tl.full((ROWS,), OPEN, tl.int32)
-    for first in range(0, n, COLUMNS):
-        columns = first + tl.arange(0, COLUMNS)
-        if PRECOMPUTED:
-            counts, bounds = selection.make_room(keys, counts, bounds, k, capacity - COLUMNS)
-            similarities = _load_tile(source, rows, columns, n, d, row_stride, column_stride)
-        else:  # few labels: the buffers hold them all
-            similarities = _exact_cosines(source, rows, columns, n, d, row_stride, column_stride)
-        counts = _offer(keys, counts, bounds, similarities, rows, live, columns, n)
-    selection.cut(keys, counts, k, k)
-    _write_rows(keys, rows, live, indices, values, kept, k, s, tau)
-
-
-@triton.jit(do_not_specialize=["n", "k", "span"])
-def scan_cosines(
-    planes: tl.tensor, factors: tl.tensor,
-    buffers: tl.tensor,  # [n, splits, capacity]
-    n: tl.tensor, depth: tl.tensor, k: tl.tensor, span: tl.tensor, capacity: tl.tensor,
-    BOTH_PLANES: tl.constexpr,
-) -> None:  # fmt: skip
-    """Leaves in each buffer the k best keys of its split, among others."""
-    rows, live, keys, first_tile, end_tile = own_tiles(buffers, n, n, span, capacity)
-    counts, bounds = tl.full((HEIGHT,), 0, tl.int32), tl.full((HEIGHT,), OPEN, tl.int32)
-    for tile in range(first_tile, end_tile):
-        counts, bounds = selection.make_room(keys, counts, bounds, k, capacity - WIDTH)
-        columns = tile * WIDTH + tl.arange(0, WIDTH)
-        cosines = product_tile(
-            planes, factors, rows, planes, factors, tl.minimum(columns, n - 1), depth, BOTH_PLANES
-        )
-        counts = _offer(keys, counts, bounds, cosines, rows, live, columns, n)
-    selection.pad(keys, counts, live, capacity)
+    """Fills rows of the table from their similarities or, with `squares`, from products."""
+    for first in range(0, n, SHORT):
+        columns = (first + tl.arange(0, SHORT)[None, :]).to(tl.int64)
+        if squares is None:
+            similarities = tl.load(products + columns * column_stride, columns < n, 0.0)
+        else:
+            dots = tl.full((row.shape[0], SHORT), 0, tl.float64)
+            own, theirs = tl.full(row.shape, 0, tl.float64), tl.full((1, SHORT), 0, tl.float64)
+            for part in range(slices):
+                dots += tl.load(products + part * n * n + columns, columns < n, 0.0)
+                own += tl.load(squares + part * n + label)
+                theirs += tl.load(squares + part * n + columns, columns < n, 0.0)
+            similarities = dots * inverse_root(own * theirs)
+        ranks = _rank_of(similarities.to(tl.float32), columns == label)
+        selection.store_ranks(row, live, first, ranks, n, padded)
+    tl.debug_barrier()
 
 
 @triton.jit
-def _doubtful_below(keys: tl.tensor, live: tl.tensor, k: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
-    """For each row, the cosine below which a product is not to be trusted; and whether any is."""
-    highest = tl.full((ROWS, SLOTS), -1, tl.float32)
-    lowest = tl.full((ROWS, SLOTS), 1, tl.float32)
-    for start in range(0, k, SLOTS):
-        slots = start + tl.arange(0, SLOTS)[None, :]
-        present = live[:, None] & (slots < k)
-        cosines = -selection.read_key(tl.load(keys[:, None] + slots, mask=present, other=0))[0]
-        counted = present & (cosines > -_TINY)  # a label's own key reads as NaN
-        highest = tl.where(counted & (cosines > highest), cosines, highest)
-        lowest = tl.where(counted & (cosines < lowest), cosines, lowest)
-    limits = tl.where(tl.max(highest, 1) < _SMALL, _SMALL, _TINY)
-    return limits, tl.max((lowest < limits[:, None]).to(tl.int32)) > 0
+def _read_chosen(
+    row: tl.tensor, live: tl.tensor, chosen: tl.tensor, slots: tl.tensor, k: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """The ranks and the int64 labels in `slots`. One that does not exist reads as a label's own."""
+    labels = tl.load(chosen + slots, live & (slots < k), 0).to(tl.int64)
+    return tl.load(row + labels, live & (slots < k), FIRST), labels
 
 
-@triton.jit(do_not_specialize=["n", "k"])
-def finish_prior(
-    embeddings: tl.tensor, scales: tl.tensor,
-    buffers: tl.tensor,  # [n, length]
-    indices: tl.tensor, values: tl.tensor, kept: tl.tensor,  # [n, k]
-    n: tl.tensor, d: tl.tensor, k: tl.tensor, length: tl.tensor, s: tl.float64, tau: tl.float64,
+@triton.jit
+def _measure_doubtful(
+    row: tl.tensor, live: tl.tensor, label: tl.tensor, chosen: tl.tensor, embeddings: tl.tensor,
+    d: tl.tensor, k: tl.tensor,
 ) -> None:  # fmt: skip
-    """Takes each row's k best keys, measures the doubtful ones again, and writes the weights."""
-    rows, live = selection.own_rows(n)
-    keys = buffers + rows * length
-    selection.cut(keys, tl.where(live, length, 0), k, k)
-    limits, any_doubt = _doubtful_below(keys, live, k)
-    if any_doubt:
-        own_scales = tl.load(scales + rows, mask=live, other=0.0)[:, None]
+    """Ranks again, from float64 sums, the chosen cosines that are too small to trust a product."""
+    highest = tl.full((row.shape[0], SORTED), -1, tl.float32)
+    lowest = -highest
+    for start in range(0, k, SORTED):
+        slots = start + tl.arange(0, SORTED)[None, :]
+        cosines = _similarity_of(_read_chosen(row, live, chosen, slots, k)[0])
+        highest = tl.where(cosines > highest, cosines, highest)
+        lowest = tl.where((cosines > -_TINY) & (cosines < lowest), cosines, lowest)
+    limits = tl.where(tl.max(highest, 1) < _SMALL, _SMALL, _TINY)[:, None]
+    if tl.max((lowest < limits).to(tl.int32)) > 0:
         for start in range(0, k, _MEASURED):
-            slots = start + tl.arange(0, _MEASURED)[None, :]
-            present = live[:, None] & (slots < k)
-            costs, labels = selection.read_key(tl.load(keys[:, None] + slots, present, 0))
-            doubt = present & (costs < _TINY) & (-costs < limits[:, None])
+            places = start + tl.arange(0, _MEASURED)[None, :]
+            ranks, labels = _read_chosen(row, live, chosen, places, k)
+            rough = _similarity_of(ranks)
+            doubt = (rough > -_TINY) & (rough < limits)
             if tl.max(doubt.to(tl.int32)) > 0:
-                left, right = embeddings + rows[:, None] * d, embeddings + labels * d
-                cosines = pair_sums(left, right, doubt, d, None) * own_scales
-                cosines *= tl.load(scales + labels, mask=doubt, other=0.0)
-                tl.debug_barrier()  # several threads read each key
-                measured = make_key(rank_of(-cosines.to(tl.float32)), labels)
-                tl.store(keys[:, None] + slots, measured, mask=doubt)
+                dots, own, theirs = products_with(
+                    embeddings + label * d, embeddings + labels * d, doubt, d
+                )
+                exact = (dots * inverse_root(own * theirs)).to(tl.float32)
+                tl.debug_barrier()  # several threads read each rank
+                tl.store(row + labels, _rank_of(exact, labels == label), mask=doubt)
         tl.debug_barrier()
-    _write_rows(keys, rows, live, indices, values, kept, k, s, tau)
+
+
+@triton.jit(do_not_specialize=["first_row", "count", "slices", "row_stride", "n", "k", "most"])
+def finish_prior(
+    workspace: tl.tensor, keys: tl.tensor,  # a row for each of `count` labels from `first_row` on
+    products: tl.tensor | None,  # [slices, count, n], where the table is not yet filled
+    squares: tl.tensor | None,  # [slices, n]
+    embeddings: tl.tensor | None,  # [n, d]
+    indices: tl.tensor, values: tl.tensor, kept: tl.tensor,  # [n, k]
+    first_row: tl.tensor, count: tl.tensor, slices: tl.tensor,
+    row_stride: tl.tensor, column_stride: tl.tensor,
+    n: tl.tensor, d: tl.tensor, k: tl.tensor, most: tl.tensor, padded: tl.tensor, pitch: tl.tensor,
+    s: tl.float64, tau: tl.float64, ROWS: tl.constexpr,
+) -> None:  # fmt: skip
+    """Takes each label's k best, sorts them, and writes their weights."""
+    rows, live = selection.own_rows(count, ROWS)
+    row, label = workspace + rows * pitch, first_row + rows
+    own_keys, chosen = keys + rows * k, selection.lists_of(row, padded, most)[0]
+    if products is not None:
+        own_products = products + rows * row_stride
+        _rank_products(row, live, label, own_products, squares, slices, column_stride, n, padded)
+    selection.select(row, live, padded, k, most)
+    if embeddings is not None:
+        _measure_doubtful(row, live, label, chosen, embeddings, d, k)
+    for start in range(0, k, SORTED):
+        slots = start + tl.arange(0, SORTED)[None, :]
+        ranks, labels = _read_chosen(row, live, chosen, slots, k)
+        tl.store(own_keys + slots, ranks.to(tl.int64) << 32 | labels, mask=live & (slots < k))
+    tl.debug_barrier()
+    for start in range(0, k, SORTED):
+        key, places, present = selection.placed(own_keys, live, start, k)
+        similarities = tl.where(places == 0, 0.0, _similarity_of((key >> 32).to(tl.int32)))
+        tl.store(indices + label * k + places, key & OPEN, mask=present)
+        tl.store(kept + label * k + places, similarities, mask=present)
+    tl.debug_barrier()
+    starts = tl.ravel(label * k)
+    write_weights(kept + starts, values + starts, tl.ravel(live), k, s, tau)
 
 
 @triton.jit(do_not_specialize=["n"])
@@ -179,12 +204,17 @@ def project_gradient(
 
     Neighbours point nearly the same way, so this difference cancels, and g comes in float64.
     """
-    rows, live = selection.own_rows(n)
-    sums, own = totals + rows * d, embeddings + rows * d
+    rows, live = own_rows(n)
+    sums, own = totals + rows[:, None] * d, embeddings + rows * d
     scale = tl.load(scales + rows, mask=live, other=0.0)[:, None]
-    along = pair_sums(sums, own, live, d, None)[:, None] * scale * scale
+    dots = tl.full((rows.shape[0], STEP), 0, tl.float64)
     for first in range(0, d, STEP):
         axes = first + tl.arange(0, STEP)
-        across = load_rows(sums, live, axes, d) - along * load_rows(own, live, axes, d)
         mask = live[:, None] & (axes < d)[None, :]
+        dots += tl.load(sums + axes, mask, 0.0) * load_rows(own, live, axes, d)
+    along = tl.sum(dots, 1)[:, None] * scale * scale
+    for first in range(0, d, STEP):
+        axes = first + tl.arange(0, STEP)
+        mask = live[:, None] & (axes < d)[None, :]
+        across = tl.load(sums + axes, mask, 0.0) - along * load_rows(own, live, axes, d)
         tl.store(gradient + rows[:, None] * d + axes, (scale * across).to(tl.float32), mask=mask)

@@ -244,6 +244,20 @@ def _split(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 
 
 @triton.jit
+def _product(a: tl.tensor, b: tl.tensor, SPLIT_BOTH: tl.constexpr) -> tl.tensor:
+    """By three TF32 products, which keep 21 bits, or by two where TF32 holds b as it is.
+
+    Tensor cores truncate their sums, so each starts from 0 and float32 additions do the rest.
+    """
+    a, a_low = _split(a)
+    b, b_low = _split(b)
+    small = tl.dot(a_low, b, input_precision="tf32")
+    if SPLIT_BOTH:
+        small = tl.dot(a, b_low, small, input_precision="tf32")
+    return tl.dot(a, b, small, input_precision="tf32")
+
+
+@triton.jit
 def _features(
     x: tl.tensor, given_signs: tl.tensor | None, slope: tl.tensor, rows: tl.tensor,
     columns: tl.tensor, n: tl.tensor, d: tl.tensor, LABELS_LAST: tl.constexpr,
@@ -259,28 +273,26 @@ def _features(
 def dense_product(
     matrix: tl.tensor,  # [n, stride], with zeros from column n on
     given_signs: tl.tensor | None,  # x is a gradient, to be taken through the activation
+    sums: tl.tensor | None,  # A·X, where the vendor has made it
     x: tl.tensor, out: tl.tensor, residual: tl.tensor, signs: tl.tensor,
     slope: tl.tensor, leaky: tl.tensor, add: tl.tensor,
     n: tl.tensor, d: tl.tensor, stride: tl.tensor, LABELS_LAST: tl.constexpr,
 ) -> None:  # fmt: skip
-    """ρ(A·X) + R by three TF32 products, which keep 21 bits. With LABELS_LAST, x is [d, n] too."""
+    """ρ(A·X) + R. With LABELS_LAST, x is [d, n] too."""
     problem, slab, rows, columns = _own_tile(n, d, DENSE_ROWS)
     base = problem * n * d
     if given_signs is not None:
         given_signs += slab * n
     weights, live = matrix + rows[:, None] * stride, (rows < n)[:, None]
-    total = tl.full((DENSE_ROWS, COLUMNS), 0, tl.float32)
-    for start in range(0, n, DENSE_ROWS):
-        sources = start + tl.arange(0, DENSE_ROWS)
-        a, a_low = _split(
-            tl.load(weights + sources[None, :], live & (sources < stride)[None, :], 0)
-        )
-        b, b_low = _split(
-            _features(x + base, given_signs, slope, sources, columns, n, d, LABELS_LAST)
-        )
-        # Tensor cores truncate their sums, so each starts from 0 and float32 additions do the rest.
-        small = tl.dot(a, b_low, tl.dot(a_low, b, input_precision="tf32"), input_precision="tf32")
-        total += tl.dot(a, b, small, input_precision="tf32")
+    if sums is not None:
+        total = _features(sums + base, None, slope, rows, columns, n, d, LABELS_LAST)
+    else:
+        total = tl.full((DENSE_ROWS, COLUMNS), 0, tl.float32)
+        for start in range(0, n, DENSE_ROWS):
+            sources = start + tl.arange(0, DENSE_ROWS)
+            a = tl.load(weights + sources[None, :], live & (sources < stride)[None, :], 0)
+            b = _features(x + base, given_signs, slope, sources, columns, n, d, LABELS_LAST)
+            total += _product(a, b, x.dtype.element_ty == tl.float32)
     if tl.min((tl.abs(total) < float("inf")).to(tl.int32)) == 0:
         # 0 · NaN has reached labels with no edge to the NaN. Sum again without the zeros of A.
         total = tl.full((DENSE_ROWS, COLUMNS), 0, tl.float32)

@@ -7,8 +7,9 @@ for no softmax.
 import triton
 import triton.language as tl
 
-from fastmlr.kernels.rows import inverse_norms
-from fastmlr.kernels.selection import ROWS, SLOTS, own_rows
+from fastmlr.kernels.rows import ROWS, inverse_norms, own_rows
+
+SLOTS = tl.constexpr(64)  # of each row at a time
 
 
 @triton.jit
@@ -37,7 +38,7 @@ def _row_terms(
     kept: tl.tensor, live: tl.tensor, k: tl.tensor, s: tl.tensor, tau: tl.tensor
 ) -> tuple[tl.tuple, tl.tensor]:
     """For each row (Ā_ii, s / σ, the largest of Ā, 1 / τ, 1 / the softmax's sum), and σ."""
-    sums = tl.full((ROWS, SLOTS), 0, tl.float64)
+    sums = tl.full((live.shape[0], SLOTS), 0, tl.float64)
     for start in range(0, k, SLOTS):
         sums += _positive_parts(kept, live, start, k)[0]
     sigma = tl.sum(sums, 1)
@@ -45,10 +46,10 @@ def _row_terms(
     own, scale = 1 - given, given / tl.where(sigma == 0, 1.0, sigma)
     best = tl.load(kept + 1, mask=live & (k > 1), other=0.0)  # similarities descend
     top = tl.maximum(own, scale * best.to(tl.float64))
-    sharpness, share = tl.full((ROWS,), 1, tl.float64), tl.full((ROWS,), 1, tl.float64)
+    sharpness, share = tl.full(live.shape, 1, tl.float64), tl.full(live.shape, 1, tl.float64)
     if tau > 0:
         sharpness /= tau
-        sums = tl.full((ROWS, SLOTS), 0, tl.float64)
+        sums = tl.full((live.shape[0], SLOTS), 0, tl.float64)
         for start in range(0, k, SLOTS):
             positive, slots, _ = _positive_parts(kept, live, start, k)
             sums += _weights(positive, slots, (own, scale, top, sharpness, share), tau)

@@ -26,9 +26,13 @@ target_include_directories(_cuda PRIVATE ..)
 set_target_properties(_cuda PROPERTIES CUDA_STANDARD 17 CUDA_ARCHITECTURES OFF
                       CUDA_RUNTIME_LIBRARY Static)
 
-# One PTX is assembled for both generations, and shipped for the driver to compile on later ones.
-set(nvcc_flags -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=sm_90
-               -gencode=arch=compute_80,code=compute_80)
+# One PTX is assembled for each generation, and shipped for the driver to compile on later ones.
+set(generations 80 90)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.8)
+  list(APPEND generations 100 120)
+endif()
+list(TRANSFORM generations PREPEND -gencode=arch=compute_80,code=sm_ OUTPUT_VARIABLE nvcc_flags)
+list(APPEND nvcc_flags -gencode=arch=compute_80,code=compute_80 --threads=2)
 list(TRANSFORM FASTMLR_WARNINGS PREPEND -Xcompiler= OUTPUT_VARIABLE host_flags)
 if(FASTMLR_WERROR)
   list(APPEND nvcc_flags --Werror=all-warnings)

@@ -16,7 +16,7 @@ def plan_for(processors, patch):
 class OpBranch:
     def __init__(self, op, branch):
         self.op = op
-        self.name, self.case, self.dtype, self.processors, self.blocks = branch
+        self.name, self.case, self.dtype, self.processors, self.blocks, _ = branch
 
     def __str__(self):
         return f"{self.op}: {self.name}"

@@ -6,6 +6,7 @@ from cuda_kernels.branches import BRANCHES, NAMED, plan_for
 from support import assert_near, assert_same_bits
 
 from fastmlr import dcca_penalty, reference, smacof_stress
+from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case, tolerance
 from fastmlr.testing._ops import OPS
 
@@ -49,6 +50,39 @@ def test_tf32_only_where_torch_allows_it(name, gpu, matmul, monkeypatch):
     assert worst_error(problem) < 2e-6
     matmul.fp32_precision = "tf32"
     assert 2e-5 < worst_error(problem) < 2e-3
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("smacof_stress", Case({"batch": 2, "n": 40, "m": 9}, "clusters", ("weighted",))),
+        *(("dcca_penalty", Case({"batch": 2, "n": n, "m": 20})) for n in (9, 40)),
+    ],
+    ids=str,
+)
+def test_the_vendors_route_in_parts_and_half_types(op, case, dtype, gpu, monkeypatch):
+    monkeypatch.setattr("fastmlr.ops.smacof_stress.cuda._PRODUCT_BYTES", 10_000)
+    monkeypatch.setattr("fastmlr.ops.dcca_penalty.cuda._LONGEST_SUM", 1)
+    with routing.forcing("vendor"):
+        assert worst_error(OPS[op](case, gpu, dtype)) <= tolerance(dtype)
+
+
+@pytest.mark.parametrize("data", ["random", "offset", "optimum"])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_one_plane_holds_points_of_a_half_type(data, dtype, gpu):
+    problem = OPS["smacof_stress"](Case({"n": 40, "m": 70}, data), gpu, dtype)
+    assert worst_error(problem) <= tolerance(dtype)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e15])
+def test_points_far_outside_the_range_of_float16(unit, gpu):
+    problem = OPS["smacof_stress"](Case({"n": 40, "m": 9}), gpu)
+    problem.inputs = {
+        name: (unit * x.detach()).requires_grad_(x.requires_grad)
+        for name, x in problem.inputs.items()
+    }
+    assert worst_error(problem) < 2e-6
 
 
 @pytest.mark.parametrize("precision", ["ieee", "tf32"])

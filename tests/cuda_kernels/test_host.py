@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -12,6 +13,9 @@ from cuda_kernels.branches import BRANCHES, NAMED
 from cuda_kernels.building import ROOT
 from support import assert_same_bits, small_problem
 
+from fastmlr import smacof
+from fastmlr.ops import smacof as smacof_module
+from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.dcca_penalty import cuda as dcca_cuda
 from fastmlr.ops.smacof_stress import cuda as stress_cuda
@@ -55,6 +59,17 @@ def test_two_hundred_points_fill_an_h100(emulator):
     assert launches(emulator)[1].blocks >= emulation.PROCESSORS
 
 
+def test_smacof_waits_once_in_sixteen_iterations_and_stops_at_the_same_one(emulator, monkeypatch):
+    points = torch.randn(9, 2)
+    truth = smacof(torch.cdist(points, points), eps=1e-3, backend="cpu")
+    reading = mock.Mock(wraps=smacof_module._read)
+    monkeypatch.setattr(smacof_module, "_read", reading)
+    ours = smacof(torch.cdist(points, points), eps=1e-3, backend="cuda")
+    assert (ours[2], reading.call_count) == (truth[2], 1)
+    assert 2 < ours[2] < 16
+    torch.testing.assert_close(ours[0], truth[0], atol=1e-4, rtol=0)
+
+
 def hollow(*shape, dtype=torch.float32, device=None):
     """A tensor of any size in a few bytes, for a call that ends before a kernel runs."""
     return torch.zeros((), dtype=dtype).expand(*shape)
@@ -81,6 +96,7 @@ def test_the_workspace_is_linear(op, shape, emulator, monkeypatch):
         return hollow(*sizes)
 
     monkeypatch.setattr(torch, "empty", allocate)
+    monkeypatch.setattr(routing, "_forced_route", "fused")
     x = hollow(shape)
     launch = {
         "stress": lambda: stress_cuda.smacof_stress(x, hollow(shape[1], shape[1]), None, True),
@@ -110,6 +126,7 @@ def test_every_failed_runtime_call_raises(name, emulator, monkeypatch):
 
 def test_too_large_a_grid_raises(emulator, monkeypatch):
     monkeypatch.setattr(torch, "empty", hollow)
+    monkeypatch.setattr(routing, "_forced_route", "fused")
     x = hollow(2**32 + 1, 1, 1)
     with pytest.raises(RuntimeError, match="split the batch"):
         dcca_cuda.dcca_penalty(x, x, 0.5, False, False)

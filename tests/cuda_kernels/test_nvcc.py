@@ -1,4 +1,4 @@
-"""What nvcc makes of the kernels for sm_80 and sm_90."""
+"""What nvcc makes of the kernels for each generation."""
 
 import importlib.util
 import re
@@ -10,11 +10,17 @@ from cuda_kernels.building import CSRC, KERNEL_FILES, cuda_file, run, with_fault
 
 pytestmark = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = ("sm_80", "sm_90", "sm_100", "sm_120")
 PRODUCTS = {
     f"{name}<{tile}>" for name in ("stress_wide", "dcca_gram", "dcca_gradient") for tile in (32, 64)
 }
-KERNELS = PRODUCTS | {"stress_centre", "stress_narrow", "stress_finish", "dcca_pack"}
+KERNELS = PRODUCTS | {
+    "stress_centre",
+    "stress_narrow",
+    "stress_finish",
+    "stress_pulls",
+    "dcca_pack",
+}
 
 
 def kernel_name(symbol):
@@ -49,7 +55,11 @@ def using_tensor_cores(binary, architecture):
         pytest.skip("cuobjdump is neither in Triton nor on PATH")
     functions = run(tool, "-sass", "-arch", architecture, binary).split("Function : ")[1:]
     assert functions
-    return {kernel_name(code) for code in functions if "HMMA.1688.F32.TF32" in code}
+    return {
+        kernel_name(code)
+        for code in functions
+        if re.search(r"HMMA\.(1688\.F32\.TF32|16816\.F32)", code)
+    }
 
 
 @pytest.fixture(scope="module")

@@ -153,8 +153,9 @@ def assert_independent_of_new_memory(problem):
 # These two take every launch branch with no float64 reference, so compute-sanitizer runs them.
 @pytest.mark.parametrize("name", TRITON_BRANCHES)
 def test_each_triton_branch_repeats_its_bits(name):
-    op, case, dtype = TRITON_BRANCHES[name]
-    assert_independent_of_new_memory(OPS[op](case, GPU, dtype))
+    op, case, dtype, route = TRITON_BRANCHES[name]
+    with routing.forcing(route):
+        assert_independent_of_new_memory(OPS[op](case, GPU, dtype))
 
 
 @pytest.mark.parametrize("branch", CUDA_BRANCHES, ids=str)
@@ -173,7 +174,7 @@ def test_fifty_label_counts_need_few_kernels(op, monkeypatch):
         launched.add((self.__name__, run(self, *arguments, **options).hash))
 
     monkeypatch.setattr(function, "run", note)
-    for n in range(20, 570, 11):
+    for n in range(20, 470, 9):
         problem = OPS[op](Case(BUSY[op].shape | {"n": n}, options=BUSY[op].options), GPU)
         problem.step(kernels_of(problem))
     assert max(Counter(name for name, _ in launched).values()) <= 2

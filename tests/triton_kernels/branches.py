@@ -10,7 +10,7 @@ from fastmlr.testing._ops import OPS
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 BRANCHES = {
-    f"{op}: {branch.name}": (op, branch.case, branch.dtype)
+    f"{op}: {branch.name}": (op, branch.case, branch.dtype, branch.route)
     for op, branch in each("branches")
     if OPS[op].gpu_backend == "triton"
 }

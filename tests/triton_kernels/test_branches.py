@@ -7,14 +7,39 @@ from support import assert_same_bits, each
 from triton_kernels.branches import BRANCHES
 
 from fastmlr import topk_prior
-from fastmlr.ops._runtime import scan as _scan
+from fastmlr.kernels import prior
+from fastmlr.ops._runtime import cards, routing, tables
+from fastmlr.ops._runtime.cases import Case
 from fastmlr.testing._ops import OPS
 
 
 @pytest.mark.parametrize("name", BRANCHES)
 def test_each_branch_against_float64(name, device):
-    op, case, dtype = BRANCHES[name]
-    assert_accurate(OPS[op](case, device, dtype), "triton")
+    op, case, dtype, route = BRANCHES[name]
+    with routing.forcing(route):
+        assert_accurate(OPS[op](case, device, dtype), "triton")
+
+
+@pytest.mark.parametrize("op", ["topk_prior", "nearest"])
+def test_a_program_for_each_row_as_on_a_gpu(op, device, monkeypatch):
+    monkeypatch.setattr(tables, "INTERPRETED_ROWS", 1)
+    shape = {"n": 5, "d": 3, "k": 3} | ({"queries": 2} if op == "nearest" else {})
+    assert_accurate(OPS[op](Case(shape), device), "triton")
+
+
+@pytest.mark.parametrize("route", ["packed", "vendor"])
+@pytest.mark.parametrize(
+    ("op", "case"),
+    [
+        ("topk_prior", Case({"n": 37, "d": 5, "k": 4})),
+        ("linear_topk", Case({"queries": 19, "n": 9, "d": 5, "k": 3}, options=("exclude",))),
+    ],
+    ids=["topk_prior", "linear_topk"],
+)
+def test_a_table_in_parts(op, case, route, device, monkeypatch):
+    monkeypatch.setattr(tables, "TABLE_BYTES", 1)
+    with routing.forcing(route):
+        assert_accurate(OPS[op](case, device), "triton")
 
 
 @pytest.mark.large
@@ -23,12 +48,27 @@ def test_sizes_that_need_a_gpu(op, case, device):
     assert_accurate(OPS[op](case, device), "triton")
 
 
-@pytest.mark.parametrize(("rows", "n", "k"), [(3000, 13_000, 100), (17_000, 17_000, 32)])
-def test_a_scan_ends_with_a_wave_that_is_mostly_full(rows, n, k):
-    row_blocks, splits = _scan.plan_scan(torch.empty(rows, 1), n, k).grid
-    programs = row_blocks * splits
-    assert programs / (132 * -(-programs // 132)) > 2 / 3
-    assert programs <= 132 or row_blocks > 132  # more splits only add to the selection
+@pytest.mark.parametrize(
+    ("rows", "n", "d", "k"), [(3000, 13_000, 128, 100), (10**5, 10**5, 128, 32), (99, 10**8, 4, 1)]
+)
+def test_a_table_takes_64_megabytes_or_is_linear_in_n(rows, n, d, k):
+    table = tables.plan_table(torch.empty(rows, d, device="meta"), n, k)
+    assert table.workspace.nbytes + table.keys.nbytes <= max(64e6, 2.2 * 4 * n * max(d, 8))
+    assert [row for part in table.parts for row in range(rows)[part]] == list(range(rows))
+
+
+def test_routing_and_launches_read_what_was_measured_on_the_card(device, monkeypatch):
+    tuned = {
+        "crossovers": {"topk_prior": {"most labels, to slice the depth": 4}},
+        "launches": {"cosine_tiles": {"stages": 2}},
+    }
+    monkeypatch.setitem(cards.TUNED, cards.card(device).architecture, tuned)
+    settings = []
+    monkeypatch.setattr(prior.cosine_tiles, "run", lambda *_, **given: settings.append(given))
+    monkeypatch.setattr(prior.finish_prior, "run", lambda *_, **__: None)
+    for n in (4, 5):
+        topk_prior(torch.ones(n, 2, device=device), 2, backend="triton")
+    assert [(x["num_warps"], x["num_stages"]) for x in settings] == [(8, 2)]
 
 
 def test_a_similarity_whose_last_row_lies_past_element_2_to_the_31(device):

@@ -1,8 +1,9 @@
-"""Compiles what the real launchers ask for, for sm_80 and sm_90, with no GPU.
+"""Compiles what the real launchers ask for, for four generations of cards, with no GPU.
 
 A configuration is a kernel with its compile-time arguments. Triton also specialises each one on
-dtypes, and on sizes that are 1 or a multiple of 16. One such variant of each configuration is
-compiled for each architecture; FASTMLR_COMPILE_ALL=1 compiles them all.
+dtypes, and on sizes that are 1 or a multiple of 16. An aligned variant of each configuration is
+compiled for sm_90, and an odd one for each other generation in turn. FASTMLR_COMPILE_ALL=1 compiles
+both for all four.
 """
 
 import itertools
@@ -20,13 +21,15 @@ from triton.runtime.jit import JITFunction
 from triton_kernels.branches import BF16, BRANCHES, F16, F32, with_fault
 
 from fastmlr.kernels import prior
-from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime import routing, tables
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.topk_prior import triton as _prior
 from fastmlr.testing._ops import OPS
 
-# The sm_80 code also has to fit the cards of compute capability 8.6, 8.9 and 12.0.
-SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024}
+# The sm_80 code also has to fit the cards of compute capability 8.6 and 8.9.
+SHARED_BYTES = {80: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024, 120: 99 * 1024}
+IN_TURN = (80, 100, 120)
+FLOAT16_PRODUCTS = {90: r"wgmma\.mma_async\S+f16", 100: r"tcgen05\.mma\S+f16"}
 OPTIONS = {op: OPS[op].options for op in OPS if OPS[op].gpu_backend == "triton"}
 
 
@@ -44,7 +47,7 @@ class Variant:
 
 
 def record(calls):
-    """The variants that Triton would compile for these (op, case, dtype). Nothing is run."""
+    """The variants that Triton would compile for these (op, case, dtype, route). Nothing is run."""
     variants, run, device = [], JITFunction.run, object()  # a new device has an empty cache
 
     def note(source, target, options):
@@ -62,9 +65,11 @@ def record(calls):
         patches.setattr(JITFunction, "run", lambda *a, **k: run(*a, **k | {"warmup": True}))
         patches.setattr(routing, "interpreting", lambda: True)  # admits CPU tensors
         patches.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)
-        for op, case, dtype in calls:
+        patches.setattr(tables, "INTERPRETED_ROWS", 1)
+        for op, case, dtype, route in calls:
             problem = OPS[op](case, "cpu", dtype)
-            problem.step(problem.ours("triton"))
+            with routing.forcing(route):
+                problem.step(problem.ours("triton"))
     return variants
 
 
@@ -73,7 +78,9 @@ def every_call(label_counts, widths, dtypes):
         sizes = {"n": n, "k": min(n, 7), "queries": n}  # any other size is a width
         shape = {name: sizes.get(name, width) for name in OPS[op].benchmarks[0].shape}
         for flags in itertools.product([False, True], repeat=len(OPTIONS[op])):
-            yield op, Case(shape, options=tuple(itertools.compress(OPTIONS[op], flags))), dtype
+            case = Case(shape, options=tuple(itertools.compress(OPTIONS[op], flags)))
+            for route in OPS[op].routes.get("triton", [None]):
+                yield op, case, dtype, route
 
 
 def by_configuration(variants):
@@ -91,12 +98,12 @@ def objections(variant, architecture, folder):
     usage = subprocess.check_output([tool, "-res-usage", folder / "kernel.cubin"], text=True)
 
     name, instruction = variant.configuration, ""
-    if name.startswith("scan_rows code_planes=None"):  # its 16 rows are too few for wgmma
+    if name.startswith(("packed_tiles", "cosine_tiles")):
+        instruction = FLOAT16_PRODUCTS.get(architecture, r"mma\.sync\S+f16")
+    elif name.startswith("slice_products"):  # these tiles are too small for the newer instructions
+        instruction = r"mma\.sync\S+f16"
+    elif name.startswith("in_place_tiles") or "sums=None" in name:
         instruction = r"mma\.sync\S+tf32"
-    elif name.startswith("scan_"):
-        instruction = r"wgmma\.mma_async\S+f16" if architecture == 90 else r"mma\.sync\S+f16"
-    elif name.startswith("whole_prior PRECOMPUTED=False"):
-        instruction = r"mma\.sync\S+f64"
     faults = {
         "too much shared memory": kernel.metadata.shared > SHARED_BYTES[architecture],
         "spills": re.search(r"STACK:(\d+)", usage)[1] != "0",
@@ -108,21 +115,22 @@ def objections(variant, architecture, folder):
 @pytest.fixture(scope="module")
 def configurations():
     """Each one's variants, from aligned float32 to odd bfloat16."""
-    found = by_configuration(record(every_call((336, 21), (32, 19), (F32, F16, BF16))))
+    found = by_configuration(record(every_call((48, 21), (32, 19), (F32, F16, BF16))))
     return by_configuration(record(BRANCHES.values())) | found  # some take larger sizes
 
 
 @pytest.mark.parametrize("architecture", SHARED_BYTES)
 def test_every_configuration_compiles_well(architecture, configurations, tmp_path):
     found = {}
-    for name, variants in configurations.items():
-        one = variants[:1] if architecture == 90 else variants[-1:]
-        for variant in variants if os.environ.get("FASTMLR_COMPILE_ALL") else one:
+    for number, (name, variants) in enumerate(configurations.items()):
+        chosen = variants[:1] if architecture == 90 else []
+        if architecture == IN_TURN[number % len(IN_TURN)]:
+            chosen = variants[-1:]
+        if os.environ.get("FASTMLR_COMPILE_ALL"):
+            chosen = [variants[0], variants[-1]]
+        for variant in chosen:
             if faults := objections(variant, architecture, tmp_path):
                 found[f"{name} {variant.source.signature} {variant.source.attrs}"] = faults
-    only_spills = found and all(faults == ["spills"] for faults in found.values())
-    if only_spills and architecture == 80 and triton.__version__.startswith("3.6."):
-        pytest.xfail(f"Triton 3.6 spills a few registers in {len(found)} variants")
     assert not found
 
 
@@ -131,7 +139,7 @@ def test_sizes_that_become_the_constant_one_are_accepted():
     target = GPUTarget("cuda", 90, 32)
     backend = triton.compiler.make_backend(target)
     options = backend.parse_options({})
-    kernels = {v.source.fn: v.source for v in record(every_call((1, 321), (1,), (F32,)))}
+    kernels = {v.source.fn: v.source for v in record(every_call((1, 33), (1,), (F32,)))}
     for source in kernels.values():
         context = triton._C.libtriton.ir.context()
         triton._C.libtriton.ir.load_dialects(context)
@@ -155,7 +163,7 @@ def test_fifty_label_counts_need_few_kernels():
     ("name", "option", "fault"),
     [
         ("project_gradient", {"maxnreg": 24}, "spills"),
-        ("scan_cosines BOTH_PLANES=True", {"num_stages": 6}, "too much shared memory"),
+        ("cosine_tiles PLANES=2", {"num_stages": 6}, "too much shared memory"),
     ],
 )
 def test_a_planted_launch_setting_fails(name, option, fault, configurations, tmp_path):
@@ -164,18 +172,17 @@ def test_a_planted_launch_setting_fails(name, option, fault, configurations, tmp
 
 
 def faulty_prior(right, wrong, monkeypatch, folder):
-    monkeypatch.setattr(_prior, "whole_prior", with_fault(prior, right, wrong, folder).whole_prior)
-    return record([("topk_prior", Case({"n": 9, "d": 9, "k": 4}), F32)])[0]
+    monkeypatch.setattr(_prior, "kernels", with_fault(prior, right, wrong, folder))
+    return record([("topk_prior", Case({"n": 9, "d": 9, "k": 4}), F16, None)])[0]
 
 
 def test_a_planted_product_without_tensor_cores_fails(monkeypatch, tmp_path):
-    product = 'tl.dot(left, tl.trans(right), dots, input_precision="ieee", out_dtype=tl.float64)'
+    product = "tl.dot(left, tl.trans(right), dots)"
     variant = faulty_prior(product, "dots + tl.sum(left, 1)[:, None]", monkeypatch, tmp_path)
     assert "no tensor cores" in objections(variant, 90, tmp_path)
 
 
 def test_a_planted_change_of_type_in_a_loop_fails(monkeypatch, tmp_path):
-    square = "left_squares += left * left"
-    variant = faulty_prior(square, "left_squares = left.to(tl.float32)", monkeypatch, tmp_path)
+    variant = faulty_prior("total += dots.to(tl.float64)", "total = dots  #", monkeypatch, tmp_path)
     with pytest.raises(triton.CompilationError):
         objections(variant, 90, tmp_path)

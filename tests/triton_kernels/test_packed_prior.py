@@ -1,4 +1,4 @@
-"""The prior's hard cases again, through the kernels for many labels and for slow float64."""
+"""The prior's hard cases again, through the routes that `auto` does not take for few labels."""
 
 import pytest
 import torch
@@ -14,15 +14,15 @@ from ops.test_prior import (  # noqa: F401
 from support import assert_near
 
 from fastmlr import topk_prior
-from fastmlr.ops._runtime import triton as _launch
+from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case
-from fastmlr.ops.topk_prior import triton as _prior
 from fastmlr.testing._ops import OPS
 
 
-@pytest.fixture(autouse=True)
-def _slow_float64(monkeypatch):
-    monkeypatch.setattr(_prior, "card", lambda _: _launch.Card(48, fast_float64=False))
+@pytest.fixture(autouse=True, params=["packed", "vendor"])
+def _route(request):
+    with routing.forcing(request.param):
+        yield
 
 
 def test_nearly_parallel_embeddings(device):
@@ -30,6 +30,7 @@ def test_nearly_parallel_embeddings(device):
     assert_accurate(OPS[OP](case, device), "triton")
 
 
+@pytest.mark.parametrize("_route", ["sliced", "packed"], indirect=True)
 @pytest.mark.parametrize(("size", "partner"), [(1e-4, 0), (1e-8, 1)])
 def test_cosines_too_small_for_a_product(size, partner, device):
     """Either all of a row's cosines are small, or their signs are lost beside a large one."""
@@ -42,6 +43,7 @@ def test_cosines_too_small_for_a_product(size, partner, device):
     assert_near(ours.to_dense(), truth.to_dense(), 1e-6)
 
 
+@pytest.mark.parametrize("_route", ["sliced", "packed"], indirect=True)
 def test_the_low_plane_is_dropped_only_where_tf32_is_allowed(device):
     problem = OPS[OP](Case({"n": 16, "d": 8, "k": 5}), device)
     assert problem.errors(problem.ours("triton"))["value"] < 1e-6

@@ -14,14 +14,14 @@ PRIOR = Case({"n": 9, "d": 9, "k": 4})
 
 
 def test_swapped_arguments_give_a_mismatch(monkeypatch, tmp_path):
-    faulty = with_fault(_prior, "*source.stride()", "*source.stride()[::-1]", tmp_path)
+    faulty = with_fault(_prior, "(n, 1)", "(1, n)", tmp_path)
     monkeypatch.setattr(_prior, "topk_prior", faulty.topk_prior)
     with pytest.raises(AssertionError, match="neighbours"):
         assert_accurate(OPS["topk_prior"](PRIOR), "triton")
 
 
 def test_a_missing_barrier_is_a_race(monkeypatch, tmp_path):
-    faulty = with_fault(selection, "tl.debug_barrier()  # the stores", "# the stores", tmp_path)
-    monkeypatch.setattr(selection, "cut", faulty.cut)
+    faulty = with_fault(selection, "tl.debug_barrier()\n    return kept", "return kept", tmp_path)
+    monkeypatch.setattr(selection, "keep", faulty.keep)
     with pytest.raises(InterpreterError, match="a race between threads"):
         assert_accurate(OPS["topk_prior"](PRIOR), "triton")

@@ -4,8 +4,10 @@ import pytest
 import torch
 from ops.test_accuracy import assert_accurate
 from support import assert_near
+from triton_kernels.branches import with_fault
 
 from fastmlr import Codebook, nearest
+from fastmlr.kernels import nearest as kernels
 from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.nearest import triton as _nearest
@@ -17,43 +19,69 @@ from fastmlr.testing._ops import OPS
 def launches(monkeypatch):
     """The name and the grid of each launch, none of which is run."""
     seen = []
-    for module in (_nearest, _nearest.scan):
+    for module in (_nearest, _nearest.tables):
         monkeypatch.setattr(
             module, "launch", lambda kernel, grid, *_, **__: seen.append((kernel.__name__, grid))
         )
     return seen
 
 
-@pytest.mark.parametrize("count", [16, 200])
-def test_few_queries_fill_the_card_and_a_codebook_is_not_packed_again(count, launches, device):
-    book = Codebook(torch.empty(200_000, 1, device=device), backend="triton")
+def test_a_codebook_is_not_packed_again(launches, device):
+    book = Codebook(torch.empty(999, 1, device=device), backend="triton")
     launches.clear()
-    nearest(torch.empty(count, 1, device=device), book, 10, backend="triton")
-    packing, (_, (blocks, splits)), finishing = launches
-    assert packing == ("pack_rows", (-(-count // 16),))  # the queries
-    assert blocks * splits > 100
-    assert finishing == ("finish_search", (count,))
+    nearest(torch.empty(48, 1, device=device), book, 10, backend="triton")
+    assert [name for name, _ in launches] == [
+        "pack_rows",
+        "packed_tiles",
+        "refine_tiles",
+        "finish_search",
+    ]
+    assert launches[0][1] == (3,)  # the queries, 16 to a program
 
 
-def test_few_queries_read_plain_rows_in_place(launches, device):
-    queries, rows = torch.empty(3, 1, device=device), torch.empty(999, 1, device=device)
-    nearest(queries, rows, 1, backend="triton")
-    assert [grid for name, grid in launches if name == "pack_rows"] == [(1,)]
+def test_few_queries_fill_the_card_and_pack_nothing(launches, device):
+    queries, rows = torch.empty(3, 1, device=device), torch.empty(200_000, 1, device=device)
+    nearest(queries, rows, 1, metric="cosine", backend="triton")
+    assert [name for name, _ in launches] == [
+        "find_centre",
+        "in_place_tiles",
+        "refine_tiles",
+        "finish_search",
+    ]
+    assert launches[1][1][0] > 1000
 
 
-def test_packed_rows_in_splits_with_rows_left_out(device):
-    problem = OPS["linear_topk"](Case(sized(2, 520, 5, 3), options=("bias", "exclude")), device)
+@pytest.mark.parametrize("route", ["in place", "packed"])
+@pytest.mark.parametrize("data", ["duplicates", "clusters"])
+def test_hard_data_is_not_measured_pair_by_pair(data, route, device, monkeypatch, tmp_path):
+    """With that last resort taken out, the results are still right."""
+    faulty = with_fault(kernels, "if rounds > 0:", "if rounds > 2:", tmp_path)
+    monkeypatch.setattr(_nearest, "finish_search", faulty.finish_search)
+    with routing.forcing(route):
+        assert_accurate(OPS["nearest"](Case(sized(5, 128, 20, 3), data), device), "triton")
+
+
+def test_a_few_near_rows_whose_products_rank_them_wrongly(device):
+    """Too few to a tile for a float64 product, and in two windows of the table."""
+    rows = torch.randn(700, 8, device=device)
+    query, near = rows[:1].clone(), [0, 130, 260, 390, 520, 650]
+    rows[near] = query + 1e-5 * torch.arange(6, 0, -1, device=device)[:, None]
+    assert nearest(query, rows, 2, backend="triton")[1].tolist() == [[650, 520]]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_float32_queries_on_a_codebook_of_a_half_type(metric, device):
+    queries, rows = torch.randn(3, 9, device=device), torch.randn(40, 9, device=device).bfloat16()
+    book = Codebook(rows, metric=metric, backend="triton")
     with routing.forcing("packed"):
-        assert_accurate(problem, "triton")
-
-
-def test_queries_taken_in_parts(device, monkeypatch):
-    monkeypatch.setattr(_nearest, "_QUERIES_AT_ONCE", 4)
-    assert_accurate(OPS["nearest"](Case(sized(7, 9, 5, 3), options=("exclude",)), device), "triton")
+        distances, indices = nearest(queries, book, 4, backend="triton")
+    truth = nearest(queries, rows, 4, metric=metric, backend="reference")
+    assert torch.equal(indices, truth[1])
+    assert_near(distances, truth[0])
 
 
 def test_every_row_of_the_codebook_is_nearer_than_the_last(device):
-    """Nothing can be discarded on arrival, so the buffers fill as fast as they can."""
+    """The best rows share a few groups, so the groups' minima rule out little."""
     codebook = torch.randn(500, 6, device=device)
     codebook = codebook[codebook.norm(dim=1).argsort(descending=True)]
     indices = nearest(torch.zeros(1, 6, device=device), codebook, 40, backend="triton")[1]

@@ -72,6 +72,13 @@ struct alignas(16) Tile {
       return copy_tile<kSize, kSize, kStride>(tile, panel, row, column);
     }
 
+    const auto* const halves = static_cast<const uint16_t*>(x.data);
+    if ((x.dtype == Dtype::float16 || x.dtype == Dtype::bfloat16) && x.column_stride == 1 &&
+        x.row_stride % 8 == 0 && reinterpret_cast<uintptr_t>(halves + origin) % 16 == 0 &&
+        row + kSize <= rows && column + kSize <= columns) {
+      return widen(halves + origin + row * x.row_stride + column, x.row_stride, x.dtype);
+    }
+
     // Neighbouring threads take neighbours in memory, and each thread steps along the other axis.
     constexpr int kStep = kThreads / kSize, kCount = kSize / kStep, kBatch = 8;
     const bool by_rows = x.column_stride <= x.row_stride;
@@ -107,6 +114,35 @@ struct alignas(16) Tile {
         }
       }
     });
+  }
+
+ private:
+  // A whole tile of a half type, eight numbers to a load.
+  FASTMLR_DEVICE void widen(const uint16_t* corner, int64_t stride, Dtype dtype) {
+    constexpr int kAcross = kSize / 8, kDown = kThreads / kAcross, kCount = kSize / kDown;
+    const int top = thread_number() / kAcross, left = thread_number() % kAcross * 8;
+    float4 words[kCount];
+#pragma unroll
+    for (int k = 0; k < kCount; ++k) {
+      words[k] = __ldg(reinterpret_cast<const float4*>(corner + (top + k * kDown) * stride + left));
+    }
+    const auto store = [&](auto to_float) {
+      const auto four = [&](float first, float second) {
+        const uint32_t a = __float_as_uint(first), b = __float_as_uint(second);
+        return float4{to_float(a), to_float(a >> 16), to_float(b), to_float(b >> 16)};
+      };
+#pragma unroll
+      for (int k = 0; k < kCount; ++k) {
+        auto* const target = reinterpret_cast<float4*>(&at[top + k * kDown][left]);
+        target[0] = four(words[k].x, words[k].y);
+        target[1] = four(words[k].z, words[k].w);
+      }
+    };
+    if (dtype == Dtype::float16) {
+      store([](uint32_t bits) { return from_float16(static_cast<uint16_t>(bits)); });
+    } else {
+      store([](uint32_t bits) { return __uint_as_float(bits << 16); });
+    }
   }
 };
 

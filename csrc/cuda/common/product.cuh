@@ -40,6 +40,9 @@ struct Patch {
     const int rows = count_before(panel.rows, i, kSize);
     const int columns = count_before(panel.columns, j, kSize);
     const int64_t start = (i + row(0)) * panel.stride + j + column(0);
+    if (rows == kSize && columns == kSize) {  // most tiles need no bounds
+      return each<2>([&](int r, int c) { visit(r, c, start + 8 * r * panel.stride + 4 * c); });
+    }
     each<2>([&](int r, int c) {
       if (row(r) < rows && column(c) < columns) visit(r, c, start + 8 * r * panel.stride + 4 * c);
     });

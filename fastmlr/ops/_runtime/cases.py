@@ -44,6 +44,15 @@ class Branch(NamedTuple):
     dtype: torch.dtype = torch.float32
     processors: int = 132  # CUDA only: the multiprocessors to plan for
     blocks: tuple[int, ...] = ()  # CUDA only: of each launch, which shows that the way was taken
+    route: str | None = None  # Triton only: forced, where `auto` would need a large case
+
+
+class Ladder(NamedTuple):
+    """Cases on both sides of a GPU crossover, by which the GPU report measures it."""
+
+    below: str  # the route up to the crossover
+    above: str
+    rungs: dict[float, Case]  # by the quantity that is compared, in rising order
 
 
 class Peer(NamedTuple):
@@ -118,6 +127,7 @@ class Problem(ABC):
     benchmarks: ClassVar[list[Case]]  # the first also gives the sizes that --shape leaves out
     usual: ClassVar[Case]  # an everyday size, whose n is then multiplied to show growth
     grid: ClassVar[dict[str, tuple[int, ...]]]  # no combination of these may lose to PyTorch
+    ladders: ClassVar[dict[str, Ladder]] = {}  # by the crossover's name in `CROSSOVERS`
     eager_only: ClassVar[tuple[str, ...]] = ()  # rivals that can be neither compiled nor captured
 
     op: ClassVar[str]  # the function's name, which is also its folder's

@@ -1,10 +1,16 @@
 """Where one route overtakes another: every figure by which `auto` chooses between routes.
 
 `fastmlr bench OP --routes --shape ...` times each route by itself, which is how these are found.
+Those for a GPU are reasoned from counts of work, and give way to measured ones: see `cards.py`.
 """
+
+import math
 
 # (op, back end): {what is compared: the figure}
 CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
+    # Ours is three TF32 products, which beat the vendor's one in float32 only on some cards. Up to
+    # here, the vendor's route would spend longer on its launches.
+    ("dcca_penalty", "cuda"): {"most multiply-adds for our own product": 2**30},
     ("linear_loss", "cpu"): {"most non-zero share of a tile to skip the rest": 0.15},
     # These two serve linear_topk as well.
     ("nearest", "cpu"): {
@@ -18,7 +24,8 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
     },
     ("nearest", "triton"): {
         "most queries, to read rows in place": 32,  # beyond these, a tile of 128 is fuller
-        "most queries, to merge one in each program": 256,
+        # Ours is three float16 products, and the vendor's one in float64.
+        "most multiply-adds for our own product": math.inf,
     },
     # A share is a graph's edges over n². `sasc` takes the same routes.
     ("propagate", "cpu"): {
@@ -35,8 +42,13 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
     ("propagate", "triton"): {
         "most labels that are always dense": 128,  # one launch a pass, however the edges lie
         "dense share": 0.1,
+        "most multiply-adds for our own product": 2**28,  # its small tiles only save a launch
     },
+    ("smacof_stress", "cuda"): {
+        "most multiply-adds for our own product": math.inf
+    },  # as for nearest
     ("topk_prior", "triton"): {
-        "most labels in one launch": 320,  # beyond these, packed rows repay two more launches
+        "most labels, to slice the depth": 512,  # beyond these, packed rows repay one more launch
+        "most multiply-adds for our own product": math.inf,  # as for nearest
     },
 }

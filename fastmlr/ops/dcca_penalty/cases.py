@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -12,6 +13,7 @@ from fastmlr.ops._runtime.cases import (
     Case,
     Form,
     Function,
+    Ladder,
     Problem,
     maybe_batch,
 )
@@ -38,6 +40,7 @@ def _branch(
 class DccaProblem(Problem):
     function = staticmethod(dcca_penalty)
     gpu_backend = "cuda"
+    routes: ClassVar = {"cuda": ("fused", "vendor")}
     optional_sizes = ("batch",)
     checks: ClassVar = [
         Case({"n": 1, "m": 1}),
@@ -86,6 +89,13 @@ class DccaProblem(Problem):
         Case({"n": 200, "m": 983}, target=2.5),
         Case({"n": 4096, "m": 256}, target=2.5),
     ]
+    ladders: ClassVar = {
+        OWN_PRODUCT: Ladder(
+            "fused",
+            "vendor",
+            {4096 * m * m: Case({"n": 4096, "m": m}) for m in (128, 256, 512, 1024, 2048)},
+        ),
+    }
     usual = Case({"n": 200, "m": 983})
     grid: ClassVar = {"n": (1, 20, 200, 2000), "m": (1, 8, 64, 983)}
 

@@ -4,10 +4,12 @@ Both gradients are sums over the same slopes, along different axes. One kernel c
 only with atomics, whose order is not fixed, or by computing the logits twice.
 """
 
+import math
+
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime import outputs
+from fastmlr.ops._runtime import vendor
 from fastmlr.ops._runtime.triton import floats
 from fastmlr.ops.label_loss.labels import Labels
 from fastmlr.ops.label_loss.rule import Rule
@@ -29,27 +31,37 @@ def linear_loss(
     assert weight is not None
     (rows, d), labels = hidden.shape, len(weight)
     value, hidden_gradient, weight_gradient, bias_gradient = allocate(hidden, weight, wanted)
-    hidden, scale = floats(hidden), 1 / (rows * labels) if reduction == "mean" else 1.0
+    # Half types go to the tensor cores as they are, and the slopes are then rounded to them.
+    dtype = hidden.dtype if hidden.dtype == weight.dtype else torch.float32
+    hidden, scale = hidden.to(dtype), 1 / (rows * labels) if reduction == "mean" else 1.0
     positive, classes, own = (
-        hidden.new_ones(size) if x is None else floats(x)
+        value.new_ones(size) if x is None else floats(x)
         for x, size in zip(weights, (labels, labels, rows), strict=True)
     )
     total = faults(targets, known, hidden, labels)
     hidden_gradient.zero_()
-    # Autocast leaves alone a product that is given its output.
     for part in chunks(max(rows, d), labels):
-        own_weight = weight[part].float()
-        logits = torch.mm(hidden, own_weight.T, out=outputs.floats(hidden, (rows, len(own_weight))))
+        own_weight = weight[part].to(dtype)
+        logits = vendor.product(hidden, own_weight.T)
         if bias is not None:
             logits += bias[part]
         slopes = logits
         total += score(
             logits, part, targets, known, rule, (positive, classes, own), scale, None, slopes
         )
-        if wanted[0]:
-            hidden_gradient.addmm_(slopes, own_weight)
-        if wanted[1]:
-            torch.mm(slopes.T, hidden, out=weight_gradient[part])
         if wanted[2]:
             torch.sum(slopes, dim=0, out=bias_gradient[part])
+        largest = None
+        if dtype == torch.float16 and any(wanted[:2]):  # the slopes of a mean would underflow
+            largest = torch.linalg.vector_norm(slopes, math.inf).clamp_min(1e-30)
+            slopes /= largest
+        slopes = slopes.to(dtype)
+        if wanted[0]:
+            hidden_gradient += _times(vendor.product(slopes, own_weight), largest)
+        if wanted[1]:
+            _times(vendor.product(slopes.T, hidden, weight_gradient[part]), largest)
     return value.copy_(total), hidden_gradient, weight_gradient, bias_gradient
+
+
+def _times(x: Tensor, factor: Tensor | None) -> Tensor:
+    return x if factor is None else x.mul_(factor)

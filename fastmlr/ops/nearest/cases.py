@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -18,6 +19,7 @@ from fastmlr.ops._runtime.cases import (
     Case,
     Form,
     Function,
+    Ladder,
     Peer,
     Problem,
     relative_error,
@@ -42,7 +44,7 @@ class SearchProblem(Problem):
     """
 
     gpu_backend = "triton"
-    routes: ClassVar = {"cpu": cpu.ROUTES, "triton": ("in place", "packed")}
+    routes: ClassVar = {"cpu": cpu.ROUTES, "triton": ("in place", "packed", "vendor")}
     differentiable = False
     own_option: ClassVar[str]
     largest_first: ClassVar[bool]
@@ -234,12 +236,26 @@ class NearestProblem(SearchProblem):
         ("codebook", torch.ones(4, 3, device="meta"), ValueError),
     ]
     branches: ClassVar = [
-        Branch("split columns in place", Case(sized(3, 900, 130, 9), options=("exclude",))),
+        Branch("in place", Case(sized(3, 900, 70, 9), options=("exclude",))),
         Branch("packed rows", Case(sized(49, 70, 5, 2), options=("codebook", "exclude"))),
+        Branch("crowded tiles", Case(sized(70, 140, 20, 3), "clusters")),
+        Branch("vendor", Case(sized(5, 140, 9, 3), "clusters", ("cosine",)), route="vendor"),
         Branch(
             "two blocks of queries", Case(sized(130, 70, 9, 3), options=("cosine",)), torch.bfloat16
         ),
     ]
+    ladders: ClassVar = {
+        "most queries, to read rows in place": Ladder(
+            "in place",
+            "packed",
+            {q: Case(sized(q, 100_000, 128, 10), options=("codebook",)) for q in (16, 32, 64, 128)},
+        ),
+        OWN_PRODUCT: Ladder(
+            "packed",
+            "vendor",
+            {q * 20_000 * 256: Case(sized(q, 20_000, 256, 10)) for q in (200, 1000, 5000)},
+        ),
+    }
     benchmarks: ClassVar = search_targets("codebook")
 
     @classmethod

@@ -43,7 +43,8 @@ class Codebook:
         check_rows("rows", rows)
         checks.choice("metric", metric, METRICS)
         chosen = routing.choose(backend, "triton", "rows", rows)
-        dtype = torch.promote_types(rows.dtype, torch.float32)
+        # Tensor cores take half types as they are.
+        dtype = rows.dtype if chosen == "triton" else torch.promote_types(rows.dtype, torch.float32)
         self._rows = rows.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
         self._metric, self._backend = metric, chosen
         self._packed = [] if chosen == "reference" else _pack_rows(chosen, self._rows, metric)

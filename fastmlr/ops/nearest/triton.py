@@ -1,78 +1,103 @@
 import torch
 from torch import Tensor
 
-from fastmlr.kernels import selection
-from fastmlr.kernels.nearest import find_centre, finish_search, scan_rows
-from fastmlr.ops._runtime import outputs, routing, scan
-from fastmlr.ops._runtime.crossovers import CROSSOVERS
+from fastmlr.kernels import search_tiles as kernels
+from fastmlr.kernels.nearest import finish_search
+from fastmlr.kernels.products import SIDE
+from fastmlr.ops._runtime import cards, outputs, routing, tables
 from fastmlr.ops._runtime.triton import blocks, floats, launch
 from fastmlr.ops.nearest.searching import METRIC_NUMBERS
 
-_QUERIES_AT_ONCE = 2**16  # enough to fill any card; it bounds the key buffers
-_CROSSOVERS = CROSSOVERS["nearest", "triton"]
+_DOT = METRIC_NUMBERS["dot"]
+
+
+def _route(queries: Tensor, rows: Tensor) -> str:
+    if (forced := routing.forced_route()) in ("in place", "packed", "vendor"):
+        return str(forced)
+    figures = cards.crossovers("nearest", "triton", rows.device)
+    if len(queries) <= figures["most queries, to read rows in place"]:
+        return "in place"
+    return "packed" if len(queries) * rows.numel() <= figures[cards.OWN_PRODUCT] else "vendor"
 
 
 def search(
     queries: Tensor, rows: Tensor, packed: list[Tensor], bias: Tensor | None,
     exclude: Tensor | None, k: int, metric: str,
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
-    rows = floats(rows)
-    n, d = rows.shape
-    few = len(queries) <= _CROSSOVERS["most queries, to read rows in place"]
-    few = {"in place": True, "packed": False}.get(routing.forced_route() or "", few)
-    if not packed and (metric == "cosine" or not few):
+    queries, rows, route = queries.contiguous(), rows.contiguous(), _route(queries, rows)
+    (n, d), number, biased = rows.shape, METRIC_NUMBERS[metric], int(bias is not None)
+    if route == "packed" and not packed:
         packed = pack_rows(rows, metric)
-    # The kernels read neither the scales nor the bias unless told to, so any tensor can stand in.
     centre = packed[0] if packed else _centre(rows, metric)
-    scales = packed[3] if packed else centre
-    codes = (rows, None, None, scales, None) if few else (rows, *packed[1:])
-    settings = METRIC_NUMBERS[metric], int(bias is not None)
-    bias = rows if bias is None else floats(bias)
+    if route == "packed":
+        codes = tables.Packed(*packed[1:])
+        asked = _pack(queries, centre, number, centred=_is_centred(rows))
+    elif route == "vendor":
+        wide_rows, row_norms = tables.widen(rows, centre, number)
+        wide, norms = tables.widen(queries, centre, number)
 
     values, indices = outputs.selection(queries, k)
-    for first in range(0, len(queries), _QUERIES_AT_ONCE):
-        part = slice(first, first + _QUERIES_AT_ONCE)
-        asked = scan.pack(floats(queries[part]), centre, metric == "cosine", metric == "dot")
-        count, _, depth = asked.planes.shape
-        if exclude is None:
-            lists = rows.new_empty((count, 0), dtype=torch.int32)
+    table = tables.plan_table(queries, n, k, route == "vendor")
+    # The kernels read neither of these unless told to, so any tensor of their type can stand in.
+    bias = values.new_empty(0) if bias is None else floats(bias)
+    lists, p = (indices, 0) if exclude is None else (exclude.contiguous(), exclude.shape[1])
+    layout = table.padded, table.pitch, number, biased
+    height, warps = tables.plan_selection(len(table.keys), rows.device)
+    side = SIDE.value if route == "packed" else kernels.FEW.value  # a tile's queries
+    for part in table.parts:
+        own, count = queries[part], part.stop - part.start
+        (tiles,) = grid = tables.tile_grid(count, n, side)
+        crowded = rows.new_empty(tiles, dtype=torch.int32)
+        shared = bias, crowded, table.workspace, count, n, *layout
+        if route == "packed":
+            launch(
+                kernels.packed_tiles, grid, *(x[part] for x in asked), *codes, *shared,
+                codes.planes.shape[2], asked.planes.shape[1], codes.planes.shape[1],
+                stages=tables.STAGES,
+            )  # fmt: skip
+        elif route == "in place":
+            launch(kernels.in_place_tiles, grid, own, rows, centre, d, *shared, stages=2)
         else:
-            lists = exclude[part].clamp(-1, n).int().contiguous().sort(dim=1).values
-        plan = scan.plan_scan(asked.rows, n, k, few)
-        splits = plan.grid[1]
-        keys = plan.buffers.new_empty((count, splits * blocks(k, 16) * 16)) if few else plan.buffers
+            launch(
+                kernels.vendor_tiles, grid, wide[part] @ wide_rows.T, norms[part], row_norms,
+                bias, table.workspace, count, n, *layout,
+            )  # fmt: skip
+        if route != "vendor" and metric != "dot":
+            pieces = blocks(side, kernels.FINE_SIDE) * blocks(SIDE.value, kernels.FINE_SIDE)
+            launch(
+                kernels.refine_tiles, (tiles, pieces), own, rows, centre, crowded, table.workspace,
+                count, n, d, table.padded, table.pitch, number, side,
+            )  # fmt: skip
         launch(
-            scan_rows, plan.grid, *asked, *codes, centre, bias, lists,
-            plan.buffers, keys if few else None,
-            count, n, d, depth, k, lists.shape[1], plan.span, plan.capacity, *settings,
-            stages=scan.STAGES,
-        )  # fmt: skip
-        alone = count <= _CROSSOVERS["most queries, to merge one in each program"]
-        height = 1 if alone and splits > 1 else selection.ROWS.value
-        launch(
-            finish_search, (blocks(count, height),), asked.rows, asked.scales, rows, scales, bias,
-            keys, values[part], indices[part], count, d, k, keys.shape[1], *settings, height,
+            finish_search, (blocks(count, height),), table.workspace, table.keys, own, rows, bias,
+            lists[part], values[part], indices[part], count, n, d, k, p, table.most, *layout,
+            height, warps=warps,
         )  # fmt: skip
     return values, indices
 
 
 def pack_rows(rows: Tensor, metric: str) -> list[Tensor]:
-    """The centre, and then all of a `scan.Packed` but its rows."""
-    centre = _centre(rows, metric)
-    return _listed(centre, scan.pack(rows, centre, metric == "cosine"))
+    """The centre, and then a `tables.Packed`. Rows that are scored are centred like any others."""
+    centre, number = _centre(rows, metric), METRIC_NUMBERS[metric]
+    return [centre, *_pack(rows, centre, 0 if number == _DOT else number, _is_centred(rows))]
 
 
 def empty_packed(rows: Tensor, metric: str) -> list[Tensor]:
     centre = rows.new_empty(rows.shape[1], dtype=torch.float64)
-    return _listed(centre, scan.empty_packed(rows, centred=True))
+    return [centre, *tables.empty_packed(rows, 2 if _is_centred(rows) else 1)]
 
 
-def _listed(centre: Tensor, packed: scan.Packed) -> list[Tensor]:
-    assert packed.norms is not None
-    return [centre, packed.planes, packed.factors, packed.scales, packed.norms]
+def _is_centred(rows: Tensor) -> bool:
+    """Rows of a half type fit one plane only as they are."""
+    return rows.dtype == torch.float32
+
+
+def _pack(x: Tensor, centre: Tensor, metric: int, centred: bool) -> tables.Packed:
+    planes = 2 if centred or x.dtype == torch.float32 else 1
+    return tables.pack(x, centre if centred else None, metric, planes)
 
 
 def _centre(rows: Tensor, metric: str) -> Tensor:
     centre = rows.new_empty(rows.shape[1], dtype=torch.float64)
-    launch(find_centre, (1,), rows, centre, *rows.shape, METRIC_NUMBERS[metric])
+    launch(kernels.find_centre, (1,), rows, centre, *rows.shape, METRIC_NUMBERS[metric])
     return centre

@@ -11,12 +11,14 @@ from torch.nn import functional
 
 from fastmlr._graph import LabelGraph, Structure
 from fastmlr._graph.ragged import Ragged
+from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     ODD_SIZES,
     Branch,
     Case,
     Form,
     Function,
+    Ladder,
     Problem,
     maybe_batch,
     some,
@@ -39,7 +41,7 @@ class GraphProblem(Problem):
     """
 
     gpu_backend = "triton"
-    routes: ClassVar = {"cpu": ("gather", "dense"), "triton": ("gather", "dense")}
+    routes: ClassVar = {"cpu": ("gather", "dense"), "triton": ("gather", "dense", "vendor")}
     keeps_dtype = True
     eager_only = ("csr",)
 
@@ -196,6 +198,12 @@ class PropagateProblem(GraphProblem):
             Case({"batch": 2, "n": 35, "k": 30, "d": 33}, options=("leaky",)),
         ),
         Branch(
+            "vendor",
+            Case({"batch": 2, "n": 35, "k": 30, "d": 33}, options=("leaky",)),
+            torch.bfloat16,
+            route="vendor",
+        ),
+        Branch(
             "edge gradient in parts",
             Case({"batch": 6, "n": 35, "k": 9, "d": 65}, options=("leaky", "edges")),
             torch.bfloat16,
@@ -215,6 +223,21 @@ class PropagateProblem(GraphProblem):
         Case({"n": 8311, "k": 6, "d": 256}, "cooccurrence", ("leaky",), target=1.5),
         Case({"n": 8311, "k": 6, "d": 256}, "cooccurrence", ("leaky", "transposed"), target=1.5),
     ]
+    ladders: ClassVar = {
+        "most labels that are always dense": Ladder(
+            "dense", "gather", {n: Case({"n": n, "k": 3, "d": 2048}) for n in (32, 64, 128)}
+        ),
+        "dense share": Ladder(
+            "gather",
+            "dense",
+            {k / 500: Case({"n": 500, "k": k, "d": 512}) for k in (64, 128, 256, 500)},
+        ),
+        OWN_PRODUCT: Ladder(
+            "dense",
+            "vendor",
+            {n * n * 1024: Case({"n": n, "k": n // 2, "d": 1024}) for n in (128, 256, 512, 1024)},
+        ),
+    }
     usual = Case({"n": 1000, "k": 32, "d": 256})
     grid: ClassVar = {"n": (4, 80, 312, 1500), "k": (2, 20, 62, 312), "d": (1, 16, 256, 2048)}
 

@@ -8,12 +8,10 @@ from torch import Tensor
 from fastmlr._core import checks
 from fastmlr._graph.ragged import Edges, balance, piece_shift
 from fastmlr.kernels import propagate as kernels
-from fastmlr.ops._runtime import outputs, routing
-from fastmlr.ops._runtime.crossovers import CROSSOVERS
-from fastmlr.ops._runtime.triton import blocks, card, launch
+from fastmlr.ops._runtime import cards, outputs, routing, vendor
+from fastmlr.ops._runtime.triton import blocks, launch
 from fastmlr.ops.propagate import Product, allocate_signs
 
-_FIGURES = CROSSOVERS["propagate", "triton"]
 _SHORTEST_PART = 8  # slabs; fewer would not repay the launch that adds up the parts
 
 
@@ -28,7 +26,7 @@ def transpose(indices: Tensor) -> tuple[Tensor, ...]:
 
 
 def product(edges: Edges, values: Tensor | None, like: Tensor, labels_last: bool) -> Product:
-    dense = _goes_dense(edges)
+    route = _route(edges, like)
 
     def kernel(
         x: Tensor, residual: Tensor | None, slope: float | None, given_signs: Tensor | None
@@ -36,8 +34,11 @@ def product(edges: Edges, values: Tensor | None, like: Tensor, labels_last: bool
         out, leaky = x.new_empty(x.shape), slope is not None and given_signs is None
         signs = allocate_signs("triton", x, True) if leaky else None
         ending = _ending(out, residual, signs, slope)
-        if dense:
-            _dense_product(edges, given_signs, x, ending, labels_last)
+        if route == "dense":
+            _dense_product(edges, given_signs, x, ending, labels_last, None)
+        elif route == "vendor":
+            x = _before_activation(x, slope, given_signs)
+            _dense_product(edges, None, x, ending, labels_last, _by_vendor(edges, x, labels_last))
         else:
             x = _before_activation(x, slope, given_signs)
             _gather(edges, values, x, ending, labels_last)
@@ -67,7 +68,7 @@ def edge_gradient(
         return outputs.floats(h, sources.shape)
     # A small graph would leave the card idle, so its programs share out the slabs.
     programs, slabs = blocks(count, kernels.TALL), batch * blocks(d, kernels.COLUMNS)
-    resident = 4 * card(h.device).multiprocessors
+    resident = 4 * cards.card(h.device).multiprocessors
     parts = max(1, min(resident // programs, slabs // _SHORTEST_PART))
     gradient = outputs.floats(h, (parts, *sources.shape) if parts > 1 else sources.shape)
     launch(
@@ -91,22 +92,36 @@ def _ending(
     return out, residual, signs, float(slope or 0), int(leaky), int(add)
 
 
-def _goes_dense(edges: Edges) -> bool:
-    if edges.dense is None or (forced := routing.forced_route()) == "gather":
-        return False
-    n = len(edges.dense)
-    small = n <= _FIGURES["most labels that are always dense"]
-    return forced == "dense" or small or len(edges.sources) >= _FIGURES["dense share"] * n * n
+def _route(edges: Edges, x: Tensor) -> str:
+    if edges.dense is None:
+        return "gather"
+    if (forced := routing.forced_route()) in ("gather", "dense", "vendor"):
+        return str(forced)
+    n, figures = len(edges.dense), cards.crossovers("propagate", "triton", x.device)
+    small = n <= figures["most labels that are always dense"]
+    if not small and len(edges.sources) < figures["dense share"] * n * n:
+        return "gather"
+    return "dense" if n * x.numel() <= figures[cards.OWN_PRODUCT] else "vendor"
+
+
+def _by_vendor(edges: Edges, x: Tensor, labels_last: bool) -> Tensor:
+    """A·X in float32, laid out like x. For a half type, A is rounded to it."""
+    assert edges.dense is not None
+    matrix = edges.dense[:, : len(edges.dense)].to(x.dtype)
+    if labels_last:
+        return vendor.product(x, matrix.T)
+    return vendor.product(matrix.expand(*x.shape[:-2], -1, -1), x)
 
 
 def _dense_product(
-    edges: Edges, signs: Tensor | None, x: Tensor, ending: tuple[Any, ...], labels_last: bool
-) -> None:
+    edges: Edges, signs: Tensor | None, x: Tensor, ending: tuple[Any, ...], labels_last: bool,
+    sums: Tensor | None,
+) -> None:  # fmt: skip
     assert edges.dense is not None
     batch, n, d = _sizes(x.T if labels_last else x)
     launch(
         kernels.dense_product, _grid(batch, n, d, kernels.DENSE_ROWS), edges.dense,
-        None if signs is None else signs.contiguous(), x.contiguous(), *ending,
+        None if signs is None else signs.contiguous(), sums, x.contiguous(), *ending,
         n, d, edges.dense.shape[1], labels_last, stages=2, warps=kernels.WARPS,
     )  # fmt: skip
 

@@ -47,6 +47,7 @@ class SascProblem(GraphProblem):
     branches: ClassVar = [
         Branch("frozen", Case({"batch": 33, "n": 140, "k": 3}, "hubs"), torch.float16),
         Branch("dense", Case({"batch": 33, "n": 35, "k": 20})),
+        Branch("vendor", Case({"batch": 33, "n": 35, "k": 20}), route="vendor"),
         Branch("learned", Case({"batch": 3, "n": 20, "k": 3}, options=("edges",)), torch.bfloat16),
     ]
     busy = Case({"batch": 96, "n": 9000, "k": 20}, "hubs", ("edges",))

@@ -5,6 +5,7 @@ centred. One call of the kernel gives an iteration's stress and the next one's s
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from fastmlr.ops.smacof_stress import stress_and_gradient
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 
+_AHEAD = 16  # iterations that a GPU runs between two looks at the stopping rule
 _SAFE = 1e-9, 1e9  # dissimilarities whose squares can be summed in float32
 
 
@@ -119,9 +121,9 @@ class _Unweighted:
     def solve(self, gradient: Tensor) -> Tensor:
         return gradient / (2 * len(gradient))
 
-    def spread(self, z: Tensor) -> float:
+    def spread(self, z: Tensor) -> Tensor:
         """Σ_{i<j} w_ij d_ij² of centred points."""
-        return len(z) * float(z.square().sum())
+        return len(z) * z.square().sum()
 
 
 class _Weighted(_Unweighted):
@@ -150,8 +152,13 @@ class _Weighted(_Unweighted):
         half = torch.linalg.solve_triangular(self._factor, gradient, upper=False)
         return torch.linalg.solve_triangular(self._factor.T, half, upper=True)
 
-    def spread(self, z: Tensor) -> float:
-        return float((z * (self._v @ z)).sum()) / 2
+    def spread(self, z: Tensor) -> Tensor:
+        return (z * (self._v @ z)).sum() / 2
+
+
+def _read(scalars: list[Tensor]) -> list[float]:
+    """With one wait for a GPU."""
+    return torch.stack(scalars).tolist() if scalars[0].is_cuda else [float(x) for x in scalars]
 
 
 def _fit(
@@ -171,18 +178,28 @@ def _fit(
     if w is not None:
         laplacian = _Weighted(w, place)
 
-    def evaluate(z: Tensor) -> tuple[float, Tensor]:
+    def evaluate(z: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = stress_and_gradient(z.to(dtype).to(delta.device), delta, w, chosen)
-        return float(value) / 2, gradient.to(place).double()
+        return value, gradient.to(place).double()
+
+    def iterations(z: Tensor) -> Iterator[tuple[Tensor, float, float]]:
+        """Each one's points, stress and spread. A GPU runs ahead, and is waited for once a run."""
+        gradient, ahead = evaluate(z)[1], _AHEAD if chosen == "cuda" else 1
+        for done in range(0, max_iter, ahead):
+            run, figures = [], list[Tensor]()
+            for _ in range(min(ahead, max_iter - done)):
+                z = laplacian.centre(z - laplacian.solve(gradient) / 2)
+                value, gradient = evaluate(z)
+                run.append(z)
+                figures += value, laplacian.spread(z)
+            numbers = _read(figures)
+            yield from zip(run, (x / 2 for x in numbers[::2]), numbers[1::2], strict=True)
 
     # The transform ignores the scale of Z. At Δ's scale its first step does not cancel.
     z = laplacian.centre(z.to(place).double())
-    z = z / (float(z.abs().max()) or 1.0) * size
-    stress, gradient = evaluate(z)
-    for n_iter in range(1, max_iter + 1):
-        z = laplacian.centre(z - laplacian.solve(gradient) / 2)
-        previous, (stress, gradient) = stress, evaluate(z)
-        spread = laplacian.spread(z)
+    previous, start = math.inf, z / (float(z.abs().max()) or 1.0) * size
+    for n_iter, (z, stress, spread) in enumerate(iterations(start), 1):  # noqa: B007 (the last z)
         if n_iter > 1 and (spread <= 0 or previous - stress < eps * spread):
             break
+        previous = stress
     return (z * unit).to(dtype).to(delta.device), stress * unit * unit * weight_unit, n_iter

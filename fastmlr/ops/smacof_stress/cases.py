@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -12,6 +13,7 @@ from fastmlr.ops._runtime.cases import (
     Case,
     Form,
     Function,
+    Ladder,
     Problem,
     maybe_batch,
     some,
@@ -41,6 +43,7 @@ def _branch(
 class StressProblem(Problem):
     function = staticmethod(smacof_stress)
     gpu_backend = "cuda"
+    routes: ClassVar = {"cuda": ("fused", "vendor")}
     optional_sizes = ("batch",)
     checks: ClassVar = [
         Case({"n": 1, "m": 1}),
@@ -114,6 +117,11 @@ class StressProblem(Problem):
         Case({"n": 4096, "m": 256}, target=4),
         Case({"n": 200, "m": 128}, "duplicates", target=2),
     ]
+    ladders: ClassVar = {
+        OWN_PRODUCT: Ladder(
+            "fused", "vendor", {n * n * 256: Case({"n": n, "m": 256}) for n in (500, 2000, 8000)}
+        ),
+    }
     usual = Case({"n": 200, "m": 64})
     grid: ClassVar = {"n": (2, 20, 200, 700), "m": (1, 2, 5, 64, 983)}
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -15,6 +16,7 @@ from fastmlr.ops._runtime.cases import (
     Case,
     Form,
     Function,
+    Ladder,
     Peer,
     Problem,
     index_error,
@@ -32,7 +34,7 @@ _CHUNK = 2048  # rows of similarities at a time, in the truth and in the chunked
 class PriorProblem(Problem):
     function = staticmethod(topk_prior)
     gpu_backend = "triton"
-    routes: ClassVar = {"triton": ("whole", "scan")}
+    routes: ClassVar = {"triton": ("sliced", "packed", "vendor")}
     options = ("precomputed", "softmax", "backward")
 
     checks: ClassVar = [
@@ -62,12 +64,12 @@ class PriorProblem(Problem):
     ]
     branches: ClassVar = [
         Branch(
-            "in one launch",
-            Case({"n": 70, "d": 35, "k": 67}, options=("softmax", "backward")),
+            "slices of a half type",
+            Case({"n": 70, "d": 135, "k": 67}, options=("softmax", "backward")),
             torch.bfloat16,
         ),
         Branch(
-            "given similarities that fill the buffers",
+            "given similarities in many groups",
             Case({"n": 290, "d": 1, "k": 3}, options=("precomputed",)),
             torch.float16,
         ),
@@ -75,9 +77,15 @@ class PriorProblem(Problem):
             "gradient of given similarities",
             Case({"n": 9, "d": 1, "k": 4}, options=("precomputed", "backward")),
         ),
-        Branch("split columns", Case({"n": 515, "d": 35, "k": 8}, "clusters")),
+        Branch("two planes", Case({"n": 135, "d": 165, "k": 3}, "clusters"), route="packed"),
+        Branch(
+            "one plane",
+            Case({"n": 21, "d": 5, "k": 4}, options=("softmax",)),
+            torch.float16,
+            route="packed",
+        ),
+        Branch("vendor", Case({"n": 21, "d": 5, "k": 4}), route="vendor"),
         Branch("gradient in pieces", Case({"n": 130, "d": 3, "k": 3}, options=("backward",))),
-        Branch("one plane", Case({"n": 321, "d": 5, "k": 4}, options=("softmax",)), torch.float16),
     ]
     busy = Case({"n": 9000, "d": 64, "k": 20}, options=("softmax", "backward"))
     gpu_only: ClassVar = [
@@ -92,6 +100,18 @@ class PriorProblem(Problem):
         Case({"n": 2000, "d": 512, "k": 32}, options=("softmax", "backward"), target=4),
         Case({"n": 10_000, "d": 512, "k": 32}, options=("softmax",), target=4),
     ]
+    ladders: ClassVar = {
+        "most labels, to slice the depth": Ladder(
+            "sliced",
+            "packed",
+            {n: Case({"n": n, "d": 768, "k": 60}) for n in (128, 256, 512, 1024)},
+        ),
+        OWN_PRODUCT: Ladder(
+            "packed",
+            "vendor",
+            {n * n * 512: Case({"n": n, "d": 512, "k": 32}) for n in (1500, 5000, 15_000)},
+        ),
+    }
     usual = Case({"n": 1000, "d": 512, "k": 32})
     grid: ClassVar = {"n": (4, 20, 80, 312, 1000), "d": (8, 512), "k": (2, 20, 80, 312, 1000)}
 

@@ -1,26 +1,29 @@
 import torch
 from torch import Tensor
 
-from fastmlr.kernels.prior import finish_prior, project_gradient, scan_cosines, whole_prior
+from fastmlr.kernels import prior as kernels
+from fastmlr.kernels.products import COSINE
 from fastmlr.kernels.weights import kept_gradient
-from fastmlr.ops._runtime import outputs, routing
-from fastmlr.ops._runtime.crossovers import CROSSOVERS
-from fastmlr.ops._runtime.scan import STAGES, buffer_capacity, pack, plan_scan, row_grid
-from fastmlr.ops._runtime.triton import blocks, card, floats, launch
+from fastmlr.ops._runtime import cards, outputs, routing, tables
+from fastmlr.ops._runtime.tables import row_grid
+from fastmlr.ops._runtime.triton import blocks, floats, launch
 from fastmlr.ops.propagate.triton import gather_both_ways
 from fastmlr.ops.topk_prior import allocate
 
-_MOST_KEPT_WHOLE = 2048
-_EXACT_COLUMNS, _GIVEN_COLUMNS = 64, 256  # of a tile of `whole_prior`
+_MOST_SLICED = 1024  # labels: that route keeps all n × n products, and its table in one part
+_MOST_SLICES = 8
 
 
-def _route(n: int, device: torch.device) -> str:
-    """Either one launch with float64 products, or a scan of packed rows between two more."""
-    few = n <= CROSSOVERS["topk_prior", "triton"]["most labels in one launch"]
-    # The one launch keeps all n × n scores, so it is forced no further than memory allows.
-    if routing.forced_route() in ("whole", "scan") and n <= _MOST_KEPT_WHOLE:
-        return str(routing.forced_route())
-    return "whole" if few and card(device).fast_float64 else "scan"
+def _route(embeddings: Tensor) -> str:
+    n, forced = len(embeddings), routing.forced_route()
+    if forced in ("packed", "vendor"):
+        return str(forced)
+    figures = cards.crossovers("topk_prior", "triton", embeddings.device)
+    if n <= _MOST_SLICED and (
+        forced == "sliced" or n <= figures["most labels, to slice the depth"]
+    ):
+        return "sliced"
+    return "packed" if n * embeddings.numel() <= figures[cards.OWN_PRODUCT] else "vendor"
 
 
 def topk_prior(
@@ -28,34 +31,55 @@ def topk_prior(
 ) -> tuple[Tensor, Tensor, Tensor]:
     n, d = source.shape
     values, indices, kept = allocate(source, k)
-    results = indices, values, kept
-    weighting = float(s), float(tau or 0)
-    if precomputed or _route(n, source.device) == "whole":
-        if not precomputed:
-            source = source.float()  # Triton has no float64 product of 16-bit loads
-        width = _GIVEN_COLUMNS if precomputed else _EXACT_COLUMNS
-        capacity = buffer_capacity(n, k, width) if precomputed else blocks(n, width) * width
-        buffers = source.new_empty((n, capacity), dtype=torch.int64)
-        launch(
-            whole_prior, row_grid(n), source, buffers, *results, n, d, *source.stride(), k,
-            capacity, *weighting, precomputed, width, stages=3,
-        )  # fmt: skip
-        return values, indices, kept
+    route = "given" if precomputed else _route(source)
+    embeddings = source if precomputed else source.contiguous()
+    table = tables.plan_table(source, n, k, route == "vendor")
+    # One plane holds a half type exactly, and a float32 to as many bits as TF32 does.
+    exact = source.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
+    planes = 2 if exact else 1
+    products = squares = None
+    if route == "sliced":
+        products, squares = _slice_products(embeddings, planes)
+    elif route == "packed":
+        packed = tables.pack(embeddings, None, COSINE.value, planes)
+    elif route == "vendor":
+        wide, squares = tables.widen(embeddings, None, 0)
 
-    # The high plane holds a half type exactly, and a float32 to as many bits as TF32 does.
-    both_planes = (
-        source.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
-    )
-    packed, scan = pack(floats(source), None, cosine=True), plan_scan(source, n, k)
-    launch(
-        scan_cosines, scan.grid, packed.planes, packed.factors, scan.buffers,
-        n, packed.planes.shape[2], k, scan.span, scan.capacity, both_planes, stages=STAGES,
-    )  # fmt: skip
-    launch(
-        finish_prior, row_grid(n), packed.rows, packed.scales, scan.buffers, *results,
-        n, d, k, scan.buffers.shape[1], *weighting,
-    )  # fmt: skip
+    slices = 1 if squares is None else squares.numel() // n
+    height, warps = tables.plan_selection(len(table.keys), source.device)
+    for part in table.parts:
+        count = part.stop - part.start
+        if route == "packed":
+            launch(
+                kernels.cosine_tiles, tables.tile_grid(count, n), packed.planes, packed.factors,
+                table.workspace, part.start, count, n, packed.planes.shape[2],
+                table.padded, table.pitch, planes, stages=tables.STAGES,
+            )  # fmt: skip
+        elif route != "sliced":
+            products = source[part] if precomputed else wide[part] @ wide.T
+        launch(
+            kernels.finish_prior, (blocks(count, height),), table.workspace, table.keys, products,
+            squares, None if precomputed else embeddings, indices, values, kept, part.start, count,
+            slices, *(source.stride() if precomputed else (n, 1)), n, d, k, table.most,
+            table.padded, table.pitch, float(s), float(tau or 0), height, warps=warps,
+        )  # fmt: skip
     return values, indices, kept
+
+
+def _slice_products(embeddings: Tensor, planes: int) -> tuple[Tensor, Tensor]:
+    """Cuts the depth into enough slices for about four programs on each multiprocessor."""
+    n, d = embeddings.shape
+    tiles, steps = blocks(n, kernels.SLICE_SIDE) ** 2, blocks(d, kernels.SLICE_DEPTH)
+    wanted = 4 * cards.card(embeddings.device).multiprocessors // tiles
+    span = blocks(steps, min(max(wanted, 1), _MOST_SLICES))
+    slices = blocks(steps, span)
+    products = embeddings.new_empty((slices, n, n), dtype=torch.float64)
+    squares = embeddings.new_empty((slices, n), dtype=torch.float64)
+    launch(
+        kernels.slice_products, (tiles, slices), embeddings, products, squares,
+        n, d, span, planes, warps=4,
+    )  # fmt: skip
+    return products, squares
 
 
 def topk_prior_backward(
@@ -70,7 +94,7 @@ def topk_prior_backward(
     n, k = kept.shape
     slopes, scales, d = outputs.floats(kept, (n, k)), None, None
     if embeddings is not None:
-        embeddings, d = floats(embeddings), embeddings.shape[1]
+        embeddings, d = embeddings.contiguous(), embeddings.shape[1]
         scales = kept.new_empty(n, dtype=torch.float64)
     launch(
         kept_gradient, row_grid(n), floats(upstream), kept.contiguous(), slopes, embeddings, scales,
@@ -81,5 +105,5 @@ def topk_prior_backward(
     totals = embeddings.new_empty(embeddings.shape, dtype=torch.float64)
     gather_both_ways(indices, slopes, embeddings, scales, totals)
     gradient = outputs.floats(kept, embeddings.shape)
-    launch(project_gradient, row_grid(n), totals, embeddings, gradient, scales, n, d)
+    launch(kernels.project_gradient, row_grid(n), totals, embeddings, gradient, scales, n, d)
     return gradient

@@ -11,6 +11,16 @@ struct Stress {
   float* gradient;                   // [batch, n, m] or null
 };
 
+// For the vendor's route: `rows` points from `first` on, against all n. Z is centred here.
+struct Pulls {
+  Stress stress;  // without its outputs
+  int64_t first, rows;
+  const double* norms;  // [batch, n] ‖z_i‖²
+  double* products;     // [batch, rows, n] z_i · z_j, to be replaced by the pulls
+  double* terms;        // [batch, rows] each point's part of the value
+};
+
 void stress(const Stress& job, Context& context);
+void pulls(const Pulls& job, Context& context);
 
 }  // namespace fastmlr::gpu

@@ -2,6 +2,7 @@
 // and add up the blocks' parts in a fixed order.
 #include "cuda/common/launch.cuh"
 #include "cuda/ops/smacof_stress/stress_narrow.cuh"
+#include "cuda/ops/smacof_stress/stress_pulls.cuh"
 #include "cuda/ops/smacof_stress/stress_wide.cuh"
 
 namespace fastmlr::gpu {
@@ -15,8 +16,24 @@ struct CentreShared {
   BlockSum norms[kCentreRows];
 };
 
-// Writes a few points as floats, both as they are and centred, and their norms. Every block finds
-// the same centre for itself, which saves a launch.
+// One coordinate of a centre. For a half type, it is a point's own where the points lie close to
+// that, and otherwise 0. Either way, nearly every centred coordinate still fits one plane exactly.
+template <typename Point>
+FASTMLR_DEVICE float centre_of(const Stress& job, Point point) {
+  const float first = point(0);
+  float sum = 0, widest = 0;
+#pragma unroll
+  for (int k = 1; k < kSamples; ++k) {
+    const float gap = point(job.n * k / kSamples) - first;
+    sum += gap;
+    widest = fmaxf(widest, fabsf(gap));
+  }
+  if (job.z.dtype == Dtype::float32) return first + sum / kSamples;
+  return 2 * widest < fabsf(first) ? first : 0;
+}
+
+// Centres a few points and splits them into planes. Every block finds the same centre for itself,
+// which saves a launch.
 __global__ void __launch_bounds__(kThreads) stress_centre(const __grid_constant__ StressPlan plan) {
   const Stress& job = plan.job;
   Coordinates block{blockIdx.x};
@@ -32,17 +49,15 @@ __global__ void __launch_bounds__(kThreads) stress_centre(const __grid_constant_
         const auto point = [&](int64_t row) { return read(start + row * job.z.row_stride); };
 #pragma unroll
         for (int r = 0; r < kCentreRows; ++r) points[r] = point(smaller(i + r, job.n - 1));
-        const float first = point(0);
-#pragma unroll
-        for (int k = 1; k < kSamples; ++k) centre += point(job.n * k / kSamples) - first;
-        centre = first + centre / kSamples;
+        centre = centre_of(job, point);
       });
     }
 #pragma unroll
     for (int r = 0; r < kCentreRows; ++r) {
       if (r >= rows) continue;
       const int64_t at = (problem * job.n + i + r) * plan.stride + column;
-      const float centred = points[r] - centre;
+      float centred = points[r] - centre, dropped;
+      if (!plan.precise) split(centred, centred, dropped);
       plan.original[at] = points[r];
       plan.centred[at] = centred;
       norms[r] += centred * centred;
@@ -52,8 +67,25 @@ __global__ void __launch_bounds__(kThreads) stress_centre(const __grid_constant_
 #pragma unroll
   for (int r = 0; r < kCentreRows; ++r) sums[r].put(norms[r]);
   __syncthreads();
-  const int row = thread_number();
-  if (row < rows) plan.norms[problem * job.n + i + row] = static_cast<float>(sums[row].total());
+  for (int row = warp_number(); row < rows; row += kWarps) {
+    const int64_t point = problem * job.n + i + row;
+    const float norm = static_cast<float>(sums[row].total());
+    const Stretch stretch(sqrtf(norm));
+    if (lane_number() == 0) {
+      plan.norms[point] = norm;
+      plan.factors[point] = stretch.down;
+    }
+    const int64_t pairs = plan.precise ? plan.words / 2 : plan.words;
+    for (int64_t pair = lane_number(); pair < pairs; pair += 32) {
+      const float2 x =
+          2 * pair < plan.stride
+              ? reinterpret_cast<const float2*>(plan.centred + point * plan.stride)[pair]
+              : float2{};
+      const int64_t word = plan.precise ? pair + pair / kLowOffset * kLowOffset : pair;
+      store_planes(plan.planes + point * plan.words + word, kLowOffset, x.x * stretch.up,
+                   x.y * stretch.up, plan.precise);
+    }
+  }
 }
 
 // The first blocks add up one value each. In the others, a thread adds up four gradient entries.
@@ -90,7 +122,10 @@ void stress(const Stress& job, Context& context) {
 
   StressPlan plan{};
   plan.job = job;
-  plan.precise = !context.allow_tf32;
+  const bool halves = job.z.dtype != Dtype::float32;
+  plan.precise = !context.allow_tf32 && !halves;
+  plan.near_share = halves ? 1.0f / 256 : 1.0f / 16;  // their products are exact
+  plan.words = kDepth * ceil_div(job.m, plan.precise ? kDepth : 2 * kDepth);
   plan.stride = aligned_stride(job.m);
   plan.tiles = ceil_div(job.n, tile);
   const int64_t strips = job.batch * plan.tiles, floats = job.batch * job.n * plan.stride;
@@ -103,7 +138,9 @@ void stress(const Stress& job, Context& context) {
 
   plan.original = reserve<float>(context, wide ? floats : 0);
   plan.centred = reserve<float>(context, wide ? floats : 0);
+  plan.planes = reserve<float>(context, wide ? job.batch * job.n * plan.words : 0);
   plan.norms = reserve<float>(context, wide ? job.batch * job.n : 0);
+  plan.factors = reserve<float>(context, wide ? job.batch * job.n : 0);
   plan.partials = reserve<float>(context, job.gradient ? plan.splits * floats : 0);
   plan.terms = reserve<double>(context, strips * plan.splits);
   if (!context.workspace) return;
@@ -122,6 +159,11 @@ void stress(const Stress& job, Context& context) {
   }
   const int64_t gradient_blocks = job.gradient ? ceil_div(floats, 4 * kThreads) : 0;
   launch<BlockSum>("stress_finish", stress_finish, job.batch + gradient_blocks, plan, context);
+}
+
+void pulls(const Pulls& job, Context& context) {
+  if (!context.workspace) return static_cast<void>(reserve<char>(context, 1));  // so that it is set
+  launch<PullsShared>("stress_pulls", stress_pulls, job.stress.batch * job.rows, job, context);
 }
 
 }  // namespace fastmlr::gpu

@@ -8,19 +8,28 @@ namespace fastmlr::gpu {
 
 struct StressPlan {
   Stress job;
-  int64_t stride;  // of the rows below
-  int64_t tiles;   // along one side of the n × n pairs
-  int64_t splits;  // blocks that share the pairs of one tile of points
-  int64_t parts;   // blocks that share the coordinates of one split's gradient
-  bool precise;
+  int64_t stride;    // of the rows below
+  int64_t tiles;     // along one side of the n × n pairs
+  int64_t splits;    // blocks that share the pairs of one tile of points
+  int64_t parts;     // blocks that share the coordinates of one split's gradient
+  int64_t words;     // of a row of `planes`
+  bool precise;      // whether points and pulls have a low plane
+  float near_share;  // a pair is near if d² is less than this share of ‖z_i‖² + ‖z_j‖²
 
   float *original, *centred;  // [batch, n, stride], for wide points
-  float* norms;               // [batch, n] ‖centred_i‖²
-  float* partials;            // [splits, batch, n, stride] parts of the gradient
-  double* terms;              // [batch, tiles, splits] parts of the value
+  // [batch, n, words]: the centred points. If precise, 32 coordinates' low plane follows their
+  // high.
+  float* planes;
+  float* norms;     // [batch, n] ‖centred_i‖²
+  float* factors;   // [batch, n] centred_i / planes_i
+  float* partials;  // [splits, batch, n, stride] parts of the gradient
+  double* terms;    // [batch, tiles, splits] parts of the value
 
   FASTMLR_DEVICE Panel points(const float* data, int64_t problem) const {
     return {data + problem * job.n * stride, job.n, job.m, stride};
+  }
+  FASTMLR_DEVICE Panel packed(int64_t problem) const {
+    return {planes + problem * job.n * words, job.n, words, words};
   }
 };
 

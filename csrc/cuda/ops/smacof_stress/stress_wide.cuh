@@ -4,27 +4,27 @@
 // cancel for near pairs, so those are taken by direct differences of the original coordinates.
 #pragma once
 
+#include "cuda/common/planes.cuh"
 #include "cuda/ops/smacof_stress/stress_pairs.cuh"
 
 namespace fastmlr::gpu {
 
-// A pair is near if d² is less than this share of ‖z_i‖² + ‖z_j‖².
-constexpr float kNearShare = 1.0f / 16;
+constexpr int kLowOffset = kDepth / 2;  // words from a point's high plane to its low one
 
 template <int kSize>
 struct WideShared {
   struct Products {
-    Tile<kSize> pulls;  // before them, the near pairs' d²
+    Tile<kSize> pulls;  // in turn: the near pairs' d², the pulls, and their two planes
     Pipeline<kSize> pipeline;
   };
-  // Δ and W are needed only between the two products. A thread overwrites just the entries of
-  // pairs[0] that it alone has read.
+  // Δ and W are needed only between the two products.
   union {
     Products products;
     Tile<kSize> pairs[4];
   };
-  float norms[2 * kSize];                     // of the rows, then of the columns
-  uint32_t near_bits[kSize / kDepth][kSize];  // for each step and row, the near pairs that pull
+  float norms[2 * kSize], factors[2 * kSize];  // of the rows, then of the columns
+  float pull_factors[2][kSize];                // of the planes of each half of a row of pulls
+  uint32_t near_bits[kSize / kDepth][kSize];   // for each step and row, the near pairs that pull
   RowSums<kSize> totals;
   BlockSum block_sum;
 };
@@ -32,6 +32,7 @@ struct WideShared {
 template <int kSize>
 struct WideBlock {
   using P = Patch<kSize>;
+  using Stage = Operand<kSize, Over::columns>;
   const StressPlan& plan;
   const Strip<kSize> strip;
   WideShared<kSize>& shared;
@@ -51,16 +52,31 @@ struct WideBlock {
     if (slot < 2 * kSize) {
       const int64_t point =
           smaller(slot < kSize ? strip.i + slot : j + slot - kSize, plan.job.n - 1);
-      copy_async<1>(shared.norms + slot, plan.norms + strip.problem * plan.job.n + point, 1);
+      const int64_t at = strip.problem * plan.job.n + point;
+      copy_async<1>(shared.norms + slot, plan.norms + at, 1);
+      copy_async<1>(shared.factors + slot, plan.factors + at, 1);
     }
-    const Panel z = plan.points(plan.centred, strip.problem);
-    P patch = product<Over::columns>(shared.products.pipeline, z, strip.i, z, j, 0,
-                                     ceil_div(z.columns, kDepth), plan.precise);
+    const Panel z = plan.packed(strip.problem);
+    P patch;
+    shared.products.pipeline.template stream<Over::columns>(
+        z, strip.i, z, j, 0, z.columns / kDepth, [&](Stage own, Stage others) {
+          const Planes a{&own(P::top(), 0), Stage::kStride, kLowOffset};
+          const Planes b{&others(P::left(), 0), Stage::kStride, kLowOffset};
+          const auto add = [&](const P& part) {
+            P::each([&](int r, int c) { patch.at[r][c] += part.at[r][c]; });
+          };
+          if (plan.precise) {
+            add(plane_product<kSize, Over::columns, true, 2>(a, b));
+          } else {
+            add(plane_product<kSize, Over::columns, false, 4>(a, b));
+          }
+        });
     near = 0;
     P::each([&](int r, int c) {
-      const float norms = shared.norms[P::row(r)] + shared.norms[kSize + P::column(c)];
-      patch.at[r][c] = norms - 2 * patch.at[r][c];
-      if (patch.at[r][c] < kNearShare * norms) near |= strip.bit(r, c);
+      const int row = P::row(r), column = kSize + P::column(c);
+      const float norms = shared.norms[row] + shared.norms[column];
+      patch.at[r][c] = norms + patch.at[r][c] * shared.factors[column] * (-2 * shared.factors[row]);
+      if (patch.at[r][c] < plan.near_share * norms) near |= strip.bit(r, c);
     });
     return patch;
   }
@@ -93,63 +109,123 @@ struct WideBlock {
     __syncthreads();  // before Δ overwrites the sums
   }
 
-  // Adds to this block's part of the partial gradient, a tile at a time, or starts it if `fresh`.
-  // add(sum, others, step, column) gets kDepth points from j on, at the tile's coordinates.
-  template <typename Add>
-  FASTMLR_DEVICE void update_gradient(const float* points, int64_t j, bool fresh, Add add) const {
-    constexpr int kSteps = kSize / kDepth;
-    const Panel z = plan.points(points, strip.problem), partial = plan.points(strip.partial(), 0);
-    const int tiles = static_cast<int>(ceil_div(z.columns, kSize));
-    const int parts = static_cast<int>(plan.parts), part = static_cast<int>(strip.part);
-    const auto column = [&](int step) { return int64_t{step / kSteps * parts + part} * kSize; };
-    P sum;
-    shared.products.pipeline.template run<Over::rows>(
-        (tiles - part + parts - 1) / parts * kSteps,
-        [&](int step, auto others, auto) {
-          others.load(z, column(step), j + step % kSteps * kDepth);
-        },
-        [&](int step, auto others, auto) {
-          if (step % kSteps == 0) sum = fresh ? P{} : P::read(partial, strip.i, column(step));
-          add(sum, others, step % kSteps, column(step));
-          if (step % kSteps == kSteps - 1) sum.write(strip.partial(), z, strip.i, column(step));
-        });
+  // This block's part of the coordinates: how many tiles it has, and where each starts.
+  FASTMLR_DEVICE int own_tiles() const {
+    const int tiles = static_cast<int>(ceil_div(plan.job.m, kSize));
+    const int parts = static_cast<int>(plan.parts);
+    return (tiles - static_cast<int>(strip.part) + parts - 1) / parts;
+  }
+  FASTMLR_DEVICE int64_t column_of(int tile) const {
+    return int64_t{tile * static_cast<int>(plan.parts) + static_cast<int>(strip.part)} * kSize;
   }
 
-  // Adds Σ p_ij (z_j - z_i) over the near pairs, and takes them out of the pulls.
-  FASTMLR_DEVICE void pull_near(int64_t j, uint32_t near, bool fresh) const {
+  // Adds Σ p_ij (z_j - z_i) over the near pairs to the partial gradient, or starts it if `fresh`.
+  // Returns the other pairs' pulls.
+  FASTMLR_DEVICE P pull_near(int64_t j, uint32_t near, const P& patch, bool fresh) const {
+    constexpr int kSteps = kSize / kDepth;
     auto& pulls = shared.products.pulls.at;
+    P::each([&](int r, int c) { pulls[P::row(r)][P::column(c)] = patch.at[r][c]; });
     each_of(near, [&](int row, int column) {
       atomicOr(&shared.near_bits[column / kDepth][row], 1u << column % kDepth);
     });
-    update_gradient(plan.original, j, fresh, [&](P& sum, auto others, int step, int64_t column) {
-      const P own = P::read(plan.points(plan.original, strip.problem), strip.i, column);
-#pragma unroll
-      for (int r = 0; r < P::kRows; ++r) {
-        for (uint32_t bits = shared.near_bits[step][P::row(r)]; bits; bits &= bits - 1) {
-          const int k = __ffs(bits) - 1;
-          const float pull = pulls[P::row(r)][step * kDepth + k];
-#pragma unroll
-          for (int c = 0; c < P::kColumns; ++c) {
-            sum.at[r][c] += pull * (others(P::column(c), k) - own.at[r][c]);
+    const Panel z = plan.points(plan.original, strip.problem);
+    P sum;
+    shared.products.pipeline.template run<Over::rows>(
+        own_tiles() * kSteps,
+        [&](int turn, auto others, auto) {
+          others.load(z, column_of(turn / kSteps), j + turn % kSteps * kDepth);
+        },
+        [&](int turn, auto others, auto) {
+          const int step = turn % kSteps;
+          const int64_t column = column_of(turn / kSteps);
+          if (step == 0) {
+            sum = fresh ? P{} : P::read(plan.points(strip.partial(), 0), strip.i, column);
           }
-        }
-      }
+          const P own = P::read(z, strip.i, column);
+#pragma unroll
+          for (int r = 0; r < P::kRows; ++r) {
+            for (uint32_t bits = shared.near_bits[step][P::row(r)]; bits; bits &= bits - 1) {
+              const int k = __ffs(bits) - 1;
+              const float pull = pulls[P::row(r)][step * kDepth + k];
+#pragma unroll
+              for (int c = 0; c < P::kColumns; ++c) {
+                sum.at[r][c] += pull * (others(P::column(c), k) - own.at[r][c]);
+              }
+            }
+          }
+          if (step == kSteps - 1) sum.write(strip.partial(), z, strip.i, column);
+        });
+    P far;
+    P::each([&](int r, int c) {
+      far.at[r][c] = near & strip.bit(r, c) ? 0 : pulls[P::row(r)][P::column(c)];
     });
-    each_of(near, [&](int row, int column) { pulls[row][column] = 0; });
+    __syncthreads();  // before the planes overwrite the pulls
+    return far;
+  }
+
+  // Stores the pulls as planes, with the other points' factors taken in, and adds up their rows.
+  FASTMLR_DEVICE void split_pulls(P& patch, float (&totals)[P::kRows]) const {
+    if (!plan.precise) {  // the totals must be those of what the product sees
+      float dropped;
+      P::each([&](int r, int c) { split(patch.at[r][c], patch.at[r][c], dropped); });
+    }
+#pragma unroll
+    for (int r = 0; r < P::kRows; ++r) {
+      float total = 0, largest = 0;
+#pragma unroll
+      for (int c = 0; c < P::kColumns; ++c) {
+        total += patch.at[r][c];
+        patch.at[r][c] *= shared.factors[kSize + P::column(c)];
+        largest = fmaxf(largest, fabsf(patch.at[r][c]));
+      }
+      totals[r] += total;
+      largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+      const Stretch stretch(fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2)));
+      if (lane_number() % 4 == 0) shared.pull_factors[warp_number() % 2][P::row(r)] = stretch.down;
+#pragma unroll
+      for (int c = 0; c < P::kColumns; c += 2) {
+        store_planes(&shared.products.pulls.at[P::row(r)][P::column(c) / 2], kSize / 2,
+                     patch.at[r][c] * stretch.up, patch.at[r][c + 1] * stretch.up, plan.precise);
+      }
+    }
   }
 
   // Adds Σ p_ij z_j over the other pairs. The last tile also subtracts (Σ p_ij) z_i for them all.
   FASTMLR_DEVICE void pull_far(int64_t j, bool fresh, bool last) const {
-    update_gradient(plan.centred, j, fresh, [&](P& sum, auto others, int step, int64_t column) {
-      if (last && step == 0) {
-        const P own = P::read(plan.points(plan.centred, strip.problem), strip.i, column);
-        P::each([&](int r, int c) { sum.at[r][c] -= shared.totals[P::row(r)] * own.at[r][c]; });
-      }
-      const auto pulls = [&](int row, int k) {
-        return shared.products.pulls.at[row][step * kDepth + k];
-      };
-      add_product(sum, pulls, others, plan.precise);
-    });
+    const Panel z = plan.packed(strip.problem), partial = plan.points(strip.partial(), 0);
+    const bool two_stages = plan.precise && kSize > kDepth;  // hold a tile's coordinates
+    shared.products.pipeline.template run<Over::columns>(
+        own_tiles(),
+        [&](int tile, Stage first, Stage second) {
+          first.load(z, j, plan.precise ? column_of(tile) : column_of(tile) / 2);
+          if (two_stages) second.load(z, j, column_of(tile) + kDepth);
+        },
+        [&](int tile, Stage first, Stage second) {
+          const int64_t column = column_of(tile);
+          P sum = fresh ? P{} : P::read(partial, strip.i, column);
+          if (last) {
+            const P own = P::read(plan.points(plan.centred, strip.problem), strip.i, column);
+            P::each([&](int r, int c) { sum.at[r][c] -= shared.totals[P::row(r)] * own.at[r][c]; });
+          }
+          const float* others = two_stages && P::left() ? second.data : &first(0, P::left() / 2);
+#pragma unroll 1
+          for (int half = 0; half < 2; ++half) {
+            const Planes a{&shared.products.pulls.at[P::top()][half * kSize / 4],
+                           Tile<kSize>::kStride, kSize / 2};
+            const Planes b{others + half * kSize / 2 * Stage::kStride, Stage::kStride, kLowOffset};
+            const auto add = [&](const P& part) {
+              P::each([&](int r, int c) {
+                sum.at[r][c] += part.at[r][c] * shared.pull_factors[half][P::row(r)];
+              });
+            };
+            if (plan.precise) {
+              add(plane_product<kSize, Over::rows, true, kSize / 32>(a, b));
+            } else {
+              add(plane_product<kSize, Over::rows, false, kSize / 32>(a, b));
+            }
+          }
+          sum.write(strip.partial(), partial, strip.i, column);
+        });
   }
 
   FASTMLR_DEVICE void run() const {
@@ -168,21 +244,20 @@ struct WideBlock {
       strip.load_pairs(shared.pairs, j);
       finish_loads();
       stress += strip.pair_terms(shared.pairs, real, patch);
-      float tile_totals[P::kRows] = {};
-      P::each([&](int r, int c) {
-        shared.products.pulls.at[P::row(r)][P::column(c)] = patch.at[r][c];
-        if (patch.at[r][c] == 0) near &= ~strip.bit(r, c);  // equal points need no second pass
-        if (!(near & strip.bit(r, c))) tile_totals[r] += patch.at[r][c];
-      });
+      if (near) {
+        P::each([&](int r, int c) {
+          if (patch.at[r][c] == 0) near &= ~strip.bit(r, c);  // equal points need no second pass
+        });
+      }
       const bool any_near = __syncthreads_or(near != 0);  // also frees Δ's memory
       if (!plan.job.gradient) continue;
 
+      if (any_near) patch = pull_near(j, near, patch, tile == first);
+      split_pulls(patch, totals);
+      if (tile == last) {
 #pragma unroll
-      for (int r = 0; r < P::kRows; ++r) {
-        totals[r] += tile_totals[r];
-        if (tile == last) shared.totals.put(r, totals[r]);
+        for (int r = 0; r < P::kRows; ++r) shared.totals.put(r, totals[r]);
       }
-      if (any_near) pull_near(j, near, tile == first);
       pull_far(j, tile == first && !any_near, tile == last);
     }
     strip.write_term(shared.block_sum(stress));

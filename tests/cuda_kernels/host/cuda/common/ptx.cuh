@@ -11,11 +11,11 @@ Layout& shared_memory() {
   return *static_cast<Layout*>(emulator::shared);
 }
 
-inline float from_float16(uint16_t bits) {
-  const int exponent = bits >> 10 & 31, fraction = bits & 1023;
-  const float finite = exponent ? ldexpf(1024 + fraction, exponent - 25) : ldexpf(fraction, -24);
-  const float size = exponent < 31 ? finite : fraction ? NAN : INFINITY;
-  return bits >> 15 ? -size : size;
+inline float from_float16(uint16_t bits) { return __builtin_bit_cast(_Float16, bits); }
+
+inline uint32_t pack_float16(float first, float second) {
+  const auto bits = [](float x) { return __builtin_bit_cast(uint16_t, static_cast<_Float16>(x)); };
+  return bits(first) | uint32_t{bits(second)} << 16;
 }
 
 // A copy may land at any time until it is awaited. So it spoils its target at once, and delivers
@@ -41,6 +41,34 @@ template <int kPending>
 template <int kDown, int kAcross>
 void mma(float (&d)[kDown][kAcross][4], const float (&a)[kDown][4], const float (&b)[kAcross][2]) {
   emulator::mma(d[0][0], a[0], b[0], kDown, kAcross);
+}
+
+template <bool kTransposed>
+[[gnu::noinline]] void load_square(uint32_t (&x)[4], const float* corner, int stride) {
+  if (reinterpret_cast<uintptr_t>(corner) % 16 || stride % 4) emulator::trap("a misaligned row");
+  const int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  for (int q = 0; q < 4; ++q) {
+    const float* const quarter = corner + q % 2 * 8 * stride + q / 2 * 4;
+    const auto half = [&](int row, int column) {
+      return __float_as_uint(quarter[row * stride + column / 2]) >> column % 2 * 16 & 0xffff;
+    };
+    x[q] = kTransposed ? half(2 * t, g) | half(2 * t + 1, g) << 16
+                       : __float_as_uint(quarter[g * stride + t]);
+  }
+}
+
+// The even depths, and then the odd ones. TF32 holds every float16.
+template <int kDown, int kAcross>
+[[gnu::noinline]] void mma_float16(float (&d)[kDown][kAcross][4], const uint32_t (&a)[kDown][4],
+                                   const uint32_t (&b)[kAcross][2]) {
+  for (int shift = 0; shift < 32; shift += 16) {
+    float left[kDown][4], right[kAcross][2];
+    for (int e = 0; e < 4 * kDown; ++e) left[e / 4][e % 4] = from_float16(a[e / 4][e % 4] >> shift);
+    for (int e = 0; e < 2 * kAcross; ++e) {
+      right[e / 2][e % 2] = from_float16(b[e / 2][e % 2] >> shift);
+    }
+    mma(d, left, right);
+  }
 }
 
 }  // namespace fastmlr::gpu
