@@ -17,7 +17,7 @@ AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AV
 # A missed target fails the benchmarks, but the tables are redrawn all the same.
 REPORT := status=$$?; $(BIN)/python bench/report.py && exit $$status
 
-.PHONY: demo test install lint format bench bench-avx2 check-install check-arm gpu-report
+.PHONY: demo test install lint format bench bench-avx2 check-install check-arm gpu-report gpu-publish
 
 demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
@@ -43,7 +43,11 @@ check-arm:
 
 # Needs no network and no virtual environment: it uses the torch that $(PYTHON) has.
 gpu-report:
-	$(PYTHON) tools/gpu_report.py "$(OUT)"
+	$(PYTHON) tools/gpu_report.py "$(OUT)" $(STAGES)
+
+gpu-publish: install
+	$(BIN)/python bench/gpu_results.py "$(OUT)"
+	$(BIN)/python bench/report.py
 
 lint: install
 	$(BIN)/ruff check .

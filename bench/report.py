@@ -7,6 +7,7 @@ trainer_tables.py turns its stored numbers into text, as a dict from heading to 
 import re
 from pathlib import Path
 
+import gpu_results
 import op_tables
 import trainer_tables
 from measuring import load
@@ -16,7 +17,11 @@ MARKED = re.compile(r"(<!-- table: ([\w-]+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 
 def markdown(name):
-    if name in op_tables.BY_PROCESSOR:
+    if name in gpu_results.TABLES:
+        runs = gpu_results.runs()
+        if not (rows := gpu_results.TABLES[name](runs)):
+            return ""
+    elif name in op_tables.BY_PROCESSOR:
         runs = op_tables.runs(name)
         rows = op_tables.BY_PROCESSOR[name](runs)
     else:
@@ -26,6 +31,7 @@ def markdown(name):
     lines = [headings, ["---"] * len(headings)]
     lines += [["" if row.get(key) is None else str(row[key]) for key in headings] for row in rows]
     machines = "<br>".join(
+        f"{x['gpu'] + ', ' if 'gpu' in x else ''}"
         f"{x['processor']}, {x['instruction set']}, {x['threads']} threads, torch {x['torch']}, "
         f"fastmlr {x['fastmlr']}"
         for x in (run["hardware"] for run in runs)
@@ -41,3 +47,4 @@ if __name__ == "__main__":
     for page in (ROOT / "docs").glob("*.md"):
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
     op_tables.draw_chart(ROOT / "docs" / "speed.png")
+    gpu_results.draw_chart(ROOT / "docs" / "gpu-speed.png")

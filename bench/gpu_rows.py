@@ -1,0 +1,111 @@
+"""One measuring stage of the GPU report. Each row goes into OUT/STAGE.jsonl as soon as it is done.
+
+Without a GPU it rehearses: on the CPU kernels, and for `tune` in Triton's interpreter.
+"""
+
+import argparse
+import json
+import os
+import sys
+import traceback
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from fastmlr.ops._runtime import cards
+from fastmlr.testing import _hardware
+from fastmlr.testing._measure import measure
+from fastmlr.testing._ops import OPS
+
+sys.path.insert(0, str(Path(__file__).parent))  # the report runs Python with a safe path
+
+GPU = torch.cuda.is_available()
+DEVICE = torch.device("cuda" if GPU else "cpu")
+SECONDS = 0.4 if GPU else 0  # of timing for each row
+
+
+def timed(op, case, dtype, compiled=False):
+    case = case if GPU else op.small
+    return measure(op, case, DEVICE, dtype, compiled=compiled, seconds=SECONDS).record()
+
+
+def bench(ops, _):
+    for dtype in (torch.float32, torch.bfloat16):
+        for op in ops:
+            for case in op.benchmarks if GPU else op.benchmarks[:1]:
+                yield partial(timed, op, case, dtype)
+
+
+def large(ops, _):
+    """Each op's everyday size, with ten times its n."""
+    for dtype in (torch.float32, torch.bfloat16) if GPU else (torch.float32,):
+        for op in ops:
+            case = replace(op.usual, shape=op.usual.shape | {"n": 10 * op.usual.shape["n"]})
+            yield partial(timed, op, case, dtype)
+
+
+def compiled(ops, _):
+    """Compiling the rivals is slow, so each op has two rows: its last benchmark and its first."""
+    for place in (-1, 0) if GPU else (0,):
+        for op in ops if GPU else [OPS["dcca_penalty"]]:
+            if op.in_step:
+                yield partial(timed, op, op.benchmarks[place], torch.float32, compiled=True)
+
+
+def tune(ops, out):
+    if not GPU:
+        os.environ["TRITON_INTERPRET"] = "1"  # read when Triton is imported
+    import gpu_tuning
+
+    return gpu_tuning.jobs(ops if GPU else [OPS["propagate"]], DEVICE, out / "tuned.json")
+
+
+def dcspe(*_):
+    import gpu_trainers
+
+    return [partial(job, DEVICE) for job in (gpu_trainers.dcspe_step, gpu_trainers.dcspe_fit)]
+
+
+def scpnet(*_):
+    import gpu_trainers
+
+    return [partial(gpu_trainers.scpnet_step, DEVICE)]
+
+
+STAGES = {stage.__name__: stage for stage in (tune, bench, large, compiled, dcspe, scpnet)}
+
+
+def run(jobs, path):
+    """True if every job gave its row. One that fails costs only its own."""
+    good = True
+    for job in jobs:
+        try:
+            row = job()
+        except Exception:
+            traceback.print_exc()
+            good = False
+            continue
+        line = json.dumps(row | {"hardware": _hardware.describe(DEVICE)}, ensure_ascii=False)
+        with path.open("a", encoding="utf-8") as file:
+            print(line, file=file)
+    return good
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("stage", choices=STAGES)
+    parser.add_argument("out", type=Path)
+    parser.add_argument("ops", nargs="*", help="by default, all that have GPU kernels")
+    arguments = parser.parse_args()
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    if (tuned := arguments.out / "tuned.json").exists():  # so that rows are timed as committed
+        cards.TUNED.update(json.loads(tuned.read_text("utf-8")))
+    ops = [OPS[name] for name in arguments.ops] or [x for x in OPS.values() if x.gpu_backend]
+    jobs = STAGES[arguments.stage](ops, arguments.out)
+    sys.exit(not run(jobs, arguments.out / f"{arguments.stage}.jsonl"))
+
+
+if __name__ == "__main__":
+    main()

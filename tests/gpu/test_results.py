@@ -1,0 +1,97 @@
+"""From a GPU report's timings to the routing table, bench/results and the docs' tables."""
+
+import json
+import math
+
+import gpu_results
+import gpu_rows
+import pytest
+import report
+
+from fastmlr.ops._runtime import cards
+from fastmlr.ops._runtime.crossovers import CROSSOVERS
+from fastmlr.testing._ops import OPS
+
+CARD = {"gpu": "A Made-up Card", "compute capability": "9.0"}
+
+
+@pytest.fixture
+def tuning():
+    pytest.importorskip("triton")
+    import gpu_tuning
+
+    return gpu_tuning
+
+
+def test_every_gpu_crossover_can_be_measured_and_the_table_names_no_other():
+    figures = {op: set(x) for (op, backend), x in CROSSOVERS.items() if backend != "cpu"}
+    assert {op: set(OPS[op].ladders) for op in OPS if OPS[op].ladders} == figures
+    for op in figures:
+        for ladder in OPS[op].ladders.values():
+            assert set(ladder[:2]) <= set(OPS[op].routes[OPS[op].gpu_backend])
+            assert list(ladder.rungs) == sorted(ladder.rungs)
+    for table in cards.TUNED.values():
+        assert all(set(x) <= figures[op] for op, x in table.get("crossovers", {}).items())
+
+
+@pytest.mark.parametrize(
+    ("upper_seconds", "reasoned", "figure"),
+    [
+        ((2, 0.5, 0.4), 1000, 20),
+        ((0.99, 3, 0.5), 5, 80),  # a narrow win does not outweigh a wide loss
+        ((2, 2, 2), 50, 160),
+        ((2, 2, 2), math.inf, math.inf),
+        ((0.5, 0.5, 0.5), math.inf, 5),
+    ],
+)
+def test_a_crossover_is_the_cut_that_loses_the_least(upper_seconds, reasoned, figure, tuning):
+    seconds = {value: (1, x) for value, x in zip((10, 40, 160), upper_seconds, strict=True)}
+    assert tuning.crossover(seconds, reasoned) == figure
+
+
+def test_a_setting_must_gain_enough_and_lose_nowhere(tuning):
+    usual, lucky, uneven, unfit = [1, 1], [0.99, 0.99], [0.2, 1.2], [None, 0.1]
+    assert tuning.best_setting([usual, lucky, uneven, unfit]) == 0
+    assert tuning.best_setting([usual, uneven, [0.8, 1]]) == 2
+
+
+def test_rows_are_saved_as_they_finish_and_a_failure_costs_only_its_own(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    jobs = [dict, lambda: 1 / 0, lambda: {"before": len(path.read_text().splitlines())}]
+    assert not gpu_rows.run(jobs, path)
+    assert json.loads(path.read_text().splitlines()[1])["before"] == 1
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_results, "FOLDER", tmp_path / "results")
+    monkeypatch.setattr(gpu_results, "TUNED_FILE", tmp_path / "committed.json")
+    gpu_results.TUNED_FILE.write_text('{"sm_80": {}}')
+
+    def publish(stage, row, card=CARD):
+        (folder := tmp_path / stage).mkdir()
+        machine = gpu_rows._hardware.describe(gpu_rows.DEVICE) | card
+        (folder / f"{stage}.jsonl").write_text(json.dumps(row | {"hardware": machine}))
+        (folder / "tuned.json").write_text('{"sm_90": {"launches": {"pack_rows": {"warps": 4}}}}')
+        return gpu_results.publish(folder)
+
+    return publish
+
+
+def test_reports_become_results_tables_a_chart_and_the_routing_table(publish, tmp_path):
+    row = {"op": "sasc", "case": "n=8", "dtype": "float32", "ours": {"median": 0.002}}
+    publish("bench", row | {"speed_up": 3, "speed_up_replayed": None, "roofline_share": 0.5})
+    path = publish("dcspe", {"work": "fit", "ours": 1, "rival": "the CPU", "plain": 4})
+    assert path.name == "a-made-up-card.json"
+    assert "| `sasc` | n=8 | float32 | 2 | eager | 3.0× |  | 50% |" in report.markdown("gpu-ops")
+    assert "| fit | 1000 | the CPU | 4.0× |" in report.markdown("gpu-trainers")
+    table = json.loads(gpu_results.TUNED_FILE.read_text())
+    assert table == {"sm_80": {}, "sm_90": {"launches": {"pack_rows": {"warps": 4}}}}
+    gpu_results.draw_chart(tmp_path / "chart.png")
+    assert (tmp_path / "chart.png").stat().st_size
+
+
+def test_a_rehearsal_is_not_published(publish):
+    with pytest.raises(ValueError, match="one kind of GPU, got a rehearsal"):
+        publish("bench", {}, card={"gpu": None})
+    assert not gpu_results.FOLDER.exists()
