@@ -86,8 +86,9 @@ def _row_of(offsets: tl.tensor, edges: tl.tensor, n: tl.tensor, halvings: tl.ten
 def _rows_of_x(
     x: tl.tensor, rows: tl.tensor, live: tl.tensor, columns: tl.tensor, d: tl.tensor
 ) -> tl.tensor:
-    """[SLOTS, ROWS, COLUMNS] for `rows` [SLOTS, ROWS, 1], and 0 where they are not live."""
-    return tl.load((x + columns) + rows.to(tl.int64) * d, live & (columns < d), 0.0)
+    """[SLOTS, ROWS, COLUMNS] for `rows` [SLOTS, ROWS], and 0 where they are not live."""
+    columns, starts = columns[None, None, :], rows[:, :, None].to(tl.int64) * d
+    return tl.load((x + columns) + starts, live[:, :, None] & (columns < d), 0.0)
 
 
 @triton.jit
@@ -101,17 +102,17 @@ def _add_slots(
     Indices can be overwritten after they were checked, and raising would take a wait for the
     device. An edge to no label reads nothing, and counts as NaN.
     """
-    rows, columns = rows[None, :, None], columns[None, None, :]
     for start in range(0, k, SLOTS):
-        slots = start + tl.arange(0, SLOTS)[:, None, None]
-        edges, present = rows * k + slots, (rows < n) & (slots < k)
+        slots = start + tl.arange(0, SLOTS)[:, None]
+        edges, present = rows[None, :] * k + slots, (rows < n)[None, :] & (slots < k)
         sources = tl.load(indices + edges, present, -1)
         valid = (sources >= 0) & (sources < n)
         weights = tl.load(values + edges, present, 0.0).to(tl.float32).to(total.dtype)
         weights = tl.where(present & ~valid, float("nan"), weights)
         if scales is not None:
             weights *= tl.load(scales + sources, valid, 0.0)
-        total += weights * _rows_of_x(x, sources.to(tl.int32), valid, columns, d).to(total.dtype)
+        features = _rows_of_x(x, sources.to(tl.int32), valid, columns, d)
+        total += weights[:, :, None] * features.to(total.dtype)
     return total
 
 
@@ -122,18 +123,14 @@ def _add_listed(
     columns: tl.tensor, d: tl.tensor,
 ) -> tl.tensor:  # fmt: skip
     """Adds each row's `lengths` edges from `begins` on."""
-    longest = tl.max(lengths)
-    slots, columns = tl.arange(0, SLOTS)[:, None, None], columns[None, None, :]
-    for start in range(0, longest, SLOTS):
-        live, edges = (
-            slots < (lengths - start)[None, :, None],
-            (begins + start)[None, :, None] + slots,
-        )
+    slots = tl.arange(0, SLOTS)[:, None]
+    for start in range(0, tl.max(lengths), SLOTS):
+        live, edges = slots < (lengths - start)[None, :], (begins + start)[None, :] + slots
         labels = tl.load(sources + edges, live, 0)
         factors = tl.load(weights + edges, live, 0.0).to(tl.float32).to(total.dtype)
         if scales is not None:
             factors *= tl.load(scales + labels, live, 0.0)
-        total += factors * _rows_of_x(x, labels, live, columns, d).to(total.dtype)
+        total += factors[:, :, None] * _rows_of_x(x, labels, live, columns, d).to(total.dtype)
     return total
 
 
@@ -209,11 +206,10 @@ def gather_listed(
         after = tl.where(hubs, ends - rest, 0).to(tl.int32)
         total = _add_listed(total, sources, weights, x + base, scales, rest, after, columns, d)
         for start in range(0, tl.max(runs), SLOTS):
-            steps = start + tl.arange(0, SLOTS)[:, None, None]
+            steps, own_sums = start + tl.arange(0, SLOTS)[:, None], piece_sums + problem * room * d
             total += _rows_of_x(
-                piece_sums + problem * room * d, first_runs[None, :, None] + steps,
-                steps < runs[None, :, None], columns[None, None, :], d,
-            )  # fmt: skip
+                own_sums, first_runs[None, :] + steps, steps < runs[None, :], columns, d
+            )
     if indices is not None:
         total = _add_slots(total, indices, values, x + base, scales, rows, columns, n, k, d)
     _finish(
