@@ -85,8 +85,24 @@ def test_points_far_outside_the_range_of_float16(unit, gpu):
     assert worst_error(problem) < 2e-6
 
 
+@pytest.mark.parametrize("processors", [1, 132])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("unit", [1e-25, 1, 1e5])
+def test_dcca_tiles_of_very_different_sizes(unit, dtype, processors, gpu, monkeypatch):
+    """Each row and each column is held to the tolerance, so that no large tile hides a small."""
+    plan_for(processors, monkeypatch)
+    down, across = (10.0 ** (torch.arange(size, device=gpu) // 32 % 3 - 1) for size in (100, 70))
+    p = (unit * torch.randn(100, 70, device=gpu) * down[:, None] * across).to(dtype)
+    ours, exact = p.clone().requires_grad_(), p.double().requires_grad_()
+    dcca_penalty(ours, p, backend="cuda").backward()
+    reference.dcca_penalty(exact, p.double()).backward()
+    for axis in (0, 1):
+        errors = (ours.grad - exact.grad).norm(dim=axis) / exact.grad.norm(dim=axis)
+        assert errors.max() <= tolerance(dtype)
+
+
 @pytest.mark.parametrize("precision", ["ieee", "tf32"])
-def test_a_nan_of_all_ones_survives_rounding_to_tf32(precision, gpu, matmul):
+def test_a_nan_of_all_ones_survives_rounding_to_a_plane(precision, gpu, matmul):
     matmul.fp32_precision = precision
     p = torch.randn(9, 5, device=gpu)
     p.view(torch.int32)[3, 2] = 0x7FFFFFFF

@@ -55,11 +55,7 @@ def using_tensor_cores(binary, architecture):
         pytest.skip("cuobjdump is neither in Triton nor on PATH")
     functions = run(tool, "-sass", "-arch", architecture, binary).split("Function : ")[1:]
     assert functions
-    return {
-        kernel_name(code)
-        for code in functions
-        if re.search(r"HMMA\.(1688\.F32\.TF32|16816\.F32)", code)
-    }
+    return {kernel_name(code) for code in functions if re.search(r"HMMA\.16816\.F32", code)}
 
 
 @pytest.fixture(scope="module")
@@ -97,7 +93,7 @@ def test_too_much_shared_memory_is_caught(tmp_path):
 
 
 def test_spills_and_missing_tensor_cores_are_caught(tmp_path):
-    instruction = '"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "'
+    instruction = '"mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "'
     faults = ("product.cuh", "kResident = 3", "kResident = 12"), ("ptx.cuh", instruction, '"// "')
     csrc = with_faults(tmp_path, *faults)
     binary, reports = compile_kernels("dcca.cu", tmp_path, ["sm_90"], csrc)

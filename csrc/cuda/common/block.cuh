@@ -78,6 +78,23 @@ struct BlockSum {
   }
 };
 
+// Shared memory for the largest of the block's sizes, which can be read after a barrier.
+struct BlockLargest {
+  float warps[kWarps];
+
+  FASTMLR_DEVICE void put(float size) {
+#pragma unroll
+    for (int step = 1; step < 32; step *= 2) {
+      size = fmaxf(size, __shfl_xor_sync(kAllLanes, size, step));
+    }
+    if (lane_number() == 0) warps[warp_number()] = size;
+  }
+
+  FASTMLR_DEVICE float get() const {
+    return fmaxf(fmaxf(warps[0], warps[1]), fmaxf(warps[2], warps[3]));
+  }
+};
+
 // *result = start + Σ terms, by the whole block.
 FASTMLR_DEVICE void write_sum(float* result, double start, const double* terms, int64_t count,
                               BlockSum& block_sum) {

@@ -20,6 +20,13 @@ struct Stretch {
   float up, down;
 };
 
+// x = high + low, where `high` is x rounded to float16's 11 bits. Multiplying by 2¹³ + 1 does that
+// rounding at the full float32 rate, and keeps a NaN.
+FASTMLR_DEVICE void split(float x, float& high, float& low) {
+  high = __fmaf_rn(x, -8192.0f, __fmul_rn(x, 8193.0f));
+  low = x - high;
+}
+
 // Stores two stretched numbers at `word`, and their low parts `low_offset` words further on.
 FASTMLR_DEVICE void store_planes(float* word, int low_offset, float first, float second,
                                  bool precise) {
@@ -38,12 +45,12 @@ struct Planes {
   int stride, low_offset;
 };
 
-// A warp's share of A Bᵀ, or of A B if kOver is rows, over a depth of 16 kSteps. That is short,
-// because tensor cores truncate their sums.
-template <int kSize, Over kOver, bool kPrecise, int kSteps>
+// A warp's share of a product that sums over kOver of B and kLeftOver of A, for a depth of
+// 16 kSteps. That is short, because tensor cores truncate their sums.
+template <int kSize, Over kOver, bool kPrecise, int kSteps, Over kLeftOver = Over::columns>
 FASTMLR_DEVICE Patch<kSize> plane_product(const Planes& a, const Planes& b) {
   constexpr int kDown = kSize / 32, kAcross = kSize / 16, kPlanes = kPrecise ? 2 : 1;
-  constexpr bool kTurned = kOver == Over::rows;
+  constexpr bool kTurned = kOver == Over::rows, kLeftTurned = kLeftOver == Over::rows;
   float part[kDown][kAcross][4] = {};
 #pragma unroll
   for (int step = 0; step < kSteps; ++step) {
@@ -52,13 +59,16 @@ FASTMLR_DEVICE Patch<kSize> plane_product(const Planes& a, const Planes& b) {
     for (int e = 0; e < kPlanes * kDown; ++e) {
       const int plane = e / kDown, i = e % kDown;
       const int along = 16 * i, depth = 16 * step;
-      load_square<false>(left[plane][i],
-                         a.corner + plane * a.low_offset + along * a.stride + depth / 2, a.stride);
-      const int at = kTurned ? depth * b.stride + along / 2 : along * b.stride + depth / 2;
-      uint32_t quarters[4];
-      load_square<kTurned>(quarters, b.corner + plane * b.low_offset + at, b.stride);
+      const auto corner = [&](const Planes& x, bool turned) {
+        const int at = turned ? depth * x.stride + along / 2 : along * x.stride + depth / 2;
+        return x.corner + plane * x.low_offset + at;
+      };
+      uint32_t own[4], quarters[4];
+      load_square<kLeftTurned>(own, corner(a, kLeftTurned), a.stride);
+      load_square<kTurned>(quarters, corner(b, kTurned), b.stride);
 #pragma unroll
       for (int q = 0; q < 4; ++q) {
+        left[plane][i][kLeftTurned ? q % 2 * 2 + q / 2 : q] = own[q];
         right[plane][2 * i + (kTurned ? q / 2 : q % 2)][kTurned ? q % 2 : q / 2] = quarters[q];
       }
     }

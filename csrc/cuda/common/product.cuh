@@ -1,4 +1,4 @@
-// A block's square tile of a matrix product, on tensor cores, with float32's accuracy.
+// A block's square tile of a matrix product: each thread's share, and how the operands arrive.
 #pragma once
 
 #include "cuda/common/load.cuh"
@@ -69,11 +69,10 @@ struct Patch {
 // Which axis of an operand a product sums over.
 enum class Over { columns, rows };
 
-// One step of one operand in shared memory. Either padding keeps `mma`'s reads off each other's
-// banks.
+// One step of one operand in shared memory. The padding spreads its rows over the banks.
 template <int kSize, Over kOver>
 struct Operand {
-  static constexpr int kStride = kOver == Over::columns ? kDepth + 4 : kSize + 8;
+  static constexpr int kStride = (kOver == Over::columns ? kDepth : kSize) + 4;
   float* data;
 
   FASTMLR_DEVICE void load(const Panel& source, int64_t start, int64_t depth) const {
@@ -93,7 +92,7 @@ struct Operand {
 template <int kSize>
 struct alignas(16) Pipeline {
   static constexpr int kStages = kSize == kLarge ? 3 : 4;
-  float stages[kStages][2][kDepth * (kSize + 8)];
+  float stages[kStages][2][kSize * (kDepth + 4)];
 
   // load(step, first, second) fills two operands, and use(step, first, second) reads them.
   template <Over kOver, typename Load, typename Use>
@@ -128,69 +127,5 @@ struct alignas(16) Pipeline {
         [&](int, auto first, auto second) { use(first, second); });
   }
 };
-
-// x = high + low, where `high` is x rounded to the 11 bits that tensor cores read. Multiplying by
-// 2¹³ + 1 does that rounding at the full float32 rate, and keeps a NaN.
-FASTMLR_DEVICE void split(float x, float& high, float& low) {
-  high = __fmaf_rn(x, -8192.0f, __fmul_rn(x, 8193.0f));
-  low = x - high;
-}
-
-// Tensor cores truncate their sums, which biases a long one. So they only ever sum a depth of 16,
-// the small terms first, and ordinary additions do the rest.
-template <bool kPrecise, int kSize, typename A, typename B>
-FASTMLR_DEVICE void add_sixteen(Patch<kSize>& sum, A a, B b, int depth) {
-  constexpr int kDown = kSize / 32, kAcross = kSize / 16;
-  const int g = lane_number() / 4, t = lane_number() % 4;
-  float a_high[2][kDown][4], b_high[2][kAcross][2], part[kDown][kAcross][4] = {};
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const int k = depth + 8 * half + t;
-    float a_low[kDown][4], b_low[kAcross][2];
-#pragma unroll
-    for (int e = 0; e < 4 * kDown; ++e) {
-      const int i = e / 4, q = e % 4;
-      split(a(sum.row(2 * i + q % 2), k + q / 2 * 4), a_high[half][i][q], a_low[i][q]);
-    }
-#pragma unroll
-    for (int e = 0; e < 2 * kAcross; ++e) {
-      const int j = e / 2, q = e % 2;
-      split(b(sum.left() + 8 * j + g, k + 4 * q), b_high[half][j][q], b_low[j][q]);
-    }
-    if constexpr (kPrecise) {
-      mma(part, a_low, b_high[half]);
-      mma(part, a_high[half], b_low);
-    }
-  }
-  mma(part, a_high[0], b_high[0]);
-  mma(part, a_high[1], b_high[1]);
-  sum.each([&](int r, int c) { sum.at[r][c] += part[r / 2][c / 2][r % 2 * 2 + c % 2]; });
-}
-
-// sum(i, j) += Σ a(i, k) b(j, k) over one step. Unless `precise`, operands are rounded to TF32.
-template <int kSize, typename A, typename B>
-FASTMLR_DEVICE void add_product(Patch<kSize>& sum, A a, B b, bool precise) {
-  // A large tile has no registers to spare for unrolling.
-#pragma unroll(kSize == kLarge ? 1 : 2)
-  for (int depth = 0; depth < kDepth; depth += 16) {
-    if (precise) {
-      add_sixteen<true>(sum, a, b, depth);
-    } else {
-      add_sixteen<false>(sum, a, b, depth);
-    }
-  }
-}
-
-// The tile at (i, j) of A Bᵀ or Aᵀ B, from the steps `begin` to `end` of the sum.
-template <Over kOver, int kSize>
-FASTMLR_DEVICE Patch<kSize> product(Pipeline<kSize>& pipeline, const Panel& a, int64_t i,
-                                    const Panel& b, int64_t j, int64_t begin, int64_t end,
-                                    bool precise) {
-  Patch<kSize> sum;
-  pipeline.template stream<kOver>(a, i, b, j, begin, end, [&](auto first, auto second) {
-    add_product(sum, first, second, precise);
-  });
-  return sum;
-}
 
 }  // namespace fastmlr::gpu

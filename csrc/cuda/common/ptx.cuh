@@ -57,29 +57,6 @@ __device__ __forceinline__ void await_copies() {
   asm volatile("cp.async.wait_group %0;" : : "n"(kPending) : "memory");
 }
 
-// d[i][j] += a[i] b[j] on tensor cores, for 16 × 8 matrices a and d, and 8 × 8 matrices b.
-// Operands lose their low 13 bits, and sums are truncated. Lane 4g + t of the warp holds
-//   a: (g, t), (g + 8, t), (g, t + 4), (g + 8, t + 4)
-//   b: (t, g), (t + 4, g)
-//   d: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)
-template <int kDown, int kAcross>
-__device__ __forceinline__ void mma(float (&d)[kDown][kAcross][4], const float (&a)[kDown][4],
-                                    const float (&b)[kAcross][2]) {
-#pragma unroll
-  for (int i = 0; i < kDown; ++i) {
-#pragma unroll
-    for (int j = 0; j < kAcross; ++j) {
-      asm volatile(
-          "mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 "
-          "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(d[i][j][0]), "+f"(d[i][j][1]), "+f"(d[i][j][2]), "+f"(d[i][j][3])
-          : "r"(__float_as_uint(a[i][0])), "r"(__float_as_uint(a[i][1])),
-            "r"(__float_as_uint(a[i][2])), "r"(__float_as_uint(a[i][3])),
-            "r"(__float_as_uint(b[j][0])), "r"(__float_as_uint(b[j][1])));
-    }
-  }
-}
-
 // A warp reads 16 × 16 float16 from shared memory, whose rows lie `stride` words apart. A lane gets
 // two numbers of each 8 × 8 quarter, the left quarters first. For lane 4g + t they are (g, 2t) and
 // (g, 2t + 1), or if kTransposed (2t, g) and (2t + 1, g).
@@ -101,7 +78,11 @@ __device__ __forceinline__ void load_square(uint32_t (&x)[4], const float* corne
   }
 }
 
-// `mma` for a depth of 16: where that has a number at depth k, this has float16 at 2k and 2k + 1.
+// d[i][j] += a[i] b[j] on tensor cores, for float16 a [16, 16] and b [16, 8]. Sums are truncated.
+// Lane 4g + t of the warp holds these, each word of a and b with the next along the depth:
+//   a: (g, 2t), (g + 8, 2t), (g, 2t + 8), (g + 8, 2t + 8)
+//   b: (2t, g), (2t + 8, g)
+//   d: (g, 2t), (g, 2t + 1), (g + 8, 2t), (g + 8, 2t + 1)
 template <int kDown, int kAcross>
 __device__ __forceinline__ void mma_float16(float (&d)[kDown][kAcross][4],
                                             const uint32_t (&a)[kDown][4],

@@ -8,8 +8,8 @@ import math
 
 # (op, back end): {what is compared: the figure}
 CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
-    # Ours is three TF32 products, which beat the vendor's one in float32 only on some cards. Up to
-    # here, the vendor's route would spend longer on its launches.
+    # The vendor has larger tiles and newer instructions. Up to here, its route would spend longer
+    # on its launches.
     ("dcca_penalty", "cuda"): {"most multiply-adds for our own product": 2**30},
     ("linear_loss", "cpu"): {"most non-zero share of a tile to skip the rest": 0.15},
     # These two serve linear_topk as well.
@@ -44,9 +44,8 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
         "dense share": 0.1,
         "most multiply-adds for our own product": 2**28,  # its small tiles only save a launch
     },
-    ("smacof_stress", "cuda"): {
-        "most multiply-adds for our own product": math.inf
-    },  # as for nearest
+    # As for nearest.
+    ("smacof_stress", "cuda"): {"most multiply-adds for our own product": math.inf},
     ("topk_prior", "triton"): {
         "most labels, to slice the depth": 512,  # beyond these, packed rows repay one more launch
         "most multiply-adds for our own product": math.inf,  # as for nearest

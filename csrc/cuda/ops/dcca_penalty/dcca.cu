@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "cuda/common/launch.cuh"
-#include "cuda/common/product.cuh"
 #include "cuda/ops/dcca_penalty/job.h"
+#include "cuda/ops/dcca_penalty/packed.cuh"
 
 namespace fastmlr::gpu {
 namespace {
@@ -14,74 +14,101 @@ namespace {
 constexpr int64_t kLongestSlice = 8192;  // rows of T summed in float32
 
 struct DccaPlan {
-  Dcca job;                     // with its sides viewed as T
-  int64_t depth, size, stride;  // T is [depth, size]
+  Dcca job;               // with its sides viewed as T
+  int64_t depth, size;    // T is [depth, size]
+  int64_t words, across;  // of a row of T or R: its words in one plane, and its small tiles
   bool transposed;
-  bool precise_gram, precise_gradient;
+  bool precise;                // whether T and R have a low plane
   int64_t pack_tiles;          // of one T
   int64_t gram_tiles, slices;  // of one R's upper triangle; blocks that share one tile's sum
   int64_t gradient_sides;      // how many of P and E need a gradient
 
-  float* tall;        // [batch, 2, depth, stride] T
-  float* residuals;   // [batch, 2, size, stride] R
-  float4* partials;   // [batch, 2, gram_tiles, slices, a tile], if slices > 1
-  unsigned* tickets;  // [batch, 2, gram_tiles] the slices that have finished
-  double* terms;      // [batch, pack_tiles + 2 gram_tiles] parts of the value
+  float *tall, *tall_factors;           // [batch, 2] of T, as `Packed` has them
+  float *residuals, *residual_factors;  // the same of R
+  float4* partials;                     // [batch, 2, gram_tiles, slices, a tile], if slices > 1
+  unsigned* tickets;                    // [batch, 2, gram_tiles] the slices that have finished
+  double* terms;                        // [batch, pack_tiles + 2 gram_tiles] parts of the value
 
   FASTMLR_ANYWHERE int64_t term_count() const { return pack_tiles + 2 * gram_tiles; }
-  FASTMLR_DEVICE float* t_data(int64_t problem, int64_t side) const {
-    return tall + (2 * problem + side) * depth * stride;
+  FASTMLR_ANYWHERE int64_t row_words() const { return precise ? 2 * words : words; }
+  FASTMLR_DEVICE Packed t(int64_t problem, int64_t side) const {
+    const int64_t at = 2 * problem + side;
+    return {tall + at * depth * row_words(),
+            tall_factors + at * pack_tiles,
+            depth,
+            words,
+            across,
+            precise};
   }
-  FASTMLR_DEVICE float* r_data(int64_t problem, int64_t side) const {
-    return residuals + (2 * problem + side) * size * stride;
-  }
-  FASTMLR_DEVICE Panel t(int64_t problem, int64_t side) const {
-    return {t_data(problem, side), depth, size, stride};
-  }
-  FASTMLR_DEVICE Panel r(int64_t problem, int64_t side) const {
-    return {r_data(problem, side), size, size, stride};
+  FASTMLR_DEVICE Packed r(int64_t problem, int64_t side) const {
+    const int64_t at = 2 * problem + side;
+    return {residuals + at * size * row_words(),
+            residual_factors + at * across * across,
+            size,
+            words,
+            across,
+            precise};
   }
 };
 
 struct PackShared {
   Tile<kSmall> sides[2];
   BlockSum block_sum;
+  BlockLargest largest[2];
 };
 
 template <int kSize>
 struct ProductShared {
-  Pipeline<kSize> pipeline;
+  union {
+    Pipeline<kSize> pipeline;
+    Tile<kSize> sides[2];  // after the gradient's product
+  };
   BlockSum block_sum;
+  BlockLargest largest;
 };
 
-// Copies a tile of P and of E into T, takes its part of ‖P - E‖², and clears the tickets.
-__global__ void __launch_bounds__(kThreads) dcca_pack(const __grid_constant__ DccaPlan plan) {
+// Loads the tiles of both T at (i, j) from P and E themselves.
+template <int kSize>
+FASTMLR_DEVICE void load_sides(Tile<kSize> (&sides)[2], const DccaPlan& plan, int64_t problem,
+                               int64_t i, int64_t j) {
+#pragma unroll 1
+  for (int side = 0; side < 2; ++side) {
+    sides[side].load(plan.job.sides[side], problem, plan.depth, plan.size, i, j);
+  }
+  finish_loads();
+}
+
+// Splits a tile of both T into planes, takes its part of ‖P - E‖², and clears the tickets.
+__global__ void __launch_bounds__(kThreads, 4) dcca_pack(const __grid_constant__ DccaPlan plan) {
   auto& shared = shared_memory<PackShared>();
   Coordinates block{blockIdx.x};
   const int64_t tile = block.take(plan.pack_tiles), problem = block.rest;
   Coordinates place{static_cast<unsigned>(tile)};
-  const int64_t j = kSmall * place.take(ceil_div(plan.size, kSmall));
-  const int64_t i = kSmall * int64_t{place.rest};
+  const int64_t j = kSmall * place.take(plan.across), i = kSmall * int64_t{place.rest};
+  load_sides(shared.sides, plan, problem, i, j);
 
-#pragma unroll 1
-  for (int side = 0; side < 2; ++side) {
-    shared.sides[side].load(plan.job.sides[side], problem, plan.depth, plan.size, i, j);
-  }
-  finish_loads();
-
-  float gap = 0;
-  const int column = lane_number();
-#pragma unroll
-  for (int top = 0; top < kSmall; top += kWarps) {
-    const int row = top + warp_number();
-    const float p = shared.sides[0].at[row][column], e = shared.sides[1].at[row][column];
+  using P = Patch<kSmall>;
+  float gap = 0, largest[2] = {};
+  P::each([&](int r, int c) {
+    const float p = shared.sides[0].at[P::row(r)][P::column(c)];
+    const float e = shared.sides[1].at[P::row(r)][P::column(c)];
     gap += (p - e) * (p - e);
-    if (i + row < plan.depth && j + column < plan.stride) {
-      plan.t_data(problem, 0)[(i + row) * plan.stride + j + column] = p;
-      plan.t_data(problem, 1)[(i + row) * plan.stride + j + column] = e;
-    }
+    largest[0] = fmaxf(largest[0], fabsf(p));
+    largest[1] = fmaxf(largest[1], fabsf(e));
+  });
+  shared.largest[0].put(largest[0]);
+  shared.largest[1].put(largest[1]);
+  const double sum = shared.block_sum(gap);  // its barrier also completes `largest`
+#pragma unroll
+  for (int side = 0; side < 2; ++side) {
+    const Stretch stretch(shared.largest[side].get());
+    const Packed t = plan.t(problem, side);
+    P::each<2>([&](int r, int c) {
+      const float* const pair = &shared.sides[side].at[P::row(r)][P::column(c)];
+      t.store(i + P::row(r), j + P::column(c), pair[0] * stretch.up, pair[1] * stretch.up);
+    });
+    if (thread_number() == 0) t.factors[tile] = stretch.down;
   }
-  const double sum = shared.block_sum(gap);
   if (thread_number() == 0) plan.terms[problem * plan.term_count() + tile] = sum;
   // T has at least as many tiles as R's triangle.
   if (tile < plan.gram_tiles && thread_number() < 2) {
@@ -145,31 +172,39 @@ __global__ void __launch_bounds__(kThreads, kResident)
   while (down > across) down -= ++across;
   const int64_t i = int64_t{down} * kSize, j = int64_t{across} * kSize;
 
-  const Panel t = plan.t(problem, side);
+  const Packed t = plan.t(problem, side);
   const Range steps(ceil_div(plan.depth, kDepth), slice, plan.slices);
-  auto gram =
-      product<Over::rows>(shared.pipeline, t, i, t, j, steps.begin, steps.end, plan.precise_gram);
+  auto gram = product<Over::rows>(shared.pipeline, t, i, t, j, steps.begin, steps.end);
   const int64_t tile_in_batch = (2 * problem + side) * plan.gram_tiles + tile;
   if (plan.slices > 1 && !join_slices(plan, tile_in_batch, slice, gram)) return;
 
-  const int rows = count_before(plan.size, i, kSize), columns = count_before(plan.size, j, kSize);
-  float square = 0;
+  // Outside R, the product is 0.
+  const int rows = count_before(plan.size, i, kSize);
+  float square = 0, largest = 0;
   gram.each([&](int r, int c) {
-    if (i == j && gram.row(r) == gram.column(c)) gram.at[r][c] -= 1;
-    if (gram.row(r) < rows && gram.column(c) < columns) square += gram.at[r][c] * gram.at[r][c];
+    if (i == j && gram.row(r) == gram.column(c) && gram.row(r) < rows) gram.at[r][c] -= 1;
+    square += gram.at[r][c] * gram.at[r][c];
+    largest = fmaxf(largest, fabsf(gram.at[r][c]));
   });
-  if (plan.job.gradients[side]) {
-    float* const residual = plan.r_data(problem, side);
-    gram.write(residual, plan.r(problem, side), i, j);
-    gram.each([&](int r, int c) {
-      if (i != j && gram.column(c) < columns) {
-        residual[(j + gram.column(c)) * plan.stride + i + gram.row(r)] = gram.at[r][c];
-      }
-    });
-  }
+  shared.largest.put(largest);
   const double sum = shared.block_sum(square) * plan.job.alpha * (i == j ? 1 : 2);
   if (thread_number() == 0) {
     plan.terms[problem * plan.term_count() + plan.pack_tiles + side * plan.gram_tiles + tile] = sum;
+  }
+  if (!plan.job.gradients[side]) return;
+
+  const Stretch stretch(shared.largest.get());
+  const Packed residual = plan.r(problem, side);
+  gram.template each<2>([&](int r, int c) {
+    residual.store(i + gram.row(r), j + gram.column(c), gram.at[r][c] * stretch.up,
+                   gram.at[r][c + 1] * stretch.up, i != j);
+  });
+  constexpr int kSide = kSize / kSmall;  // each small tile within this one gets its factor
+  const int64_t row = i / kSmall + thread_number() / kSide,
+                column = j / kSmall + thread_number() % kSide;
+  if (thread_number() < kSide * kSide && row < plan.across && column < plan.across) {
+    residual.factors[row * plan.across + column] = stretch.down;
+    if (i != j) residual.factors[column * plan.across + row] = stretch.down;
   }
 }
 
@@ -191,10 +226,10 @@ __global__ void __launch_bounds__(kThreads, kResident)
   const int64_t i = kSize * block.take(ceil_div(plan.depth, kSize)), problem = block.rest;
 
   using P = Patch<kSize>;
-  const Panel t = plan.t(problem, side);
-  const P turned = product<Over::columns>(shared.pipeline, t, i, plan.r(problem, side), j, 0,
-                                          ceil_div(plan.size, kDepth), plan.precise_gradient);
-  const P own = P::read(t, i, j), other = P::read(plan.t(problem, 1 - side), i, j);
+  const P turned = product<Over::columns>(shared.pipeline, plan.t(problem, side), i,
+                                          plan.r(problem, side), j, 0, plan.across);
+  load_sides(shared.sides, plan, problem, i, j);
+  const auto &own = shared.sides[side].at, &other = shared.sides[1 - side].at;
 
   const float scale = static_cast<float>(4 * job.alpha);
   const int rows = count_before(plan.depth, i, kSize), columns = count_before(plan.size, j, kSize);
@@ -203,8 +238,9 @@ __global__ void __launch_bounds__(kThreads, kResident)
   float* const gradient = job.gradients[side] + problem * job.n * job.m;
   P::each([&](int r, int c) {
     if (P::row(r) < rows && P::column(c) < columns) {
+      const float gap = own[P::row(r)][P::column(c)] - other[P::row(r)][P::column(c)];
       gradient[(i + P::row(r)) * row_stride + (j + P::column(c)) * column_stride] =
-          2 * (own.at[r][c] - other.at[r][c]) + scale * turned.at[r][c];
+          2 * gap + scale * turned.at[r][c];
     }
   });
 }
@@ -235,16 +271,16 @@ void dcca(const Dcca& job, Context& context) {
   plan.job = job;
   plan.depth = larger(job.n, job.m);
   plan.size = smaller(job.n, job.m);
-  plan.stride = aligned_stride(plan.size);
+  plan.words = aligned_stride(ceil_div(plan.size, 2));
+  plan.across = ceil_div(plan.size, kSmall);
   plan.transposed = job.n < job.m;
   for (Matrix& side : plan.job.sides) {
     if (plan.transposed) std::swap(side.row_stride, side.column_stride);
   }
-  plan.precise_gradient = !context.allow_tf32;
-  // Both half types fit TF32 exactly.
-  plan.precise_gram = !context.allow_tf32 && (job.sides[0].dtype == Dtype::float32 ||
-                                              job.sides[1].dtype == Dtype::float32);
-  plan.pack_tiles = ceil_div(plan.depth, kSmall) * ceil_div(plan.size, kSmall);
+  // One plane holds either half type exactly.
+  plan.precise = !context.allow_tf32 &&
+                 (job.sides[0].dtype == Dtype::float32 || job.sides[1].dtype == Dtype::float32);
+  plan.pack_tiles = ceil_div(plan.depth, kSmall) * plan.across;
   plan.gradient_sides = (job.gradients[0] != nullptr) + (job.gradients[1] != nullptr);
 
   constexpr int64_t kShortestSlice = 4;  // steps; joining a slice costs about as much
@@ -260,9 +296,11 @@ void dcca(const Dcca& job, Context& context) {
                        ceil_div(plan.depth, larger(kLongestSlice, plan.size)));
 
   const int64_t tiles = grams * plan.gram_tiles;
-  plan.tall = reserve<float>(context, grams * plan.depth * plan.stride);
-  plan.residuals =
-      reserve<float>(context, plan.gradient_sides ? grams * plan.size * plan.stride : 0);
+  const int64_t residuals = plan.gradient_sides ? grams : 0;
+  plan.tall = reserve<float>(context, grams * plan.depth * plan.row_words());
+  plan.tall_factors = reserve<float>(context, grams * plan.pack_tiles);
+  plan.residuals = reserve<float>(context, residuals * plan.size * plan.row_words());
+  plan.residual_factors = reserve<float>(context, residuals * plan.across * plan.across);
   plan.partials =
       reserve<float4>(context, plan.slices > 1 ? tiles * plan.slices * tile * tile / 4 : 0);
   plan.tickets = reserve<unsigned>(context, tiles);

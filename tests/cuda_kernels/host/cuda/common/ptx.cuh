@@ -38,11 +38,6 @@ template <int kPending>
   }
 }
 
-template <int kDown, int kAcross>
-void mma(float (&d)[kDown][kAcross][4], const float (&a)[kDown][4], const float (&b)[kAcross][2]) {
-  emulator::mma(d[0][0], a[0], b[0], kDown, kAcross);
-}
-
 template <bool kTransposed>
 [[gnu::noinline]] void load_square(uint32_t (&x)[4], const float* corner, int stride) {
   if (reinterpret_cast<uintptr_t>(corner) % 16 || stride % 4) emulator::trap("a misaligned row");
@@ -67,7 +62,7 @@ template <int kDown, int kAcross>
     for (int e = 0; e < 2 * kAcross; ++e) {
       right[e / 2][e % 2] = from_float16(b[e / 2][e % 2] >> shift);
     }
-    mma(d, left, right);
+    emulator::mma(d[0][0], left[0], right[0], kDown, kAcross);
   }
 }
 
