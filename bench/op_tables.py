@@ -10,6 +10,7 @@ from fastmlr.testing._ops import OPS
 
 FLOOR, FLOOR_SECONDS = 0.9, 15e-6  # no shape may be under this ratio and that far behind too
 ENOUGH_OF_ROOFLINE = 0.8  # meets a row's target, whatever its ratio
+IN_BYTES = ("nearest", "linear_topk")  # their int8 screen is not bound by the float32 roofline
 
 
 def runs(table):
@@ -31,7 +32,8 @@ def _processor(run):
 
 
 def meets_target(row):
-    return row["speed_up"] >= (row["target"] or 0) or row["roofline_share"] >= ENOUGH_OF_ROOFLINE
+    at_roofline = row["op"] not in IN_BYTES and row["roofline_share"] >= ENOUGH_OF_ROOFLINE
+    return row["speed_up"] >= (row["target"] or 0) or at_roofline
 
 
 def under_floor(row):

@@ -30,9 +30,12 @@ def test_target(op, case, benchmark, record):
 
 
 def against_eager(op, case, seconds):
+    """No row where every rival is wrong, as the plain priors are for a label with no neighbour."""
     measured = measure(OPS[op], case, CPU, torch.float32, seconds=seconds)
+    if measured.best_torch is None:
+        return []
     best = measured.torch_forms[measured.best_torch]
-    return {"op": op, "case": str(case), "ours": measured.ours.median, "torch": best.median}
+    return [{"op": op, "case": str(case), "ours": measured.ours.median, "torch": best.median}]
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -40,13 +43,13 @@ def test_the_floor_holds_as_n_grows(op, record):
     usual, rows = OPS[op].usual, []
     for factor in (1, 3, 10):
         case = replace(usual, shape=usual.shape | {"n": factor * usual.shape["n"]})
-        rows.append(against_eager(op, case, 0.5) | {"factor": factor})
+        rows += [row | {"factor": factor} for row in against_eager(op, case, 0.5)]
     record("growth", rows)
     assert not list(filter(under_floor, rows))
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_the_floor_holds_over_a_grid_of_shapes(op, record):
-    rows = [against_eager(op, case, 0.1) for case in OPS[op].grid_cases()]
+    rows = [row for case in OPS[op].grid_cases() for row in against_eager(op, case, 0.2)]
     record("shapes", rows)
     assert not list(filter(under_floor, rows))

@@ -6,7 +6,9 @@ from support import assert_near, assert_same_bits
 from torch.nn import functional
 
 from fastmlr import LabelIndices, linear_loss, nn
+from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.label_loss.rule import NAMED
+from fastmlr.testing._ops import OPS
 
 OP = "linear_loss"
 
@@ -138,3 +140,18 @@ def test_the_module_is_a_linear_layer_that_can_take_targets():
     assert_same_bits(head(hidden), plain(hidden))
     theirs = torch.nn.BCEWithLogitsLoss(pos_weight=head.pos_weight)
     assert_near(head(hidden, targets), theirs(plain(hidden), targets.to_dense(6).float()))
+
+
+@pytest.mark.parametrize("precision", ["highest", "medium"])
+def test_the_vendors_route_keeps_float32_under_autocast_and_any_matmul_precision(precision):
+    problem = OPS[OP](Case({"batch": 400, "n": 30, "d": 300}, options=("indices", "known")))
+    before = torch.get_float32_matmul_precision()
+    torch.set_float32_matmul_precision(precision)
+    try:
+        with torch.autocast("cpu"), torch.profiler.profile() as profile:
+            results = problem.step(problem.ours("cpu"))
+    finally:
+        torch.set_float32_matmul_precision(before)
+    assert any(x.name == "aten::mm" for x in profile.events()) == (precision == "highest")
+    for name, truth in problem.truth().items():
+        assert_near(results[name], truth, 1e-5)

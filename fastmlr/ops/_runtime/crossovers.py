@@ -11,7 +11,13 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
     # The vendor has larger tiles and newer instructions. Up to here, its route would spend longer
     # on its launches.
     ("dcca_penalty", "cuda"): {"most multiply-adds for our own product": 2**30},
-    ("linear_loss", "cpu"): {"most non-zero share of a tile to skip the rest": 0.15},
+    ("linear_loss", "cpu"): {
+        "most non-zero share of a tile to skip the rest": 0.15,
+        # The vendor wins where packing a block of rows is not repaid, or spills the cache.
+        "most labels, for the vendor's products": 128,
+        "fewest hidden values with that few labels": 100_000,
+        "least width with any labels": 1024,
+    },
     # These two serve linear_topk as well.
     ("nearest", "cpu"): {
         "rows, to screen": 200,

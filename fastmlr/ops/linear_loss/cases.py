@@ -25,7 +25,7 @@ class LinearLossProblem(LabelProblem):
     """Further options: "unbiased"; and "weighted", for all three weights and smoothing."""
 
     function = staticmethod(linear_loss)
-    routes: ClassVar = {"cpu": ("dense", "skipping")}
+    routes: ClassVar = {"cpu": ("dense", "skipping", "vendor")}
     eager_only = ("chunked",)
 
     checks: ClassVar = [

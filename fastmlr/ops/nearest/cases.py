@@ -25,6 +25,7 @@ from fastmlr.ops._runtime.cases import (
     relative_error,
     some,
 )
+from fastmlr.ops._runtime.cpu import module
 from fastmlr.ops._runtime.precise import precise, unit_rows
 from fastmlr.ops.nearest import cpu, nearest
 from fastmlr.ops.nearest.codebook import Codebook
@@ -181,11 +182,12 @@ class SearchProblem(Problem):
 
 
 def search_targets(*options: str) -> list[Case]:
+    has_vnni = module.byte_product() == "vnni"
     return [
         Case(sized(3000, 13_000, 128, 100), options=options, target=2.5),
         Case(sized(1, 50_000, 128, 10), options=options, target=1.2),
         Case(sized(32, 50_000, 128, 10), options=options, target=2.5),
-        Case(sized(2000, 100_000, 384, 10), options=options, target=2.5),
+        Case(sized(2000, 100_000, 384, 10), options=options, target=6 if has_vnni else 2.5),
     ]
 
 

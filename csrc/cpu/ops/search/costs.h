@@ -105,7 +105,7 @@ FASTMLR_INLINE Vec costs_of_sums(Vec sums, Vec biases, float tiny = NAN) {
   const Vec size = magnitude(sums);
   if constexpr (metric == Metric::euclidean) {
     for (int lane = 0; lane < kLanes; ++lane) sums[lane] = __builtin_sqrtf(sums[lane]);
-    return (size > kTinySum) & (size < 0x1p120f) ? sums : splat(NAN);
+    return ((size > kTinySum) & (size < 0x1p120f)) ? sums : splat(NAN);
   }
   const Vec scores = sums + biases;
   const Mask fits = (size < 0x1p120f) & ((magnitude(scores) < INFINITY) | (scores == biases));
