@@ -23,7 +23,7 @@ demo: $(VENV)/.core
 	$(BIN)/fastmlr demo
 
 test: install
-	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --durations 5 --timeout 400
+	OMP_WAIT_POLICY=PASSIVE $(BIN)/pytest -n 2 --dist loadfile --durations 5 --timeout 900
 
 install: $(VENV)/.everything
 

@@ -23,7 +23,7 @@ class RowWriter {
       : plan_(plan),
         keys_(context, workers, plan.n + 1),
         kept_(context, workers, plan.k),
-        weights_(context, workers, plan.k) {}
+        weights_(context, workers, round_up(plan.k, kLanes)) {}
 
   // Room for the labels that occur with one label, and for one more.
   uint64_t* candidates(int worker) const { return keys_[worker]; }
