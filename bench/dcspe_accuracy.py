@@ -1,18 +1,9 @@
-"""DCSPE's accuracy tables: `python bench/dcspe_accuracy.py [accuracy] [terms] [paper]`."""
+"""DCSPE's tables on its parts: `python bench/dcspe_accuracy.py [mlp] [terms] [paper]`."""
 
 import sys
 from functools import partial
 
-from dcspe_rivals import (
-    FILES,
-    MLP_GRID,
-    dcspe,
-    held_out,
-    load,
-    mlp_scores,
-    napkinxc_scores,
-    thresholded,
-)
+from dcspe_rivals import MLP_GRID, dcspe, held_out, load, mlp_scores, thresholded
 from measuring import save
 from trainer_tables import HEADINGS, spread
 
@@ -20,39 +11,35 @@ import fastmlr
 from fastmlr import metrics
 
 SEEDS = (0, 1, 2)
+MULAN = ("bibtex", "Corel5k", "delicious")
 TERMS = {
     "no stress term": {"stress_weight": 0},
     "no Gram terms": {"alpha": 0},
-    "the vote alone": {"vote_share": 1},
-    "the head alone": {"vote_share": 0},
+    "no linear model": {"linear_share": 0},
+    "no vote": {"vote_share": 0},
 }
 
 
-def on_test_rows(name, fit):
+def on_test_rows(name, fit, seeds=SEEDS):
     """The mean and standard deviation over seeds."""
     x, y, test_x, test_y = load(name)
-    runs = [metrics.summary(test_y, *fit(x, y, seed)(test_x)) for seed in SEEDS]
+    runs = [metrics.summary(test_y, *fit(x, y, seed)(test_x)) for seed in seeds]
     return {key: spread([run[key] for run in runs]) for key in HEADINGS}
 
 
-def accuracy():
-    for name in FILES:
-        mlps = [partial(mlp_scores, **settings) for settings in MLP_GRID]
-        mlp = max(mlps, key=lambda fit: held_out(fit, *load(name)[:2], seed=0)[1])
-        fits = {
-            "DCSPE": dcspe,
-            "tuned MLP": partial(thresholded, mlp),
-            "napkinXC": partial(thresholded, napkinxc_scores),
-        }
-        for model, fit in fits.items():
-            chosen = {"settings": mlp.keywords} if model == "tuned MLP" else {}
-            yield {"data": name, "model": model} | on_test_rows(name, fit) | chosen
+def mlp():
+    for name in MULAN:
+        fits = [partial(mlp_scores, **settings) for settings in MLP_GRID]
+        best = max(fits, key=lambda fit: held_out(fit, *load(name)[:2], seed=0)[1])
+        figures = on_test_rows(name, partial(thresholded, best))
+        yield {"data": name, "model": "tuned MLP"} | figures | {"settings": best.keywords}
 
 
 def terms():
     for model, arguments in TERMS.items():
-        for name in FILES:
-            yield {"model": model, "data": name} | on_test_rows(name, partial(dcspe, **arguments))
+        for name in MULAN:
+            figures = on_test_rows(name, partial(dcspe, **arguments), SEEDS[:1])
+            yield {"model": model, "data": name} | figures
 
 
 def paper():
@@ -70,7 +57,7 @@ def paper():
 
 
 if __name__ == "__main__":
-    for table in (accuracy, terms, paper):
+    for table in (mlp, terms, paper):
         if table.__name__ in sys.argv or len(sys.argv) == 1:
             rows = []
             for row in table():

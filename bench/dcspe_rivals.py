@@ -1,7 +1,6 @@
 """The data sets, and the models that DCSPE is compared with.
 
-Like DCSPE, each rival chooses its threshold on a tenth of the training rows, with the same code,
-and ends up trained on all of them. A model is a function from features to scores and decisions.
+A rival is a function that fits, and returns a function from features to scores.
 """
 
 import itertools
@@ -10,17 +9,36 @@ from functools import cache
 
 import numpy as np
 import torch
+from joblib import Parallel, delayed
 from measuring import DATA
 from scipy import sparse
+from scipy.special import expit
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.svm import LinearSVC
 from torch import nn
 
 import fastmlr
-from fastmlr.dcspe._calibration import best_threshold
+from fastmlr._core.labels import Labels
+from fastmlr.data._documents.label_matrix import binarise
+from fastmlr.dcspe import _text
+from fastmlr.dcspe._calibration import Shortlist
 
 FILES = {
     "bibtex": ("mulan/bibtex-train.arff", "mulan/bibtex-test.arff"),
     "Corel5k": ("mulan/Corel5k-train-sparse.arff", "mulan/Corel5k-test-sparse.arff"),
     "delicious": ("mulan/delicious-train.arff", "mulan/delicious-test.arff"),
+    "emotions": ("mulan/emotions-train.arff", "mulan/emotions-test.arff"),
+    "yeast": ("libsvm/yeast_train.txt", "libsvm/yeast_test.txt"),
+    "Corel5k, ResNet-18": ("corel5k-features/train.npz", "corel5k-features/test.npz"),
+    "citeulike": ("xmc/citeulike/train.txt.xz", "xmc/citeulike/test.txt.xz"),
+}
+TEXTS = {  # a folder, the words kept of each text, and the training rows kept
+    "Reuters": ("text/reuters", None, None),
+    "Reuters, 7 words": ("text/reuters", 7, None),
+    "Reuters, 300 rows": ("text/reuters", None, 300),
+    "Reuters, 7 words, 300 rows": ("text/reuters", 7, 300),
+    "finna": ("text/finna", None, None),
 }
 MLP_GRID = [
     {"rate": rate, "input_dropout": input_dropout, "epochs": epochs}
@@ -30,10 +48,46 @@ MLP_GRID = [
 
 @cache
 def load(name):
-    """X and Y for training, then for testing, all CSR."""
+    """X and Y for training, then for testing. All are CSR, but for texts."""
+    if name in TEXTS:
+        return _load_texts(*TEXTS[name])
     train = fastmlr.data.load_tabular(DATA / FILES[name][0])
     test = fastmlr.data.load_tabular(DATA / FILES[name][1], like=train)
-    return [sparse.csr_array(x, dtype=np.float32) for x in (train.X, train.Y, test.X, test.Y)]
+    x, test_x = train.X, test.X
+    if name == "citeulike":  # word counts
+        weighting = TfidfTransformer(sublinear_tf=True).fit(x)
+        x, test_x = weighting.transform(x), weighting.transform(test_x)
+    return [sparse.csr_array(part, dtype=np.float32) for part in (x, train.Y, test_x, test.Y)]
+
+
+def _load_texts(folder, words, rows):
+    (x, y), (test_x, test_y) = (
+        map(list, fastmlr.data.load_text(DATA / folder / f"{part}.jsonl.xz"))
+        for part in ("train", "test")
+    )
+    if words:
+        x, test_x = ([" ".join(text.split()[:words]) for text in part] for part in (x, test_x))
+    labels = binarise(y + test_y)[0].astype(np.float32)
+    kept = np.sort(np.random.default_rng(0).permutation(len(x))[:rows])
+    return [x[row] for row in kept], labels[kept], test_x, labels[len(x) :]
+
+
+def for_linear_models(x):
+    """The features, and a function that makes them for other rows. Rows have unit length.
+
+    Texts get DCSPE's own features. Those that are mostly non-zero are first standardised.
+    """
+    if isinstance(x, list):
+        vectoriser, features = _text.fit_vectoriser(x)
+        return features, vectoriser.transform
+    if 2 * x.nnz < x.shape[0] * x.shape[1]:
+        return normalize(x), normalize
+    scaler = StandardScaler().fit(x.toarray())
+
+    def transform(rows):
+        return sparse.csr_array(normalize(scaler.transform(rows.toarray())))
+
+    return transform(x), transform
 
 
 def dcspe(x, y, seed, **arguments):
@@ -47,10 +101,12 @@ def held_out(fit, x, y, seed):
         np.random.default_rng(seed).permutation(x.shape[0]), [x.shape[0] // 10]
     )
     scores = fit(x[fitting], y[fitting], seed)(x[judging])
-    return best_threshold([(slice(None), scores)], y[judging])
+    entries = Shortlist.of(Labels.complete(y[judging]), None, np.indices(scores.shape)[1])[0]
+    return entries.best_threshold(scores.ravel())
 
 
 def thresholded(fit, x, y, seed):
+    """Like DCSPE, it chooses its threshold on held-out rows, and ends up trained on all."""
     threshold, score = held_out(fit, x, y, seed)[0], fit(x, y, seed)
     return lambda rows: (scores := score(rows), scores >= threshold)
 
@@ -83,13 +139,36 @@ def napkinxc_scores(x, y, seed):
 
     folder = tempfile.TemporaryDirectory()
     model = PLT(folder.name, seed=seed + 1, threads=torch.get_num_threads())
-    model.fit(sparse.csr_matrix(x), sparse.csr_matrix(y))
+    model.fit(_for_c(x), _for_c(y))
 
-    def score(rows, _kept_alive=folder):
+    def score(rows, _kept_alive=folder, most=100):
         scores = np.zeros((rows.shape[0], y.shape[1]), np.float32)
-        for row, best in enumerate(model.predict_proba(sparse.csr_matrix(rows), top_k=100)):
+        for row, best in enumerate(model.predict_proba(_for_c(rows), top_k=most)):
             labels, probabilities = zip(*best, strict=True)
             scores[row, list(labels)] = probabilities
         return scores
 
     return score
+
+
+def linear_svc_scores(x, y, seed):
+    """One for each label, with its defaults. The scores are the margins' sigmoids."""
+    x, by_label = _for_c(x).astype(np.float64), y.T.tocsr()
+
+    def fit(label):
+        target = by_label[[label]].toarray().ravel()
+        if not target.any():
+            return np.zeros(x.shape[1], np.float32), -20
+        model = LinearSVC(random_state=seed).fit(x, target)
+        return model.coef_[0].astype(np.float32), model.intercept_[0]
+
+    jobs = map(delayed(fit), range(y.shape[1]))
+    weights, biases = zip(*Parallel(torch.get_num_threads(), prefer="threads")(jobs), strict=True)
+    weights, biases = np.column_stack(weights), np.array(biases, np.float32)
+    return lambda rows, most=None: expit(rows @ weights + biases)
+
+
+def _for_c(matrix):
+    """Both rivals want SciPy's older class, and 32-bit indices."""
+    parts = matrix.data, matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return sparse.csr_matrix(parts, matrix.shape)

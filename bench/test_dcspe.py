@@ -11,6 +11,7 @@ from torch import nn
 
 import fastmlr
 from fastmlr import metrics
+from fastmlr._core.labels import Labels
 from fastmlr.dcspe import DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._geometry import distinct_sets
 from fastmlr.dcspe._objective import Objective
@@ -60,14 +61,14 @@ def literal_step(x, y, geometry):
 
 def our_step(x, y, geometry, loss):
     network = DCSPENetwork(x.shape[1], y.shape[1], y.shape[1], paper=True)
-    return Step(network, Objective(geometry, loss), x, y, BATCH, weight_decay=0.01)
+    return Step(network, Objective(geometry, loss), x, Labels.complete(y), BATCH, weight_decay=0.01)
 
 
 def parts_of(step, rows):
     """Our step's stages, each on the results of the one before."""
     network, parameters = step._network, step._parameters
     geometry, embedding_loss = step._objective.geometry, step._objective.loss
-    x, y = step._x(rows), step._labels(rows)
+    x, y = step._x(rows), step._labels(rows).positives
     pairs = geometry(y, rows)
     points = [z.detach().requires_grad_() for z in (network(x)[0], network.embed_labels(y))]
 
@@ -78,7 +79,7 @@ def parts_of(step, rows):
         return torch.autograd.grad((network(x)[0], network.embed_labels(y)), parameters, upstream)
 
     return {
-        "batch, Δ and W": lambda: (step._x(rows), geometry(step._labels(rows), rows)),
+        "batch, Δ and W": lambda: (step._x(rows), geometry(step._labels(rows).positives, rows)),
         "Fp and Fe, forward and backward": networks,
         "stress and DCCA, forward and backward": loss,
         "AdamW": partial(step._optimiser.step, networks()),

@@ -9,7 +9,10 @@ HEADINGS = {"micro_f1": "Micro-F1", "macro_f1": "Macro-F1", "precision_at_1": "P
 
 def spread(values):
     """How a figure is kept over several seeds."""
-    return {"mean": statistics.mean(values), "deviation": statistics.stdev(values)}
+    return {
+        "mean": statistics.mean(values),
+        "deviation": statistics.stdev(values) if len(values) > 1 else None,
+    }
 
 
 def _plus_minus(figure):
@@ -25,8 +28,26 @@ def _dcspe_figures(row):
     return {heading: _plus_minus(row[key]) for key, heading in HEADINGS.items()}
 
 
-def dcspe_accuracy(rows):
+def dcspe_mlp(rows):
     return [{"data": row["data"], "model": row["model"]} | _dcspe_figures(row) for row in rows]
+
+
+def dcspe_accuracy(rows):
+    """The best of each data set's models is in bold."""
+    headings = HEADINGS | {"map": "mAP", "psp_at_5": "PSP@5"}
+
+    def cell(row, key):
+        best = max(round(x.get(key, 0), 3) for x in rows if x["data"] == row["data"])
+        if key in row:
+            return f"**{row[key]:.3f}**" if round(row[key], 3) == best else f"{row[key]:.3f}"
+        return None
+
+    return [
+        {"data": row["data"] if row["model"] == "DCSPE" else "", "model": row["model"]}
+        | {heading: cell(row, key) for key, heading in headings.items()}
+        | {"fit, CPU s": f"{row['seconds']:.{int(row['seconds'] < 10)}f}"}
+        for row in rows
+    ]
 
 
 def dcspe_paper(rows):
@@ -139,6 +160,7 @@ def _scpnet_changes(heading):
 TABLES = {
     "dcspe-accuracy": dcspe_accuracy,
     "dcspe-fit": dcspe_fit,
+    "dcspe-mlp": dcspe_mlp,
     "dcspe-paper": dcspe_paper,
     "dcspe-paper-rivals": dcspe_paper_rivals,
     "dcspe-stages": dcspe_stages,

@@ -1,5 +1,6 @@
 """What `train` says of each file before it starts, so that a misreading shows at once."""
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -65,8 +66,12 @@ def _lines(path: Path, rows: str, names: Sequence[str], y: Any, known: Any) -> l
 
 
 def _count_unknown(known: Any) -> int:
+    from fastmlr._core.labels import Known
+
     if known is None:
         return 0
+    if isinstance(known, Known):
+        return math.prod(known.shape) - known.count()
     # A mask that repeats one row, or one value, is counted without being spelled out.
     stored = known[tuple(slice(None if stride else 1) for stride in known.strides)]
     return int((stored.size - np.count_nonzero(stored)) * (known.size // stored.size))

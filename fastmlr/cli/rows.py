@@ -21,13 +21,13 @@ class Columns(NamedTuple):
 class Labelled(NamedTuple):
     X: Any
     Y: Any
-    known: np.ndarray | None = None
+    known: Any = None
 
 
 class Training(NamedTuple):
     X: Any
     Y: Any
-    known: np.ndarray | None
+    known: Any
     columns: Columns
     summary: str
 
@@ -54,7 +54,7 @@ def for_training(
         table = fastmlr.data.load_tabular(path, labels=labels, categories=categories)
         columns = Columns(table.feature_names, table.label_names)
         summary = "{:,} rows of {:,} features".format(*table.X.shape)
-        return Training(table.X, table.Y, table.known, columns, summary)
+        return Training(table.X, table.Y, table.sparse_known, columns, summary)
     unnamed = Columns([], [], (None, None))
     x, y, _ = to_measure(path, unnamed, text=text, labels=labels, separator=separator)
     if not (names := sorted({str(label) for row in y for label in row})):
@@ -66,9 +66,9 @@ def for_training(
 def to_measure(path: Path, columns: Columns, **layout: str | None) -> Labelled:
     if columns.text_fields is None:
         table = fastmlr.data.load_tabular(path, labels=layout.get("labels"), like=columns)
-        if not table.known.any():
+        if not table.sparse_known.count():
             raise ValueError(f"{path} has no known label to measure on")
-        return Labelled(table.X, table.Y, table.known)
+        return Labelled(table.X, table.Y, table.sparse_known)
     x, y = _texts(path, columns, True, **layout)
     if len(unknown := y.index[y.isna()]):
         warnings.warn(
@@ -92,8 +92,8 @@ def to_complete(path: Path, columns: Columns, **layout: str) -> Incomplete:
 
     if columns.text_fields is None:
         table = fastmlr.data.load_tabular(path, labels=layout.get("labels"), like=columns)
-        if not table.known.all():
-            return Incomplete(table.X, lambda part: ~table.known[part])
+        if not (known := table.sparse_known).all():
+            return Incomplete(table.X, lambda part: ~known[part].toarray())
         x, positives = table.X, table.Y
     else:
         texts, lists = _texts(path, columns, True, **layout)

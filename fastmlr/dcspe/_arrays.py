@@ -10,6 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
+from fastmlr._core.labels import Known, Labels
 from fastmlr.metrics._arrays import as_vector
 
 Matrix = Any  # np.ndarray or sparse.csr_array
@@ -72,9 +73,7 @@ def binary_rows(name: str, array: Any) -> sparse.csr_array:
 
 @dataclass(frozen=True)
 class Targets:
-    # [rows, labels]. An unknown entry holds its label's share of positives, which lies strictly
-    # between 0 and 1: that marks it, and in the label geometry it leans neither way.
-    labels: sparse.csr_array
+    labels: Labels
     classes: np.ndarray | None  # of a one-dimensional target, which `labels` holds one-hot
     dtype: np.dtype  # of predictions
 
@@ -89,47 +88,36 @@ def read_targets(y: Any, known: Any, training: bool = True) -> Targets:
             raise ValueError("known needs Y as a matrix [rows, labels], got one class per row")
         return _one_hot(y)
     y = check_array(y, accept_sparse="csr", ensure_all_finite="allow-nan", input_name="Y")
-    labels = compressed(y)
-    unknown = labels.copy()
-    unknown.data = np.isnan(labels.data).astype(np.float32)
-    if known is not None:
-        unknown = unknown.maximum(_hidden(known, y.shape))
-    unknown.eliminate_zeros()
-    if unknown.nnz:
-        labels.data[np.isnan(labels.data)] = 0
-        labels = compressed(labels - labels.multiply(unknown))
-    if (wrong := labels.data[labels.data != 1]).size:
+    positives, mask = compressed(y), read_known(known, y.shape)
+    if (missing := np.isnan(positives.data)).any():
+        entries = missing, positives.indices, positives.indptr
+        mask = mask.without(sparse.csr_array(entries, y.shape))
+        positives.data[missing] = 0
+        positives.eliminate_zeros()
+    positives = mask.keep(positives)
+    if (wrong := positives.data[positives.data != 1]).size:
         raise ValueError(
             f"Unknown label type: Y must hold 0, 1, or NaN for an unknown label, got {wrong[0]:g}"
         )
-    if unknown.nnz:
-        if training and not 0 < labels.nnz < y.shape[0] * y.shape[1] - unknown.nnz:
-            lacking = "negative" if labels.nnz else "positive"
-            raise ValueError(f"Y must have known positives and known negatives, got no {lacking}")
-        shares = (labels.sum(axis=0) + 0.5) / (y.shape[0] - unknown.sum(axis=0) + 1)
-        unknown.data = shares.clip(1e-6, 1 - 1e-6).astype(np.float32)[unknown.indices]
-        labels = compressed(labels + unknown)
-    return Targets(labels, None, y.dtype)
+    if training and not mask.all() and not 0 < positives.nnz < mask.count():
+        lacking = "negative" if positives.nnz else "positive"
+        raise ValueError(f"Y must have known positives and known negatives, got no {lacking}")
+    return Targets(Labels(positives, mask), None, y.dtype)
 
 
-def split_known(labels: sparse.csr_array) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """0/1 matrices of the positive and of the unknown entries of `Targets.labels`."""
-    parts = (labels.data == 1, labels.data != 1)
-    positive, unknown = (
-        compressed(sparse.csr_array((part, labels.indices, labels.indptr), labels.shape))
-        for part in parts
-    )
-    return positive, unknown
-
-
-def _hidden(known: Any, shape: tuple[int, int]) -> sparse.csr_array:
-    known = from_torch(known)
-    known = known.toarray() if sparse.issparse(known) else np.asarray(known)
+def read_known(known: Any, shape: tuple[int, int]) -> Known:
+    if known is None:
+        return Known.everything(shape)
+    known = canonical(known)
+    known = known if sparse.issparse(known) or isinstance(known, Known) else np.asarray(known)
     if known.shape != shape:
         raise ValueError(f"known must have Y's shape {shape}, got {known.shape}")
-    if known.dtype != bool and not np.isin(known, (0, 1)).all():
+    if isinstance(known, Known):
+        return known
+    values = sparse.csr_array(known).data if sparse.issparse(known) else known
+    if values.dtype != bool and not ((values == 0) | (values == 1)).all():
         raise ValueError("known must hold only true and false")
-    return sparse.csr_array(shape, dtype=np.float32) if known.all() else compressed(known == 0)
+    return Known.of(known)
 
 
 def _names_classes(column: Any) -> bool:
@@ -145,4 +133,4 @@ def _one_hot(y: Any) -> Targets:
     check_classification_targets(y)
     classes, columns = np.unique(y, return_inverse=True)
     entries = np.ones(len(y), np.float32), (np.arange(len(y)), columns)
-    return Targets(compressed(sparse.coo_array(entries)), classes, y.dtype)
+    return Targets(Labels.complete(compressed(sparse.coo_array(entries))), classes, y.dtype)

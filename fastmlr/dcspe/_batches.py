@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
+from fastmlr._core.labels import Labels
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._sparse import Rows, SparseRows
 
@@ -17,6 +19,7 @@ Source = Callable[[Tensor], Rows]  # from row numbers to those rows
 _CHUNK = 2**22  # entries of the widest array that a chunk of rows may need
 _RARELY_TOUCHED = 0.25  # of a weight's rows per batch; below it, only those are updated
 _TILE_ROWS = 24  # a multiple of the rows in MKL's register tiles: 4, 6, 8 or 12
+_NARROW = 16  # columns
 
 
 def source(matrix: Matrix, device: torch.device, batch_size: int) -> Source:
@@ -24,28 +27,71 @@ def source(matrix: Matrix, device: torch.device, batch_size: int) -> Source:
         dense = torch.from_numpy(matrix).to(device)
         return lambda rows: dense.index_select(0, rows)
     if device.type != "cpu":
-        return DenseBatches(matrix, device)
+        return PaddedBatches(matrix, device)
     shares = np.bincount(matrix.indices, minlength=matrix.shape[1]) / matrix.shape[0]
     touched = (1 - (1 - shares) ** batch_size).mean()
     return lambda rows: SparseRows.of(matrix[rows.numpy()], touched < _RARELY_TOUCHED)
 
 
-class DenseBatches:
-    """Sparse rows, made dense a batch at a time with fixed shapes, as a CUDA graph needs."""
+class PaddedBatches:
+    """Sparse rows, each padded with zeros to the longest, as a CUDA graph needs fixed shapes."""
 
     def __init__(self, matrix: sparse.csr_array, device: torch.device) -> None:
         self._width = matrix.shape[1]
         self._offsets = torch.tensor(matrix.indptr, dtype=torch.int64, device=device)
-        # Slots past a row's end read one extra entry, which lies in one extra column.
-        self._columns = torch.tensor(np.append(matrix.indices, self._width), device=device).long()
+        # Slots past a row's end read one extra entry: a zero in column 0.
+        self._columns = torch.tensor(np.append(matrix.indices, 0), device=device).long()
         self._values = torch.tensor(np.append(matrix.data, np.float32(0)), device=device)
-        self._slots = torch.arange(np.diff(matrix.indptr).max(), device=device)
+        self._slots = torch.arange(max(np.diff(matrix.indptr).max(), 1), device=device)
 
-    def __call__(self, rows: Tensor) -> Tensor:
+    def __call__(self, rows: Tensor) -> SparseRows:
+        columns, values = self._entries(rows)
+        offsets = len(self._slots) * torch.arange(len(rows) + 1, device=rows.device)
+        return SparseRows(offsets, columns.flatten(), values.flatten(), self._width)
+
+    def dense(self, rows: Tensor) -> Tensor:
+        return self._values.new_zeros(len(rows), self._width).scatter_add_(1, *self._entries(rows))
+
+    def _entries(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         places = self._offsets[rows, None] + self._slots
         places.masked_fill_(places >= self._offsets[rows + 1, None], len(self._values) - 1)
-        dense = self._values.new_zeros(len(rows), self._width + 1)
-        return dense.scatter_(1, self._columns[places], self._values[places])[:, :-1]
+        return self._columns[places], self._values[places]
+
+
+class LabelBatch(NamedTuple):
+    """Some rows of `Labels`."""
+
+    positives: Rows
+    listed: Rows | None  # None where all are known
+    lists_unknown: bool
+
+    def masks(self, columns: np.ndarray | None) -> tuple[Tensor, Tensor | None]:
+        """The targets and the known entries, both [rows, columns]. None stands for all columns."""
+
+        def dense(rows: Rows) -> Tensor:
+            return rows.to_dense(columns) if isinstance(rows, SparseRows) else rows
+
+        if self.listed is None:
+            return dense(self.positives), None
+        listed = dense(self.listed).bool()
+        return dense(self.positives), ~listed if self.lists_unknown else listed
+
+
+def label_source(
+    labels: Labels, device: torch.device, batch_size: int
+) -> Callable[[Tensor], LabelBatch]:
+    """Off the CPU a batch's labels are dense, as its pairs of rows are compared by one product."""
+
+    def rows_of(matrix: sparse.csr_array) -> Source:
+        if device.type == "cpu":
+            return source(matrix, device, batch_size)
+        return PaddedBatches(matrix, device).dense
+
+    positives, known = rows_of(labels.positives), labels.known
+    if known.all():
+        return lambda rows: LabelBatch(positives(rows), None, True)
+    listed = rows_of(known.listed)
+    return lambda rows: LabelBatch(positives(rows), listed(rows), known.lists_unknown)
 
 
 def in_whole_tiles(x: Rows) -> Rows:
@@ -59,17 +105,22 @@ def in_whole_tiles(x: Rows) -> Rows:
     return functional.pad(x, (0, 0, 0, missing))
 
 
+def affine(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """x @ weight + bias. A narrow weight is padded, as on AMD processors MKL rounds the rows of a
+    narrow product by their alignment, and so by their place.
+    """
+    if (width := weight.shape[1]) >= _NARROW or not x.is_cpu:
+        return torch.addmm(bias, x, weight)
+    weight, bias = (functional.pad(part, (0, _NARROW - width)) for part in (weight, bias))
+    return torch.addmm(bias, x, weight)[:, :width].contiguous()
+
+
 def chunks(matrix: Matrix, device: torch.device, width: int) -> Iterator[tuple[slice, Rows]]:
     """All rows in order, few enough at a time for results of `width` columns."""
-    gathered = sparse.issparse(matrix) and device.type == "cpu"
-    step = max(1, _CHUNK // max(width, 1 if gathered else matrix.shape[1]))
+    is_sparse = sparse.issparse(matrix)
+    step = max(1, _CHUNK // max(width, 1 if is_sparse else matrix.shape[1]))
+    step -= step % _TILE_ROWS * (step > _TILE_ROWS)
     for top in range(0, matrix.shape[0], step):
         part = matrix[top : top + step]
-        rows = slice(top, top + part.shape[0])
-        if gathered:
-            yield rows, SparseRows.of(part)
-        else:
-            yield (
-                rows,
-                torch.from_numpy(part.toarray() if sparse.issparse(part) else part).to(device),
-            )
+        rows = SparseRows.of(part) if is_sparse else torch.from_numpy(part)
+        yield slice(top, top + part.shape[0]), rows.to(device)

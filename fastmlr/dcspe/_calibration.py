@@ -1,96 +1,190 @@
-"""What held-out training rows decide: the vote's share of a score, and the threshold.
+"""What held-out training rows decide: when to stop, how to mix the scores, and the threshold.
 
-`weights` are those of the rows, or None where all are 1.
+Only each row's likeliest labels take part, so the cost does not grow with the others.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.ndimage import gaussian_filter1d
+from scipy.optimize import minimize
+from scipy.special import expit
+from torch import Tensor
 
-from fastmlr.dcspe._arrays import Matrix, split_known
+from fastmlr._core.labels import Labels
+from fastmlr.dcspe._batches import chunks
 from fastmlr.dcspe._decoding import VoteDecoder
+from fastmlr.dcspe._linear import fit_linear
+from fastmlr.dcspe._network import DCSPENetwork
+from fastmlr.dcspe._training import Task
+from fastmlr.ops.linear_topk import linear_topk
 
 _BINS = 1000  # of √score, which is fine enough near 0 for very rare labels
-_LEAST_SHARE, _MOST_SHARE = 0.2, 0.8
+_NAMES, _SHARES = ("linear_share", "vote_share"), np.linspace(0, 1, 11)
+_INERTIA = 30.0  # in positives: about how many it takes to move a share far from where it starts
+_MOST_FOR_FOLDS, _FOLDS = 2000, 5  # with up to so many rows, the linear model is cross-validated
 
 
-def calibrate(
-    decoder: VoteDecoder,
-    x: Matrix,
-    labels: sparse.csr_array,
-    vote_share: float | None,
-    threshold: float | None,
-    weights: np.ndarray | None,
-) -> VoteDecoder:
-    """Chooses whichever of the two is None."""
-    if vote_share is None:
-        vote_share = _least_squares_share(decoder, x, labels, weights)
-    decoder = replace(decoder, vote_share=vote_share)
-    if threshold is None:
-        threshold = best_threshold(decoder.scores(x), labels, weights)[0]
+@dataclass(frozen=True)
+class Shortlist:
+    """Known entries of held-out rows, among which are all that would be predicted."""
+
+    true: np.ndarray  # bool [entries]
+    weights: np.ndarray  # [entries], those of their rows
+    positives: float  # the weight of all the rows' positives, on the list or not
+
+    @staticmethod
+    def of(
+        labels: Labels, weights: np.ndarray | None, columns: np.ndarray
+    ) -> tuple["Shortlist", np.ndarray]:
+        """From each row's candidates, [rows, k]. With a mask like that of the ones it keeps."""
+        weights = np.ones(len(columns)) if weights is None else weights
+        rows, flat = np.arange(len(columns)).repeat(columns.shape[1]), columns.ravel()
+        kept = labels.known.at(rows, flat)
+        true, total = labels.at(rows[kept], flat[kept]), weights @ np.diff(labels.positives.indptr)
+        return Shortlist(true, weights[rows[kept]], float(total)), kept.reshape(columns.shape)
+
+    def best_threshold(self, scores: np.ndarray) -> tuple[float, float]:
+        """The threshold of highest Micro-F1, and that F1.
+
+        The scores are blurred first, the more the fewer the positives, so that chance gaps between
+        a few rows do not decide.
+        """
+        if not self.true.any():
+            return 0.5, 0.0
+        blur = 0.2 * _BINS * self.positives ** (-1 / 4)
+        blurred = (gaussian_filter1d(counts, blur) for counts in self._bins(scores))
+        guesses, hits = (counts[::-1].cumsum()[::-1] for counts in blurred)
+        f1 = 2 * hits / (guesses + self.positives)
+        best = np.flatnonzero(f1 >= f1.max() - 1e-4)  # the middle of a flat top
+        return float((best[len(best) // 2] / _BINS) ** 2), float(f1.max())
+
+    def average_precision(self, scores: np.ndarray) -> float:
+        """Of all entries together."""
+        seen, true = (counts[::-1] for counts in self._bins(scores))
+        return float(true @ (true.cumsum() / np.maximum(seen.cumsum(), 1e-12)) / self.positives)
+
+    def link(self, margins: np.ndarray, usual: tuple[float, float]) -> tuple[float, float]:
+        """The slope and the offset that make logits of margins, drawn a little to `usual`."""
+
+        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
+            logits, away = point[0] * margins + point[1], point - usual
+            value = self.weights @ (np.logaddexp(0, logits) - self.true * logits)
+            errors = self.weights * (expit(logits) - self.true)
+            return value + away @ away / 8, np.array([errors @ margins, errors.sum()]) + away / 4
+
+        bounds = (0, None), (None, None)
+        slope, offset = minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=bounds).x
+        return float(slope), float(offset)
+
+    def _bins(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weight of the entries in each, and of the true ones."""
+        bins = np.minimum(np.sqrt(scores) * _BINS, _BINS - 1).astype(np.int64)
+        true = np.bincount(bins[self.true], self.weights[self.true], _BINS)
+        return np.bincount(bins, self.weights, _BINS), true.astype(np.float64)
+
+
+def _length(labels: Labels) -> int:
+    """How many of a row's labels go on the shortlist: several times what it is likely to have."""
+    usual = labels.shape[1] * labels.positives.nnz / max(labels.known.count(), 1)
+    return min(labels.shape[1], 20 + int(4 * usual))
+
+
+def micro_f1_of_head(network: DCSPENetwork, judging: Task) -> float:
+    """At its best threshold."""
+    head, k = network.head, _length(judging.labels)
+    with torch.no_grad():
+        parts = chunks(judging.x, judging.device, head.weight.shape[1])
+        hidden = torch.cat([network._hidden(x) for _, x in parts])
+        backend = judging.settings.backend
+        logits, columns = linear_topk(hidden, head.weight, k, bias=head.bias, backend=backend)
+    entries, kept = Shortlist.of(judging.labels, judging.weights, columns.cpu().numpy())
+    return entries.best_threshold(logits.sigmoid().cpu().numpy()[kept])[1]
+
+
+def calibrate(decoder: VoteDecoder, task: Task, judging: Task) -> VoteDecoder:
+    """Chooses what the settings leave open. The decoder has not seen `judging`, a part of `task`.
+
+    Its shares are where the choice starts, and only as many rows as show a gain move them.
+    """
+    settings, folded = task.settings, None
+    usual_link = decoder.margin_slope, decoder.margin_offset
+    if not judging.labels.positives.nnz:
+        return decoder
+    entries, (logits, margins, votes, abstentions) = _shortlist(decoder, judging)
+    if decoder.linear is not None:
+        folded = _cross_validated(task) if len(task.rows) <= _MOST_FOR_FOLDS else None
+        listed, their_margins = folded or (entries, margins)
+        slope, offset = listed.link(their_margins.astype(np.float64), usual_link)
+        decoder = replace(decoder, margin_slope=slope, margin_offset=offset)
+
+    def scores(mix: VoteDecoder) -> np.ndarray:
+        own = mix.probabilities(torch.tensor(logits), torch.tensor(margins)).numpy()
+        return own + mix.vote_share * (votes + (abstentions - 1) * own)
+
+    def merit(mix: VoteDecoder, start: VoteDecoder = decoder) -> float:
+        moved = sum((getattr(mix, x) - getattr(start, x)) ** 2 for x in _NAMES)
+        return entries.average_precision(scores(mix)) - _INERTIA * moved / entries.positives
+
+    for name in (*_NAMES, _NAMES[0]):
+        if getattr(settings, name) is None:
+            trials: list[Any] = [{name: round(float(share), 2)} for share in _SHARES]
+            decoder = max([decoder, *(replace(decoder, **trial) for trial in trials)], key=merit)
+    if settings.threshold is not None:
+        return decoder
+    threshold = entries.best_threshold(scores(decoder))[0]
+    if folded:  # many more rows, which speak for as much of a score as is the linear model's
+        its_own = listed.best_threshold(expit(slope * their_margins + offset))[0]
+        say = listed.positives * (decoder.linear_share * (1 - decoder.vote_share)) ** 2
+        threshold += (its_own - threshold) * say / (say + entries.positives)
     return replace(decoder, threshold=threshold)
 
 
-def best_threshold(
-    scores: Iterable[tuple[slice, np.ndarray]],
-    labels: sparse.csr_array,
-    weights: np.ndarray | None = None,
-) -> tuple[float, float]:
-    """The threshold of highest Micro-F1 over the known entries, and that F1.
+def _shortlist(decoder: VoteDecoder, judging: Task) -> tuple[Shortlist, list[np.ndarray]]:
+    """With its entries' logits, margins, votes and abstentions."""
+    found, k = [], _length(judging.labels)
+    for _, (logits, margins, votes, abstentions) in decoder.opinions(judging.x):
+        vote, rough = torch.from_numpy(votes.toarray()), logits.sigmoid()
+        if margins is not None:
+            rough += margins.mul(decoder.margin_slope).sigmoid_()
+        columns = rough.add_(vote).topk(k, sorted=False).indices
+        theirs = [_gather(x, columns) for x in (logits, margins, vote, abstentions)]
+        found.append([columns, *theirs])
+    columns, *opinions = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
+    entries, kept = Shortlist.of(judging.labels, judging.weights, columns)
+    return entries, [x[kept] for x in opinions]
 
-    The scores are blurred first, the more the fewer the positives, so that chance gaps between a
-    few rows do not decide.
-    """
-    seen, true = np.zeros(_BINS), np.zeros(_BINS)
-    for rows, part in scores:
-        bins = torch.from_numpy(part).sqrt().mul_(_BINS).clamp_(max=_BINS - 1).short()
-        each = None if weights is None else torch.from_numpy(weights[rows].repeat(part.shape[1]))
-        seen += torch.bincount(bins.flatten(), each, minlength=_BINS).numpy()
-        listed = labels[rows].tocoo()
-        theirs = bins.numpy()[listed.coords]
-        counts = 1.0 if weights is None else weights[rows][listed.row]
-        true += np.bincount(theirs, counts * (listed.data == 1), _BINS)
-        seen -= np.bincount(theirs, counts * (listed.data != 1), _BINS)
-    if not true.any():
-        return 0.5, 0.0
-    blur = 0.2 * _BINS * true.sum() ** (-1 / 4)
-    guesses, hits = (
-        gaussian_filter1d(counts, blur)[::-1].cumsum()[::-1] for counts in (seen, true)
-    )
-    f1 = 2 * hits / (guesses + true.sum())
-    best = np.flatnonzero(f1 >= f1.max() - 1e-4)  # the middle of a flat top
-    return float((best[len(best) // 2] / _BINS) ** 2), float(f1.max())
+
+def _gather(opinion: Tensor | None, columns: Tensor) -> Tensor:
+    return torch.zeros(columns.shape) if opinion is None else opinion.gather(1, columns)
+
+
+def _cross_validated(task: Task) -> tuple[Shortlist, np.ndarray]:
+    """Every row's likeliest labels, with their margins from a linear model of other rows."""
+    folds = np.random.default_rng(task.seed).permutation(len(task.rows)) % _FOLDS
+    margins = np.empty((len(folds), k := _length(task.labels)), np.float32)
+    columns = np.empty(margins.shape, np.int64)
+    for fold in range(_FOLDS):
+        own, others = task.rows[folds == fold], task.rows[folds != fold]
+        [model] = fit_linear(task.x, task.labels, task.weights, [others], task.seed)
+        best = model.suited_to(task.x).margins(task.x[own]).topk(k)
+        margins[own], columns[own] = best.values.numpy(), best.indices.numpy()
+    entries, kept = Shortlist.of(task.labels, task.weights, columns)
+    return entries, margins[kept]
 
 
 def micro_f1(
-    decisions: Iterable[tuple[slice, np.ndarray]],
-    labels: sparse.csr_array,
-    weights: np.ndarray | None,
+    decisions: Iterable[tuple[slice, np.ndarray]], labels: Labels, weights: np.ndarray | None
 ) -> float:
-    """Over the known entries of `Targets.labels`, a chunk of rows at a time."""
-    positive, unknown = split_known(labels)
-    hits, guesses = np.zeros((2, labels.shape[0]))
-    for rows, predicted in decisions:
-        hits[rows] = positive[rows].multiply(predicted).sum(axis=1)
-        guesses[rows] = predicted.sum(axis=1) - unknown[rows].multiply(predicted).sum(axis=1)
-    weights = np.ones(len(hits)) if weights is None else weights
-    return float(2 * (hits @ weights) / ((guesses + np.diff(positive.indptr)) @ weights or 1))
-
-
-def _least_squares_share(
-    decoder: VoteDecoder, x: Matrix, labels: sparse.csr_array, weights: np.ndarray | None
-) -> float:
-    along = length = 0.0
-    for rows, head, vote in decoder.opinions(x):
-        target = torch.from_numpy(labels[rows].toarray())
-        difference = vote.sub_(head).mul_(target == target.floor())
-        weighted = difference
-        if weights is not None:
-            weighted = difference * torch.from_numpy(weights[rows, None]).float()
-        along += float((weighted * (target - head)).sum())
-        length += float((weighted * difference).sum())
-    return float(np.clip(along / length, _LEAST_SHARE, _MOST_SHARE)) if length else 0.5
+    """Over the known entries, a chunk of rows at a time."""
+    weights = np.ones(labels.shape[0]) if weights is None else weights
+    hits = guesses = 0.0
+    for part, predicted in decisions:
+        rows, columns = np.divmod(np.flatnonzero(predicted), predicted.shape[1])
+        rows += part.start
+        hits += weights[rows] @ labels.at(rows, columns)
+        guesses += weights[rows] @ labels.known.at(rows, columns)
+    return float(2 * hits / (guesses + weights @ np.diff(labels.positives.indptr) or 1))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -10,14 +10,18 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr.dcspe._arrays import Matrix, split_known
+from fastmlr._core.labels import Labels
+from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import chunks, in_whole_tiles
 from fastmlr.dcspe._geometry import distinct_sets
+from fastmlr.dcspe._linear import LinearModel
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._sparse import Rows
 from fastmlr.ops.nearest import nearest
+from fastmlr.ops.nearest.codebook import Codebook
 
 _SHARPNESS = 20.0  # a voter's weight is softmax(sharpness · cosine + ln sample_weight)
+_WORTH_PACKING = 100  # queries, from which a `Codebook` repays its making
 
 
 @dataclass(frozen=True)
@@ -29,8 +33,9 @@ class Decoder:
 
     network: DCSPENetwork
     points: Tensor  # [codes, M]
-    labels: sparse.csr_array  # [codes, labels], as in Targets
+    labels: Labels  # [codes, labels]
     weights: np.ndarray | None = field(default=None, kw_only=True)  # [codes], unless all are equal
+    linear: LinearModel | None = field(default=None, kw_only=True)
 
     @classmethod
     def choice_names(cls) -> list[str]:
@@ -54,7 +59,7 @@ class Decoder:
 
     def label_points(self) -> tuple[list[int], Tensor]:
         """The labels that training has seen, and a latent point for each."""
-        holders = split_known(self.labels)[0].T.tocsr()  # [labels, codes]
+        holders = self.labels.positives.T.tocsr()  # [labels, codes]
         seen = np.flatnonzero(np.diff(holders.indptr))
         return seen.tolist(), self._place(seen, holders)
 
@@ -75,51 +80,91 @@ class Decoder:
         return p[: len(x)], None if logits is None else logits[: len(x)]
 
 
+class Opinions(NamedTuple):
+    """On a chunk of rows. Each is [rows, labels], on the CPU."""
+
+    logits: Tensor  # the head's
+    margins: Tensor | None  # the linear model's
+    votes: sparse.csr_array  # the weight of the voters who have the label
+    abstentions: Tensor | None  # and of those who do not know it
+
+
 @dataclass(frozen=True)
 class VoteDecoder(Decoder):
-    """Mixes the head's probabilities with a vote. The codes are Fp of the training rows."""
+    """Mixes the head, the linear model and a vote. The codes are Fp of the training rows."""
 
     n_voters: int
     vote_share: float = 0.5
     threshold: float = 0.5
+    linear_share: float = 0.0
+    margin_slope: float = 5.0  # these two turn the linear model's margin into a logit
+    margin_offset: float = 0.5
 
     @classmethod
     def build(
         cls,
         network: DCSPENetwork,
         x: Matrix,
-        labels: sparse.csr_array,
+        labels: Labels,
         n_voters: int,
         weights: np.ndarray | None,
+        linear: LinearModel | None,
     ) -> Self:
-        return cls(network, embed(network, x), labels, min(n_voters, x.shape[0]), weights=weights)
+        n_voters = min(n_voters, x.shape[0])
+        return cls(network, embed(network, x), labels, n_voters, weights=weights, linear=linear)
 
     def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         return ((rows, scores >= self.threshold) for rows, scores in self.scores(x))
 
-    def opinions(self, x: Matrix) -> Iterator[tuple[slice, Tensor, Tensor]]:
-        """The head's probabilities, and the vote of the nearest training rows."""
-        positive, unknown = split_known(self.labels)
+    def opinions(self, x: Matrix) -> Iterator[tuple[slice, Opinions]]:
+        known, linear = self.labels.known, self.linear and self.linear.suited_to(x)
+        voters = (
+            self.points if x.shape[0] < _WORTH_PACKING else Codebook(self.points, metric="cosine")
+        )
         for rows, part in self._chunks(x, self.n_voters):
             p, logits = self._forward(part)
             assert logits is not None
-            # In float32, torch's vector and scalar loops round differently, so a row's place shows.
-            head = logits.double().sigmoid_().float().cpu()
-            distances, voters = nearest(p, self.points, self.n_voters, metric="cosine")
-            closeness = -_SHARPNESS * distances
-            if self.weights is not None:
-                closeness += torch.from_numpy(np.log(self.weights[voters.cpu().numpy()])).to(p)
-            weights = closeness.softmax(dim=1).flatten().cpu().numpy()
-            offsets = np.arange(0, len(weights) + 1, self.n_voters)
-            entries = weights, voters.flatten().cpu().numpy(), offsets
-            ballots = sparse.csr_array(entries, (len(p), len(self.points)))
-            vote = torch.from_numpy((ballots @ positive).toarray())
-            if unknown.nnz:  # a voter who does not know a label leaves its weight to the head
-                vote.addcmul_(torch.from_numpy((ballots @ unknown).toarray()), head)
-            yield rows, head, vote
+            margins = None if linear is None else linear.margins(x[rows])
+            ballots, abstentions = self._ballots(p, voters), None
+            if not known.all():
+                listed = torch.from_numpy((ballots @ known.listed).toarray())
+                abstentions = listed if known.lists_unknown else (1 - listed).clamp_(min=0)
+            yield (
+                rows,
+                Opinions(logits.cpu(), margins, ballots @ self.labels.positives, abstentions),
+            )
+
+    def probabilities(self, logits: Tensor, margins: Tensor | None) -> Tensor:
+        """Of the two classifiers together. Overwrites both arguments."""
+        if margins is not None:
+            share = self.linear_share
+            margins.mul_(share * self.margin_slope).add_(share * self.margin_offset)
+            logits.mul_(1 - share).add_(margins)
+        # Torch's sigmoid rounds a tensor's last few entries differently, so a row's place shows.
+        return logits.clamp_(min=-80).neg_().exp_().add_(1).reciprocal_()
+
+    def _ballots(self, p: Tensor, voters: Tensor | Codebook) -> sparse.csr_array:
+        """[rows, codes]: the weight of each row's nearest training rows, which add up to 1."""
+        distances, nearby = nearest(p, voters, self.n_voters, metric="cosine")
+        closeness = -_SHARPNESS * distances
+        if self.weights is not None:
+            closeness += torch.from_numpy(np.log(self.weights[nearby.cpu().numpy()])).to(p)
+        weights = closeness.softmax(dim=1).flatten().cpu().numpy()
+        # With the labels' type of index, or SciPy would convert all of theirs for each chunk.
+        index = self.labels.positives.indices.dtype
+        offsets = np.arange(0, len(weights) + 1, self.n_voters, index)
+        entries = weights, nearby.flatten().cpu().numpy().astype(index), offsets
+        return sparse.csr_array(entries, (len(p), len(self.points)))
 
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, Tensor]]:
-        return ((rows, head.lerp_(vote, self.vote_share)) for rows, head, vote in self.opinions(x))
+        share = self.vote_share
+        for rows, (head, margins, votes, abstentions) in self.opinions(x):
+            scores = self.probabilities(head, margins)
+            # A voter who does not know a label leaves its weight to the classifiers.
+            scores *= 1 - share if abstentions is None else abstentions.mul_(share).add_(1 - share)
+            voted = votes.tocoo()
+            scores.numpy()[voted.coords] += np.float32(share) * voted.data
+            yield rows, scores
 
     def _place(self, labels: np.ndarray, holders: sparse.csr_array) -> Tensor:
         """At the centre of the rows that have the label."""
@@ -134,16 +179,16 @@ class NearestSetDecoder(Decoder):
     @classmethod
     def build(cls, network: DCSPENetwork, labels: sparse.csr_array) -> Self:
         sets = distinct_sets(labels)[0]
-        return cls(network, embed(network, sets, labels=True), sets)
+        return cls(network, embed(network, sets, labels=True), Labels.complete(sets))
 
     def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         for rows, part in self._chunks(x):
             sets = nearest(self._forward(part)[0], self.points, 1)[1][:, 0]
-            yield rows, self.labels[sets.cpu().numpy()].toarray() > 0
+            yield rows, self.labels.positives[sets.cpu().numpy()].toarray() > 0
 
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, Tensor]]:
         """1 / (1 + the distance to the nearest set that has the label)."""
-        holders = self.labels.T.tocsr()
+        holders = self.labels.positives.T.tocsr()
         sets, offsets = (torch.tensor(part) for part in (holders.indices, holders.indptr[:-1]))
         points = self.points.double()  # cdist's product would lose the near pairs in float32
         for rows, part in self._chunks(x, len(points)):

@@ -12,6 +12,7 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastmlr._core import checks, storage
+from fastmlr._core.labels import Labels
 from fastmlr._core.rebuilding import rebuilding
 from fastmlr._core.terminal import progress_bar
 from fastmlr._trainers import results
@@ -23,9 +24,9 @@ from fastmlr.dcspe._arrays import (
     Matrix,
     canonical,
     from_torch,
+    read_known,
     read_targets,
     read_weights,
-    split_known,
 )
 from fastmlr.dcspe._calibration import micro_f1
 from fastmlr.dcspe._decoding import Decoder, embed
@@ -64,7 +65,9 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         validation_fraction: the share of rows held out to choose λ, the stop and the decoding.
         patience: checks with no gain before training finishes early, or None for never.
         n_voters: how many of the nearest training rows vote on a row's labels.
-        vote_share: the vote's share of a score, beside the head's; by default chosen.
+        vote_share: the vote's share of a score, beside the classifiers'; by default chosen.
+        linear_share: the linear model's share of their logit, beside the head's; by default
+            chosen. With 0 it is not trained.
         threshold: the score that `predict` needs; by default chosen.
         n_jobs: joblib's workers for the search over λ.
         device: where to train and predict.
@@ -128,6 +131,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         patience: int | None = 5,
         n_voters: int = 100,
         vote_share: float | None = None,
+        linear_share: float | None = None,
         threshold: float | None = None,
         n_jobs: int | None = None,
         device: str | torch.device = "cpu",
@@ -144,6 +148,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         self.learning_rate, self.weight_decay = learning_rate, weight_decay
         self.validation_fraction, self.patience = validation_fraction, patience
         self.n_voters, self.vote_share, self.threshold = n_voters, vote_share, threshold
+        self.linear_share = linear_share
         self.n_jobs, self.device, self.backend = n_jobs, device, backend
         self.verbose, self.random_state = verbose, random_state
 
@@ -197,8 +202,9 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             raise ValueError(f"Y must have X's {x.shape[0]} rows, got {labels.shape[0]}")
         checks.choice("preset", self.preset, tuple(METHODS))
         method = METHODS[self.preset]
-        settings = _settings.resolve(self.get_params(), method.defaults, labels.shape[1])
-        if not method.masks_unknown_labels and (unknown := int((labels.data != 1).sum())):
+        batch_size = checks.integer("batch_size", self.batch_size, 1)
+        unknown = math.prod(labels.shape) - labels.known.count()
+        if unknown and not method.masks_unknown_labels:
             raise ValueError(
                 f"preset={self.preset!r} needs every label known, got {unknown} unknown; the "
                 "default preset masks them"
@@ -220,7 +226,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         self._scaler = Scaler.fit(x) if texts is None else Scaler.of_unit_rows(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         device = checks.device("device", self.device)
-        task = Task(self._scaler(x), labels, settings, seed, device, weights)
+        x = self._scaler(x)
+        defaults = method.defaults_for(x, batch_size)
+        settings = _settings.resolve(self.get_params(), defaults, labels.shape[1])
+        task = Task(x, labels, settings, seed, device, weights)
         self.lam_, self.lam_scores_ = settings.lam[0], {}
         if len(settings.lam) > 1:
             with self._progress("values of λ") as report:
@@ -249,11 +258,17 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         """The vote's share of a score. None for the paper's preset, which has no vote."""
         return self._fitted().choices.get("vote_share")
 
-    def predict(self, X: Any) -> np.ndarray:
+    @property
+    def linear_share_(self) -> float | None:
+        """The linear model's share of a logit. None for the paper's preset, which has none."""
+        return self._fitted().choices.get("linear_share")
+
+    def predict(self, X: Any, *, sparse_output: bool = False) -> Any:
         """Decides each row's labels.
 
         Args:
             X: features, [rows, features]. A DataFrame's columns are matched by name.
+            sparse_output: give a SciPy `csr_array`, and never hold [rows, labels] at once.
 
         Returns:
             0/1 [rows, labels] in the dtype that `fit` was given; or classes, [rows], if it was
@@ -261,8 +276,13 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         x = self._scaled(X)
         if self._one_class_per_row:
+            if sparse_output:
+                raise ValueError("sparse_output needs a model of label sets, not one class per row")
             best = [scores.argmax(axis=1) for _, scores in self._scores(x)]
             return self.classes_[np.concatenate(best)]
+        if sparse_output:
+            parts = [sparse.csr_array(part) for _, part in self._decoder.decisions(x)]
+            return sparse.vstack(parts, format="csr", dtype=self._dtype)
         return self._gather(self._decoder.decisions(x), x.shape[0], self._dtype)
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -350,8 +370,8 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             `metrics.summary`, with the micro and macro precision and recall.
         """
         x = self._scaled(X)
-        positive, unknown = split_known(self._truth(y, known, x.shape[0]))
-        totals = totals_in_blocks(positive, unknown, lambda rows: self._answer(x[rows]))
+        labels = self._truth(y, known, x.shape[0])
+        totals = totals_in_blocks(labels, lambda rows: self._answer(x[rows]))
         return results.report(self.label_names_, *totals, per_class)
 
     def neighbours(self, label: str | int, k: int = 10) -> dict[str, float]:
@@ -475,21 +495,21 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
                 X = X.iloc[:, columns.get_indexer(self.feature_names_)]
         return self._scaler(self._validate(X, reset=False))
 
-    def _truth(self, y: Any, known: Any, rows: int) -> sparse.csr_array:
-        """As `Targets.labels`, with the columns in the model's order."""
+    def _truth(self, y: Any, known: Any, rows: int) -> Labels:
+        """With the columns in the model's order."""
         if lists_labels(y, expect_sets=not self._one_class_per_row):
             y = binarise(y, self.label_names_)[0]
         elif isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(
             self.label_names_
         ):
             order = pd.Index(map(str, y.columns)).get_indexer(self.label_names_)
-            y, known = y.iloc[:, order], None if known is None else np.asarray(known)[:, order]
+            y, known = y.iloc[:, order], read_known(known, y.shape)[:, order]
         elif self._one_class_per_row and np.shape(y)[1:] in ((), (1,)):
             y = np.reshape(np.asarray(from_torch(y)), (-1, 1)) == self.classes_
         labels = read_targets(y, known, training=False).labels
         if labels.shape != (shape := (rows, len(self.classes_))):
             raise ValueError(f"Y must have the predictions' shape {shape}, got {labels.shape}")
-        if np.count_nonzero(labels.data != 1) == math.prod(shape):
+        if not labels.known.count():
             raise ValueError("known must be true somewhere, but every label is unknown")
         return labels
 

@@ -65,7 +65,8 @@ class LabelGeometry(nn.Module):
             Δ, float32 [n, n], and W, which is [n, n] with `Y` and None without.
         """
         if isinstance(y, SparseRows):
-            overlap = y @ y.transposed().to_dense()
+            used, y = y.compact()
+            overlap = y @ y.transposed().to_dense() if len(used) else torch.zeros(len(y), len(y))
         else:
             with torch.autocast(y.device.type if y.is_cuda else "cpu", enabled=False):
                 y = y.to_dense().float()

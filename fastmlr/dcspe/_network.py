@@ -1,11 +1,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from fastmlr._core import checks
+from fastmlr.dcspe._batches import affine
 from fastmlr.dcspe._sparse import Rows, SparseRows
 
 
@@ -90,7 +92,7 @@ class DCSPENetwork(nn.Module):
         bound = None if bias else 0.1 * (3 / n_components) ** 0.5
         self.labels = _Layer(n_labels, n_components, generator, bias=bias, bound=bound)
         has_head = self._architecture.has_head
-        self.head = _Layer(hidden_size, n_labels, generator) if has_head else None
+        self.head: Any = _Layer(hidden_size, n_labels, generator) if has_head else None
 
     def forward(self, x: Rows) -> tuple[Tensor, Tensor | None]:
         """Runs Fp and the head, which share their hidden layers.
@@ -158,6 +160,24 @@ class DCSPENetwork(nn.Module):
         return x * kept.mul_(256 / (256 - cut))
 
 
+class HeadByLabel(nn.Module):
+    """The head while it trains. Its weight is [labels, inputs], so a step can take a few labels."""
+
+    def __init__(self, head: "_Layer", bias: Tensor) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(head.weight.detach().T.contiguous())
+        self.bias = nn.Parameter(bias.to(self.weight))
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return functional.linear(hidden, self.weight, self.bias)
+
+    def as_saved(self) -> "_Layer":
+        with torch.device("meta"):
+            head = _Layer(1, 1, None)
+        head.weight, head.bias = nn.Parameter(self.weight.detach().T.contiguous()), self.bias
+        return head
+
+
 class _Layer(nn.Module):
     """Linear, with a weight [inputs, outputs] whose rows a sparse input can gather."""
 
@@ -181,4 +201,4 @@ class _Layer(nn.Module):
             return x @ self.weight
         if isinstance(x, SparseRows):
             return x @ self.weight + self.bias
-        return torch.addmm(self.bias, x, self.weight)
+        return torch.addmm(self.bias, x, self.weight) if self.training else affine(x, self.weight, self.bias)

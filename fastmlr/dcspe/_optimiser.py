@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from fastmlr.ops._runtime.cpu import module
+
 _MOMENTUM, _MEMORY, _EPSILON = 0.9, 0.99, 1e-8
 
 
@@ -50,13 +52,9 @@ class AdamW:
         """
         weight, squares = self._parameters[place], self._squares[place]
         if place not in self._last_touched:
-            self._last_touched[place] = weight.new_zeros(len(weight))
-        waited = (self._steps - self._last_touched[place][rows])[:, None]
-        self._last_touched[place][rows] = self._steps
-        square = squares.index_select(0, rows).mul_(_MEMORY**waited)
-        squares.index_copy_(0, rows, square.addcmul_(gradient, gradient, value=1 - _MEMORY))
-        rate, debiasing = float(self.rate), (1 - _MEMORY ** float(self._steps)) ** 0.5
-        moved = weight.index_select(0, rows).mul_((1 - rate * self._weight_decay) ** waited)
-        # Squares below 10⁻¹⁶ would not count beside epsilon, and denormal ones are slow.
-        spread = square.clamp_(min=_EPSILON**2).sqrt_()
-        weight.index_copy_(0, rows, moved.addcdiv_(gradient, spread, value=-rate * debiasing))
+            self._last_touched[place] = torch.zeros(len(weight), dtype=torch.int32)
+        rate, step = float(self.rate), int(self._steps)
+        module.update_rows(
+            weight.detach(), squares, self._last_touched[place], rows, gradient, step, _MEMORY,
+            1 - rate * self._weight_decay, rate * (1 - _MEMORY**step) ** 0.5, _EPSILON,
+        )  # fmt: skip

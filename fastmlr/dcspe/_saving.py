@@ -4,18 +4,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from fastmlr._core.labels import Known, Labels
 from fastmlr.data._tabular.numbered import Numbered, column_names, numbered
+from fastmlr.dcspe._arrays import compressed
 from fastmlr.dcspe._decoding import Decoder
+from fastmlr.dcspe._linear import LinearModel
 from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 
-# Version 2 added what a model may lack: `scaler.kept`, `weights`, features named by a range, and
-# for texts `idf` and `text_fields`.
+# Version 2 added what a model may lack: `scaler.kept`, `weights`, `linear`, features named by a
+# range, and for texts `idf` and `text_fields`. It keeps the mask as `listed` and `lists_unknown`,
+# where version 1 stored each unknown entry among the labels, as a fraction.
 KIND, FORMAT_VERSION = "dcspe", 2
 _COLUMNS = ("means", "offsets", "scales")
 _CSR = ("data", "indices", "indptr")
@@ -40,10 +45,15 @@ def flatten(scaler: Scaler, decoder: Decoder) -> tuple[dict[str, Any], dict[str,
         },
         "scaler": {"gain": scaler.gain, "sparse": scaler.sparse},
         "decoder": _UNUSED_CHOICES | decoder.choices,
+        "lists_unknown": decoder.labels.known.lists_unknown,
     }
     tensors = {f"network.{name}": x for name, x in network.state_dict().items()}
     tensors |= {f"scaler.{name}": torch.tensor(getattr(scaler, name)) for name in _COLUMNS}
-    tensors |= {f"labels.{name}": torch.tensor(getattr(decoder.labels, name)) for name in _CSR}
+    tensors |= _flatten_matrix("labels", decoder.labels.positives)
+    tensors |= _flatten_matrix("listed", decoder.labels.known.listed)
+    if decoder.linear is not None:
+        tensors |= _flatten_matrix("linear", decoder.linear.weights)
+        tensors["linear.biases"] = torch.from_numpy(decoder.linear.biases)
     optional = {"scaler.kept": scaler.kept, "weights": decoder.weights}
     tensors |= {name: torch.tensor(x) for name, x in optional.items() if x is not None}
     return description, tensors | {"points": decoder.points}
@@ -55,11 +65,15 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Sc
     weights = {name: tensors[f"network.{name}"] for name in network.state_dict()}
     network.load_state_dict(weights, assign=True)
     points = tensors["points"]
-    labels = sparse.csr_array(
-        tuple(tensors[f"labels.{name}"].numpy() for name in _CSR),
-        (len(points), description["network"]["n_labels"]),
-    )
-    labels.check_format(full_check=True)
+    n_features, n_labels = (description["network"][x] for x in ("n_features", "n_labels"))
+    labels = _rebuild_matrix("labels", tensors, (len(points), n_labels))
+    if "lists_unknown" in description:
+        listed = _rebuild_matrix("listed", tensors, labels.shape)
+        labels = Labels(labels, Known(listed, bool(description["lists_unknown"])))
+    linear = None
+    if "linear.biases" in tensors:
+        slopes = _rebuild_matrix("linear", tensors, (n_features, n_labels))
+        linear = LinearModel(slopes, tensors["linear.biases"].numpy().reshape(n_labels))
     columns: dict[str, Any] = {name: tensors[f"scaler.{name}"].numpy() for name in _COLUMNS}
     kept, row_weights = (
         tensors[name].numpy() if name in tensors else None for name in ("scaler.kept", "weights")
@@ -67,8 +81,20 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Sc
     decoder = _decoder(network.eval(), points, labels, description["decoder"])
     return (
         Scaler(**columns, **description["scaler"], kept=kept),
-        replace(decoder, weights=row_weights),
+        replace(decoder, weights=row_weights, linear=linear),
     )
+
+
+def _flatten_matrix(name: str, matrix: sparse.csr_array) -> dict[str, Tensor]:
+    return {f"{name}.{part}": torch.tensor(getattr(matrix, part)) for part in _CSR}
+
+
+def _rebuild_matrix(
+    name: str, tensors: dict[str, Tensor], shape: tuple[int, int]
+) -> sparse.csr_array:
+    matrix = sparse.csr_array(tuple(tensors[f"{name}.{part}"].numpy() for part in _CSR), shape)
+    matrix.check_format(full_check=True)
+    return matrix
 
 
 def flatten_names(names: Sequence[str]) -> Any:
@@ -92,11 +118,19 @@ def migrate_pickled(state: dict[str, Any]) -> dict[str, Any]:
     """
     if type(old := state.get("_decoder")) is not Decoder:
         return state
-    return state | {"_decoder": _decoder(old.network, old.points, old.labels, vars(old))}
+    decoder = _decoder(old.network, old.points, old.labels, vars(old))
+    return state | {"_decoder": decoder, "linear_share": None}
 
 
 def _decoder(
-    network: DCSPENetwork, points: Tensor, labels: sparse.csr_array, stored: Mapping[str, Any]
+    network: DCSPENetwork, points: Tensor, labels: Any, stored: Mapping[str, Any]
 ) -> Decoder:
+    """`labels` are `Labels`, or version 1's one matrix. A choice that it lacks has its default."""
+    if not isinstance(labels, Labels):
+        fractions = labels.copy()
+        fractions.data = (labels.data != 1).astype(np.float32)
+        unknown = Known.of(fractions, marks_unknown=True)
+        labels = Labels(compressed(labels == 1), unknown)
     kind, choices = _METHOD_OF_FLAG[bool(network.paper)].decoder, dict(stored)
-    return kind(network, points, labels, **{name: choices[name] for name in kind.choice_names()})
+    names = [name for name in kind.choice_names() if name in choices or name in _UNUSED_CHOICES]
+    return kind(network, points, labels, **{name: choices[name] for name in names})

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.extmath import row_norms
 
 from fastmlr.dcspe._arrays import Matrix, compressed
 
 _SPARSE_BELOW = 0.2  # the share of non-zeros below which gathering beats a dense product
 _LARGEST = 10.0  # in a column's own units; an outlier is clipped to this
-_ROW_LENGTH = 5.0  # one learning rate then suits any number of features
+ROW_LENGTH = 5.0  # one learning rate then suits any number of features
 _SAMPLE = 2**24  # non-zero entries, which are enough for the statistics
 _CHUNK = 2**22  # entries of a dense array that are scaled at a time
 
@@ -32,6 +33,9 @@ class Scaler:
     @staticmethod
     def fit(x: Matrix) -> "Scaler":
         kept, entries = _occurring(x), np.count_nonzero(x.data if sparse.issparse(x) else x)
+        width = x.shape[1] if kept is None else len(kept)
+        if entries < _SPARSE_BELOW * x.shape[0] * width and _is_tf_idf(x):
+            return Scaler.of_unit_rows(x)
         stride = entries // _SAMPLE + 1
         sample = sparse.csr_array(x[::stride], dtype=np.float64, copy=True)
         sample = sample if kept is None else sample[:, kept]
@@ -52,7 +56,7 @@ class Scaler:
         # What never varied has untrained weights, unless the sample merely missed it.
         scales = np.divide(1, spreads, out=np.full(d, float(stride > 1)), where=varies)
         filled = (np.where(centred, n, counts) * varies).sum() / n  # a scaled row's mean square sum
-        gain = _ROW_LENGTH / np.sqrt(max(filled, 1))
+        gain = ROW_LENGTH / np.sqrt(max(filled, 1))
         return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d), kept)
 
     @staticmethod
@@ -60,7 +64,7 @@ class Scaler:
         """For TF-IDF, whose weights for the words `fit` would undo."""
         kept = _occurring(x)
         zeros = np.zeros(x.shape[1] if kept is None else len(kept))
-        return Scaler(zeros, zeros, zeros + 1, _ROW_LENGTH, True, kept)
+        return Scaler(zeros, zeros, zeros + 1, ROW_LENGTH, True, kept)
 
     def __call__(self, x: Matrix) -> Matrix:
         """float32, and CSR if the training data was mostly zeros."""
@@ -91,6 +95,21 @@ class Scaler:
         values = np.where(np.isnan(values), self.means[columns], values)
         scaled = (values - self.offsets[columns]) * self.scales[columns]
         return self.gain * scaled.clip(-_LARGEST, _LARGEST)
+
+
+def looks_like_text(scaled: Matrix) -> bool:
+    """Whether features are sparse, and either TF-IDF or more numerous than the rows."""
+    if not sparse.issparse(scaled):
+        return False
+    # One-hot columns give rows of one length too, but their values do not vary.
+    weighted = _is_tf_idf(scaled, ROW_LENGTH) and np.ptp(scaled.data) > 0
+    return bool(weighted or scaled.shape[1] > scaled.shape[0])
+
+
+def _is_tf_idf(x: Matrix, length: float = 1) -> bool:
+    """Whether each row that holds anything has this length."""
+    squares = row_norms(x, squared=True) / length**2
+    return bool(squares.any() and (abs(squares[squares != 0] - 1) < 1e-3).all())
 
 
 def _occurring(x: Matrix) -> np.ndarray | None:

@@ -46,6 +46,7 @@ class Settings:
     patience: Count | None
     n_voters: Count
     vote_share: Share | None
+    linear_share: Share | None
     threshold: Share | None
     backend: Annotated[Any, one_of("auto", "reference")]
 

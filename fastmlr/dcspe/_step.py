@@ -1,11 +1,11 @@
 """One training step, which on a GPU is captured as a CUDA graph."""
 
 import torch
-from scipy import sparse
 from torch import Tensor
 
+from fastmlr._core.labels import Labels
 from fastmlr.dcspe._arrays import Matrix
-from fastmlr.dcspe._batches import source
+from fastmlr.dcspe._batches import label_source, source
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._optimiser import AdamW
@@ -21,7 +21,7 @@ class Step:
         network: DCSPENetwork,
         objective: Objective,
         x: Matrix,
-        labels: sparse.csr_array,
+        labels: Labels,
         batch_size: int,
         weight_decay: float,
     ) -> None:
@@ -30,7 +30,8 @@ class Step:
         self._optimiser = AdamW(self._parameters, weight_decay)
         self.total = torch.zeros_like(self._optimiser.rate)
         self._device = device = self.total.device
-        self._x, self._labels = (source(matrix, device, batch_size) for matrix in (x, labels))
+        self._x = source(x, device, batch_size)
+        self._labels = label_source(labels, device, batch_size)
         self._rows = torch.zeros(batch_size, dtype=torch.int64, device=device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
@@ -58,9 +59,6 @@ class Step:
 
     def _run(self) -> None:
         rows, network = self._rows, self._network
-        roots, upstream = self._objective.backward_roots(
-            network, self._x(rows), self._labels(rows), rows
-        )
-        gradients = torch.autograd.grad(roots, self._parameters, upstream, materialize_grads=True)
-        self._optimiser.step(gradients)
-        self.total += roots[0].detach()
+        losses = self._objective.losses(network, self._x(rows), self._labels(rows), rows)
+        self._optimiser.step(torch.autograd.grad(losses, self._parameters, materialize_grads=True))
+        self.total += losses[0].detach()

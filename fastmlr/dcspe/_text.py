@@ -4,6 +4,7 @@ A saved model holds only the words and their weights. What `_vectoriser` does is
 the format, and a change to it needs a new format version.
 """
 
+import re
 import unicodedata
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +15,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 
 from fastmlr.dcspe._arrays import Matrix
 
-_MOST_WORDS = 100_000  # each costs a row of the first layer
-_FEW_ROWS = 1000  # below this, even a word of a single row is worth its cost
+_MOST_TERMS = 150_000  # each costs a row of the first layer
+_FEW_ROWS = 5000  # below this, even a word of a single row is worth its cost
 _UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a word
 _INDIC = r"\u0900-\u0963\u0966-\u0dff"  # whose vowel signs \w does not match
-_WORD = rf"(?:[^\W{_UNSPACED}]+|[{_INDIC}])+|[{_UNSPACED}]"
+_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]+|[{_INDIC}])+|[{_UNSPACED}]")
+_STEMS = (4, 6)  # a word's first letters stand in for its stem, in any language
 
 
 def as_texts(X: Any) -> list[str] | None:
@@ -44,7 +46,7 @@ def field_name(column: Any) -> str | None:
 def fit_vectoriser(texts: list[str]) -> tuple[TfidfVectorizer, Matrix]:
     """With the texts' features, float32 CSR [rows, words]."""
     fewest = 1 if len(texts) < _FEW_ROWS else 2
-    vectoriser = _vectoriser(min_df=fewest, max_features=_MOST_WORDS)
+    vectoriser = _vectoriser(min_df=fewest, max_features=_MOST_TERMS)
     try:
         return vectoriser, vectoriser.fit_transform(texts)
     except ValueError as error:
@@ -67,10 +69,10 @@ def vectorise(vectoriser: TfidfVectorizer, X: Any) -> Matrix:
 
 
 def _vectoriser(**arguments: Any) -> TfidfVectorizer:
-    return TfidfVectorizer(
-        preprocessor=_folded, token_pattern=_WORD, sublinear_tf=True, dtype=np.float32, **arguments
-    )
+    return TfidfVectorizer(analyzer=_terms, sublinear_tf=True, dtype=np.float32, **arguments)
 
 
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold()
+def _terms(text: str) -> list[str]:
+    """The text "Prices" gives "prices", "pric-" and "prices-"."""
+    words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    return words + [word[:size] + "-" for size in _STEMS for word in words if len(word) >= size]

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from scipy import sparse
 
+from fastmlr._core.labels import Labels
 from fastmlr._trainers.results import History
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._network import DCSPENetwork
@@ -27,10 +27,10 @@ class DivergedError(ValueError):
 
 @dataclass(frozen=True)
 class Task:
-    """Scaled features and `Targets.labels`, and how to train on them."""
+    """Scaled features and labels, and how to train on them."""
 
     x: Matrix
-    labels: sparse.csr_array
+    labels: Labels
     settings: Settings
     seed: int
     device: torch.device

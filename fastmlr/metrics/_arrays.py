@@ -6,6 +6,8 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from fastmlr._core.labels import Known
+
 _CHUNK = 1 << 20  # entries that are copied or made dense at a time
 
 
@@ -61,7 +63,7 @@ def row_chunks(shape: tuple[int, int]) -> list[slice]:
 
 
 def dense(matrix: Any) -> np.ndarray:
-    return matrix.toarray() if sparse.issparse(matrix) else matrix
+    return matrix.toarray() if sparse.issparse(matrix) or isinstance(matrix, Known) else matrix
 
 
 def transpose(matrix: Any) -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
-from scipy import sparse
 
+from fastmlr._core.labels import Labels
 from fastmlr.metrics._f1 import Counts
 from fastmlr.metrics._ranking import count_rivals, precision_by_label, precision_from_rivals
 from fastmlr.metrics._summary import Totals, row_totals
@@ -15,22 +15,19 @@ _BLOCK = 1 << 25  # scores that are held at a time
 Answer = Callable[[slice], tuple[np.ndarray, np.ndarray]]  # some rows' scores and 0/1 predictions
 
 
-def totals_in_blocks(
-    positives: sparse.csr_array, unknown: sparse.csr_array, answer: Answer
-) -> tuple[Totals, np.ndarray]:
-    """With each label's average precision. The two 0/1 matrices have no entry in common.
+def totals_in_blocks(labels: Labels, answer: Answer) -> tuple[Totals, np.ndarray]:
+    """With each label's average precision.
 
     Average precision ranks a label's rows against each other. With several blocks, `answer` is
     therefore called twice for each: for the positives' scores, and to count what outscores them.
     """
+    positives = labels.positives
     step = max(1, _BLOCK // positives.shape[1])
 
     def blocks() -> Iterator[tuple[Truth, np.ndarray, np.ndarray]]:
         for top in range(0, positives.shape[0], step):
             rows = slice(top, top + step)
-            hidden = unknown[rows]
-            if hidden.nnz < hidden.shape[0] * hidden.shape[1]:
-                known = hidden.toarray() == 0 if hidden.nnz else None
+            if (known := labels.known[rows]).count():
                 yield read_truth(positives[rows], known), *answer(rows)
 
     if step >= positives.shape[0]:
@@ -43,11 +40,11 @@ def totals_in_blocks(
         parts = [_added(*parts)]
         theirs.append(scores[truth.positives.tocoo().coords])
     order = np.argsort(positives.indices, kind="stable")
-    labels, values = positives.indices[order].astype(np.int64), np.concatenate(theirs)[order]
-    rivals = np.zeros(len(labels), np.int64)
+    columns, values = positives.indices[order].astype(np.int64), np.concatenate(theirs)[order]
+    rivals = np.zeros(len(columns), np.int64)
     for truth, scores, _ in blocks():
-        rivals += count_rivals(truth.transposed(), scores.T, labels, values)
-    return parts[0], precision_from_rivals(labels, rivals, positives.shape)
+        rivals += count_rivals(truth.transposed(), scores.T, columns, values)
+    return parts[0], precision_from_rivals(columns, rivals, positives.shape)
 
 
 def _added(*parts: Totals) -> Totals:

@@ -3,8 +3,10 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fastmlr._core import checks
+from fastmlr._core.labels import Known, entries_at
 from fastmlr.metrics._truth import Truth, cost_chunks, read_truth
 
 
@@ -88,7 +90,10 @@ def rank_discounts(k: int) -> np.ndarray:
 def top_hits(truth: Truth, scores: Any, k: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The row, rank from 0, and column of each true label that is among its row's k best."""
     k, found = min(k, truth.shape[1]), []
-    for chunk, costs in cost_chunks(truth, truth.matching("scores", scores)):
+    scores = truth.matching("scores", scores)
+    if sparse.issparse(scores) and (hits := _stored_hits(truth, scores, k)) is not None:
+        return hits
+    for chunk, costs in cost_chunks(truth, scores):
         # A row with fewer than k known labels has NaN as its k-th, and keeps them all.
         limit = np.fmin(np.partition(costs, k - 1, axis=1)[:, k - 1, None], np.inf)
         best = costs <= limit
@@ -104,3 +109,24 @@ def top_hits(truth: Truth, scores: Any, k: int) -> tuple[np.ndarray, np.ndarray,
         found.append(np.stack([rows[true] + chunk.start, ranks[true], columns[true]]))
     rows, ranks, columns = np.concatenate(found, axis=1)
     return rows, ranks, columns
+
+
+def _stored_hits(
+    truth: Truth, scores: sparse.csr_array, k: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """`top_hits` at the cost of the stored scores. None unless each row knows k above 0."""
+    if np.isnan(scores.data).any():
+        return None
+    entries = scores.tocoo()
+    (rows, columns), kept = entries.coords, entries.data > 0
+    if isinstance(truth.known, Known):
+        kept &= truth.known.at(rows, columns)
+    elif truth.known is not None:
+        kept &= truth.known[rows, columns] != 0
+    rows, columns, values = rows[kept], columns[kept], entries.data[kept]
+    if (np.bincount(rows, minlength=truth.shape[0]) < np.minimum(truth.known_by_row, k)).any():
+        return None
+    columns = columns[np.lexsort((-values.astype(np.float64), rows))]
+    ranks = np.arange(len(rows)) - np.searchsorted(rows, rows)
+    true = (ranks < k) & entries_at(truth.positives, rows, columns)
+    return rows[true], ranks[true], columns[true]

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from fastmlr._core.labels import Known
 from fastmlr.metrics._arrays import as_binary, as_matrix, dense, row_chunks, transpose
 
 
 class Truth(NamedTuple):
     positives: sparse.csr_array  # [rows, labels], only those that are known
-    known: Any  # the mask, or None where every entry is known
+    known: Any  # a dense mask or a `Known`, or None where every entry is known
     known_by_row: np.ndarray  # [rows], how many entries are known
     known_by_label: np.ndarray  # [labels]
 
@@ -40,23 +41,38 @@ def read_truth(truth: Any, known: Any) -> Truth:
     height, width = truth.shape
     by_row, by_label = np.full(height, width), np.full(width, height)
     if known is not None:
-        known = as_matrix("known", known, truth.shape)
-        if not sparse.issparse(known) and not any(known.strides) and known[0, 0] == 1:
-            known = None  # a broadcast True, which may stand for billions of entries
-    if known is not None:
+        known = _read_mask(known, truth.shape)
+    if isinstance(known, Known):
+        by_row, by_label = known.by_row(), known.by_label()
+    elif known is not None:
         by_label[:] = 0
         for rows in row_chunks(truth.shape):
-            mask = as_binary("known", dense(known[rows]))
+            mask = as_binary("known", known[rows])
             by_row[rows] = mask.sum(axis=1)
             by_label += mask.sum(axis=0)
-        if not by_row.any():
-            raise ValueError("known must be true somewhere, but every label is unknown")
+    if not by_row.any():
+        raise ValueError("known must be true somewhere, but every label is unknown")
     positives = sparse.vstack([ones for _, ones in known_ones("truth", truth, known)], format="csr")
     return Truth(positives, None if by_row.min() == width else known, by_row, by_label)
 
 
+def _read_mask(known: Any, shape: tuple[int, int]) -> Any:
+    """A caller's dense mask is used in place, and any other becomes a `Known`."""
+    if isinstance(known, Known):
+        as_matrix("known", known.listed, shape)
+        return known
+    known = as_matrix("known", known, shape)
+    if sparse.issparse(known):
+        as_binary("known", known.data)
+        return Known.of(known)
+    # A broadcast True may stand for billions of entries.
+    return None if not any(known.strides) and known[0, 0] == 1 else known
+
+
 def known_ones(name: str, matrix: Any, known: Any) -> Iterator[tuple[slice, sparse.csr_array]]:
     """The known entries of a 0/1 matrix that are 1, in chunks of rows."""
+    if sparse.issparse(matrix) and isinstance(known, Known) and np.isfinite(matrix.data).all():
+        matrix, known = known.keep(matrix), None
     whole = sparse.issparse(matrix) and known is None
     for chunk in [slice(None)] if whole else row_chunks(matrix.shape):
         part = matrix[chunk]

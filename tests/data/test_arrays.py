@@ -68,6 +68,17 @@ def test_unknown_labels(load):
         assert_holds(load(*npz(X=X, **arrays)), X, Y * known, known)
 
 
+def test_a_sparse_mask_stays_sparse(load):
+    known, order = np.eye(3, 4) + np.eye(3, 4, 1), [3, 0, 1]
+    file = npz(X=X, **parts("Y", Y), **parts("known", known), label_names=list("abcd"))
+    table = load(*file)
+    assert (table.sparse_known.listed.nnz, sparse.issparse(table.Y)) == (6, True)
+    assert_holds(table, X, Y * known, known)
+    with pytest.warns(UserWarning, match="lacks: 'c'"):
+        table = load(*file, like=names("0 1", "d a b e"))
+    assert_holds(table, X, *(np.insert(x[:, order], 3, 0, axis=1) for x in (Y * known, known)))
+
+
 @pytest.mark.parametrize(("save", "dtype"), [(npz, str), (npz, bytes), (mat, str), (mat, object)])
 def test_like_matches_names(load, save, dtype):
     features, labels = np.array(["p", "long"], dtype), np.array(list("abcd"), dtype)

@@ -16,6 +16,7 @@ from support import run_python
 
 import fastmlr
 from fastmlr.dcspe import _batches
+from fastmlr.dcspe._methods import default
 
 
 @parametrize_with_checks(
@@ -30,10 +31,11 @@ def test_scikit_learns_checks(estimator, check):
 
 
 @pytest.mark.parametrize("share", [1, 0.1])
-def test_a_rows_scores_do_not_depend_on_its_place(small, share):
+@pytest.mark.parametrize("labels", [3, 7])
+def test_a_rows_scores_do_not_depend_on_its_place(small, share, labels):
     random = np.random.default_rng(0)
     x = random.uniform(0, 3, (21, 30)) * (random.random((21, 30)) < share)
-    model = small(epochs=2).fit(x, x[:, :3] > 1.5)
+    model = small(epochs=2, n_components=labels + 2).fit(x, x[:, :labels] > 1.5)
     for method in (model.predict_proba, model.transform):
         expected = method(x)
         for shift in range(1, len(x)):
@@ -119,6 +121,15 @@ class TestUnknownLabels:
         assert masked.mean() == pytest.approx(rows[3].mean(), abs=0.04)
         assert as_negatives.mean() < 0.6 * rows[3].mean()
 
+    def test_a_model_holds_the_shorter_list_of_them(self, rows, small, tmp_path):
+        y = np.tile(rows[1], 30)
+        known = sparse.random_array(y.shape, density=0.05, rng=0) > 0
+        model = small(epochs=1).fit(rows[0], y, known=known)
+        model.save(tmp_path)
+        loaded = fastmlr.DCSPE.load(tmp_path)
+        assert loaded._decoder.labels.known.listed.nnz == known.nnz
+        assert (loaded.predict_proba(rows[2]) == model.predict_proba(rows[2])).all()
+
     def test_the_paper_refuses_them(self, rows, small, known):
         with pytest.raises(ValueError, match="needs every label known"):
             small(preset="paper").fit(*rows[:2], known=known)
@@ -143,11 +154,35 @@ def test_wide_sparse_features_learn_by_row_updates(small, monkeypatch):
     classes = random.integers(5, size=1500)
     words = 5 * random.integers(600, size=(1500, 6)) + classes[:, None]
     x = sparse.coo_array((np.ones(words.size), (np.repeat(range(1500), 6), words.ravel()))).tocsr()
-    scores = []
+    scores, arguments = [], {"epochs": 4, "linear_share": 0}
     for below in (0, 2):
         monkeypatch.setattr(_batches, "_RARELY_TOUCHED", below)
-        scores.append(small(epochs=4).fit(x[:1200], classes[:1200]).score(x[1200:], classes[1200:]))
+        scores.append(
+            small(**arguments).fit(x[:1200], classes[:1200]).score(x[1200:], classes[1200:])
+        )
     assert min(scores) > 0.97
+
+
+def test_the_head_learns_from_a_sample_of_the_labels(small, monkeypatch):
+    monkeypatch.setattr(default, "_SAMPLE_FROM", 100)
+    monkeypatch.setattr(default, "_SAMPLED", 30)
+    y = sparse.csr_array(np.tile(np.eye(300), (5, 1)))
+    model = small(linear_share=0, vote_share=0, learning_rate=0.02).fit(y, y)
+    assert model.score(y, y) > 0.95
+
+
+def test_one_word_decides_a_label_of_two_rows():
+    random = np.random.default_rng(0)
+    noise = [" ".join(f"w{x}" for x in random.integers(99, size=5)) for _ in range(300)]
+    texts, y = [f"k{row % 100} {x}" for row, x in enumerate(noise)], np.tile(np.eye(100), (3, 1))
+    model = fastmlr.DCSPE(8, hidden_size=16, epochs=10, random_state=0).fit(texts[:200], y[:200])
+    assert (model.predict_topk(texts[200:], 1)[1][:, 0] == np.arange(100)).mean() > 0.9
+
+
+def test_sparse_predictions_equal_the_dense_ones(fitted, rows, monkeypatch):
+    monkeypatch.setattr(_batches, "_CHUNK", 3000)
+    predicted = fitted.predict(rows[2], sparse_output=True)
+    np.testing.assert_array_equal(predicted.toarray(), fitted.predict(rows[2]), strict=True)
 
 
 def test_predictions_agree_with_each_other(fitted, rows, monkeypatch):
@@ -257,7 +292,8 @@ def test_grid_search_over_a_pipeline_with_sparse_labels(rows, small):
 @pytest.mark.parametrize(
     "arguments",
     [{"preset": "best"}, {"n_components": 0}, {"n_components": 1.5}, {"lam": -1}, {"lam": []},
-     {"epochs": 2.5}, {"dropout": 1}, {"threshold": 2}, {"backend": "cuda"}, {"margin": 0},
+     {"epochs": 2.5}, {"dropout": 1}, {"threshold": 2}, {"linear_share": 2},
+     {"backend": "cuda"}, {"margin": 0},
      {"learning_rate": "fast"}, {"device": "gpu"}],
 )  # fmt: skip
 def test_a_wrong_argument_is_named(arguments, rows, small):

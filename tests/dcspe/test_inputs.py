@@ -12,7 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastmlr
-from fastmlr.dcspe._calibration import best_threshold
+from fastmlr._core.labels import Labels
+from fastmlr.dcspe._calibration import Shortlist
 
 NAMES = list("abcdefg")
 
@@ -119,10 +120,14 @@ class TestSampleWeight:
     def test_the_threshold_counts_a_row_as_often_as_it_weighs(self):
         random = np.random.default_rng(0)
         scores, weights = random.random((90, 5), np.float32), random.integers(1, 5, 90)
-        labels = np.where(random.random((90, 5)) < 0.2, 0.5, random.random((90, 5)) < scores)
-        found = best_threshold([(slice(None), scores)], sparse.csr_array(labels), 1.0 * weights)
-        scores, labels = scores.repeat(weights, axis=0), labels.repeat(weights, axis=0)
-        assert found == best_threshold([(slice(None), scores)], sparse.csr_array(labels))
+        true = random.random((90, 5)) < scores
+
+        def best(rows, weights):
+            labels = Labels.complete(sparse.csr_array(true[rows]))
+            entries = Shortlist.of(labels, weights, np.indices(labels.shape)[1])[0]
+            return entries.best_threshold(scores[rows].ravel())
+
+        assert best(np.arange(90), 1.0 * weights) == best(np.arange(90).repeat(weights), None)
 
     def test_score_agrees_with_scikit_learn(self, fitted, rows):
         x, y, weights = *rows[2:], np.random.default_rng(0).random(200)

@@ -1,5 +1,7 @@
 """The geometry, the loss, the optimiser and the step, each against a plain form."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,16 +9,19 @@ from scipy import sparse
 from support import assert_near
 from torch.nn import functional
 
+from fastmlr._core.labels import Known, Labels
 from fastmlr.dcspe import DCSPE, DCSPELoss, DCSPENetwork, LabelGeometry
-from fastmlr.dcspe._batches import DenseBatches
-from fastmlr.dcspe._calibration import best_threshold
+from fastmlr.dcspe._batches import PaddedBatches, chunks, label_source
+from fastmlr.dcspe._calibration import Shortlist
 from fastmlr.dcspe._methods import METHODS
+from fastmlr.dcspe._objective import LabelSampler
 from fastmlr.dcspe._optimiser import AdamW
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._settings import resolve
 from fastmlr.dcspe._sparse import SparseRows
 from fastmlr.dcspe._step import Step
 from fastmlr.dcspe._training import Task
+from fastmlr.ops._runtime import cpu
 
 Y = (torch.rand(90, 9, generator=torch.Generator().manual_seed(0)) < 0.2).float()
 FORMS = [lambda y: y, torch.Tensor.to_sparse, lambda y: SparseRows.of(sparse.csr_array(y.numpy()))]
@@ -105,9 +110,59 @@ def test_the_optimiser_is_torchs_adamw():
         assert_near(*pair, 1e-6)
 
 
-def test_dense_batches_equal_the_sparse_rows():
+@pytest.mark.parametrize("instruction_set", cpu.INSTRUCTION_SETS)
+def test_a_row_catches_up_on_the_steps_that_it_missed(instruction_set, monkeypatch):
+    monkeypatch.setenv("FASTMLR_CPU_ISA", instruction_set)
+    weight, bias = torch.randn(70, 19), torch.ones(1)
+    expected, squares, optimiser = weight.double(), 0, AdamW([weight, bias], 0.5)
+    optimiser.rate.fill_(0.1)
+    for step, share in enumerate([0.3, 0, 0.3, 0.3, 1], 1):
+        gradient = torch.randn(70, 19) * (torch.rand(70, 1) < share)
+        optimiser.step([gradient.to_sparse(1), bias])
+        squares = 0.99 * squares + 0.01 * gradient.double() ** 2
+        spread = (squares / (1 - 0.99**step)).sqrt()
+        expected = 0.95 * expected - 0.1 * (gradient / spread).nan_to_num()
+    assert_near(weight, expected)
+    with pytest.raises(ValueError, match="within weight"):
+        optimiser._step_rows(0, torch.tensor([70]), weight[:1])
+
+
+def test_padded_batches_equal_the_sparse_rows():
     rows = torch.tensor([89, 0, 3, 3, int(Y.sum(dim=1).argmin()), int(Y.sum(dim=1).argmax())])
-    assert torch.equal(DenseBatches(sparse.csr_array(Y.numpy()), Y.device)(rows), Y[rows])
+    batches = PaddedBatches(sparse.csr_array(Y.numpy()), Y.device)
+    assert torch.equal(batches.dense(rows), Y[rows])
+    assert torch.equal(batches(rows) @ torch.eye(9), Y[rows])
+
+
+def test_sparse_features_stay_sparse_off_the_cpu():
+    x = sparse.eye_array(100, 10**6, dtype=np.float32, format="csr")
+    [(_, part)] = chunks(x, torch.device("meta"), 8)
+    assert (part.values.is_meta, len(part.values)) == (True, 100)
+
+
+def task_with(known, method, **arguments):
+    x = sparse.csr_array(Y.numpy())
+    settings = resolve(DCSPE(4, hidden_size=8, **arguments).get_params(), method.defaults, 9)
+    return Task(x, Labels(known.keep(x), known), settings, 0, Y.device)
+
+
+@pytest.mark.parametrize("share", [0.3, 0.8, 1])
+def test_the_heads_loss_is_the_masked_bce_and_sampling_keeps_its_mean(share):
+    known, method = np.random.default_rng(0).random(Y.shape) < share, METHODS["default"]
+    task, rows = task_with(Known.of(known), method), torch.tensor([1, 2])
+    network, objective = method.network(task).eval(), method.objective(task, LabelGeometry(), 1.0)
+    batch = Y[rows], label_source(task.labels, Y.device, 2)(rows), rows
+    mask, weight = torch.tensor(known[rows]), network.head.weight
+    expected = functional.binary_cross_entropy_with_logits(network(Y[rows])[1], Y[rows], mask)
+    assert_near(objective.losses(network, *batch)[1], 9 * expected)
+
+    sampled = replace(objective, sampler=LabelSampler(task.labels.shares(), 6, seed=0))
+    losses = torch.stack([sampled.losses(network, *batch)[1] for _ in range(150)])
+    assert losses.std() > 0
+    found = torch.autograd.grad(losses.mean(), weight)[0].to_dense()
+    torch.testing.assert_close(
+        found, torch.autograd.grad(9 * expected, weight)[0], rtol=0.25, atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
@@ -117,13 +172,11 @@ def test_a_step_off_the_cpu_never_reads_a_value(method, monkeypatch):
     monkeypatch.setattr(
         torch, "_fused_adamw_", lambda *lists, **rest: updates.append((lists, rest))
     )
-    x = sparse.csr_array(Y.numpy())
-    arguments = DCSPE(4, dropout=0.5, input_dropout=0.2).get_params()
-    labels = x * 0.5 if method.masks_unknown_labels else x
-    task = Task(x, labels, resolve(arguments, method.defaults, 9), 0, Y.device)
+    known = Known.of(np.tri(90, 9) if method.masks_unknown_labels else np.ones((90, 9)))
+    task = task_with(known, method, dropout=0.5, input_dropout=0.2)
     network = method.network(task).to("meta")
     objective = method.objective(task, method.geometry(task).to("meta"), 1.0)
-    Step(network, objective, x, labels, 8, 0.1)(torch.arange(8), 0.1)
+    Step(network, objective, task.x, task.labels, 8, 0.1)(torch.arange(8), 0.1)
     [((_, gradients, *_, counts), options)] = updates
     assert [x.shape for x in gradients] == [x.shape for x in network.parameters()]
     assert all(x.is_meta for x in (*counts, options["lr"]))  # or a replay would keep old values
@@ -141,10 +194,19 @@ def test_scaling_keeps_sparse_features_sparse():
     np.testing.assert_allclose(scaled.toarray(), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
+def test_scaling_keeps_the_weights_of_tf_idf(convert):
+    x = functional.normalize(torch.rand(50, 40) * (torch.rand(50, 40) < 0.15)).numpy()
+    scaler = Scaler.fit(convert(x))
+    np.testing.assert_allclose(scaler(convert(x)).toarray() / scaler.gain, x, atol=1e-6)
+
+
 def test_the_threshold_of_true_probabilities_is_half_their_f1():
     random = np.random.default_rng(0)
     scores = random.beta(0.3, 2, (5000, 20)).astype(np.float32)
     labels = (random.random(scores.shape) < scores).astype(np.float32)
-    labels[random.random(scores.shape) < 0.5] = 0.5  # unknown
-    threshold, f1 = best_threshold([(slice(None), scores)], sparse.csr_array(labels))
+    known = Known.of(random.random(scores.shape) < 0.5)
+    labels = Labels(known.keep(sparse.csr_array(labels)), known)
+    entries, kept = Shortlist.of(labels, None, np.indices(scores.shape)[1])
+    threshold, f1 = entries.best_threshold(scores[kept])
     assert threshold == pytest.approx(f1 / 2, abs=0.03)

@@ -10,6 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat
 
+from fastmlr._core.labels import Known
 from fastmlr.data._tabular.label_choice import Finder, Labels
 from fastmlr.data._tabular.numbered import numbered
 from fastmlr.data._tabular.table import (
@@ -20,6 +21,7 @@ from fastmlr.data._tabular.table import (
     assemble,
     dense,
     place_columns,
+    stored,
 )
 from fastmlr.data._text.files import plain_name, read_bytes
 from fastmlr.data._text.messages import some, warn_left_out
@@ -38,26 +40,33 @@ def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
         y = sparse.csr_array((rows, 0), dtype=np.float32)
     else:
         y = _by_rows(path, y_key, arrays[y_key], rows)
+    listed = None  # the mask, where it and the labels can both stay sparse
     if "known" in arrays and y_key is not None:
-        known = dense(_by_rows(path, "known", arrays["known"], rows))
-        if known.shape != y.shape or not np.isin(known, (0, 1)).all():
+        known = _by_rows(path, "known", arrays["known"], rows)
+        if known.shape != y.shape or not np.isin(stored(known), (0, 1)).all():
             raise ValueError(f"{path}: 'known' must hold 0 and 1, in the shape of {y_key!r}")
-        y = y if known.all() else np.where(known, dense(y), np.nan)
+        if sparse.issparse(y) and np.isfinite(y.data).all():
+            y, listed = sparse.csr_array(y.multiply(known)), known
+        elif not (known := dense(known)).all():
+            y = np.where(known, dense(y), np.nan)
     if max(x.shape[1], y.shape[1]) > MAX_COLUMNS:
         raise ValueError(f"{path} has over {MAX_COLUMNS:,} features or labels")
     features = _names(path, arrays, "feature_names", x.shape[1])
     names = _names(path, arrays, "label_names", y.shape[1]) if y_key is not None else []
     present: Any = True
     if like is not None:
-        x, found = _aligned(path, "features", x, features, like.feature_names)
+        x, found, _ = _aligned(path, "features", x, features, like.feature_names)
         if not found.all():
             missing = [like.feature_names[column] for column in np.flatnonzero(~found).tolist()]
             raise ValueError(f"{path} lacks features of the training data: {some(missing)}")
-        y, present = _aligned(path, "labels", y, names, like.label_names)
+        y, present, places = _aligned(path, "labels", y, names, like.label_names)
+        if listed is not None:
+            listed = place_columns(listed, places, y.shape[1])
         columns = like.feature_names, like.label_names
     else:
         columns = features or numbered(x.shape[1]), names or numbered(y.shape[1])
-    return assemble(x, y, *columns, lambda row: f"{path}, row {row + 1}", present)
+    mask = None if listed is None else Known.of(listed)
+    return assemble(x, y, *columns, lambda row: f"{path}, row {row + 1}", present, mask)
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -171,8 +180,8 @@ def _names(path: Path, arrays: dict[str, Any], key: str, count: int) -> list[str
 
 def _aligned(
     path: Path, kind: str, matrix: Matrix, names: list[str] | None, wanted: Sequence[str]
-) -> tuple[Matrix, np.ndarray]:
-    """The wanted columns, by name or else by position, and which of them the file has."""
+) -> tuple[Matrix, np.ndarray, np.ndarray]:
+    """The wanted columns, by name or else by position; which the file has; and where each went."""
     width, found = matrix.shape[1], np.ones(len(wanted), bool)
     places = np.full(width, -1)
     if names is not None:
@@ -186,4 +195,4 @@ def _aligned(
         raise ValueError(f"{path} must have the training data's {len(wanted)} {kind}, got {width}")
     unseen = [names[column] if names else str(column) for column in np.flatnonzero(places < 0)]
     warn_left_out(path, f"{kind} that the training data lacks", unseen)
-    return place_columns(matrix, places, len(wanted)), found
+    return place_columns(matrix, places, len(wanted)), found, places

@@ -7,11 +7,26 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
+from fastmlr._core.labels import Known
 from fastmlr.data._tabular.numbered import listed
 
 Matrix = Any  # np.ndarray or sparse.csr_array
 
 MAX_COLUMNS = 5_000_000  # features, and labels
+
+
+class _DenseOnDemand:
+    """A field that may be given a `Known`, and always reads as an array."""
+
+    def __get__(self, table: Any, owner: type) -> np.ndarray:
+        if table is None:
+            raise AttributeError("known")  # which tells `dataclass` that there is no default
+        if isinstance(known := vars(table)["known"], Known):
+            known = vars(table)["known"] = np.broadcast_to(known.toarray(), known.shape)
+        return known
+
+    def __set__(self, table: Any, known: np.ndarray | Known) -> None:
+        vars(table)["known"] = known
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,9 +58,19 @@ class Table:
 
     X: Matrix
     Y: Matrix
-    known: np.ndarray
+    known: _DenseOnDemand = _DenseOnDemand()
     feature_names: Sequence[str]
     label_names: list[str]
+
+    @property
+    def sparse_known(self) -> Known:
+        """`known` as a list of the known entries or of the unknown ones, whichever is shorter.
+
+        DCSPE and the metrics take it as `known=`. For a sparse file, nothing of [rows, labels] is
+        then ever made.
+        """
+        known = vars(self)["known"]
+        return known if isinstance(known, Known) else Known.of(known)
 
     def __repr__(self) -> str:
         rows, features = self.X.shape
@@ -67,10 +92,12 @@ def assemble(
     label_names: Sequence[str],
     where: Callable[[int], str],
     present: np.ndarray | bool = True,
+    listed_known: Known | None = None,
 ) -> Table:
     """Checks the values and builds the table. `where` names a row's place in its file.
 
     `labels` holds NaN where unknown. `present` is false for the labels that the file lacks.
+    `listed_known` is a file's own mask, which covers both; `labels` must be 0 outside it.
     """
     with np.errstate(over="ignore"):
         x = features.astype(np.float32, copy=False)
@@ -83,6 +110,7 @@ def assemble(
     unknown, positive, minus = np.isnan(values), values == 1, values == -1
     # -1 is a negative where it stands in for 0. Beside 0 it could as well mean unknown.
     cells = labels.shape[0] * np.broadcast_to(present, labels.shape[1]).sum()
+    cells = cells if listed_known is None else listed_known.count()
     wrong = ~(unknown | positive | (values == 0) | (minus & (np.count_nonzero(values) == cells)))
     if (cell := first_cell(labels, wrong)) is not None:
         hint = "; -1 counts only where no label is 0. Write 0 if negative, or NaN if unknown"
@@ -92,11 +120,16 @@ def assemble(
             f"{labels[cell]:g}{hint}"
         )
     known = np.asarray(present if np.any(present) != np.all(present) else np.all(present))
-    if unknown.any():
-        known = known & ~dense(_holding(labels, unknown))
     y = _holding(labels, positive.astype(np.int32))
-    known = np.broadcast_to(known, y.shape)
-    return Table(_tidy(x), _tidy(y), known, listed(feature_names), list(label_names))
+    mask: np.ndarray | Known
+    if listed_known is not None:
+        mask = listed_known
+    elif unknown.any() and sparse.issparse(labels) and known.all():
+        mask = Known.of(_holding(labels, unknown), marks_unknown=True)
+    else:
+        known = known & ~dense(_holding(labels, unknown)) if unknown.any() else known
+        mask = np.broadcast_to(known, y.shape)
+    return Table(_tidy(x), _tidy(y), mask, listed(feature_names), list(label_names))
 
 
 def place_columns(matrix: Matrix, places: np.ndarray, width: int) -> Matrix:

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from fastmlr._trainers.results import History
+from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._decoding import Decoder, full_precision
 from fastmlr.dcspe._geometry import LabelGeometry
 from fastmlr.dcspe._loss import DCSPELoss
@@ -19,7 +20,6 @@ class Method(ABC):
     """It holds no state, so one object serves every fit."""
 
     defaults: Mapping[str, Any]  # for the estimator's arguments that are left at None
-    usual_epochs: tuple[int, int]  # for many rows, and for few
     masks_unknown_labels: bool
     decoder: type[Decoder]
 
@@ -28,8 +28,15 @@ class Method(ABC):
     ) -> tuple[Decoder, History]:
         with torch.inference_mode(False), torch.enable_grad(), full_precision(task.device):
             objective = self.objective(task, geometry.to(task.device), lam)
-            run = Run(task, self.network(task), objective, task.epochs(self.usual_epochs), report)
+            run = Run(task, self.network(task), objective, self.epochs(task), report)
             return self.train(run), run.history
+
+    def defaults_for(self, x: Matrix, batch_size: int) -> Mapping[str, Any]:
+        """`defaults`, as they suit these scaled features."""
+        return self.defaults
+
+    @abstractmethod
+    def epochs(self, task: Task) -> int: ...
 
     @abstractmethod
     def geometry(self, task: Task) -> LabelGeometry:

@@ -1,20 +1,22 @@
-"""The default: a linear head beside the embedding, mixed with a vote of the nearest rows."""
+"""The default: a head beside the embedding, mixed with linear SVMs and the nearest rows' vote."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from fastmlr.dcspe._batches import chunks
-from fastmlr.dcspe._calibration import best_threshold, calibrate
+from fastmlr.dcspe._arrays import Matrix
+from fastmlr.dcspe._calibration import calibrate, micro_f1_of_head
 from fastmlr.dcspe._decoding import VoteDecoder
 from fastmlr.dcspe._geometry import LabelGeometry
+from fastmlr.dcspe._linear import LinearModel, fit_linear
 from fastmlr.dcspe._methods.base import Method, embedding_loss, seeded_network
-from fastmlr.dcspe._network import DCSPENetwork
-from fastmlr.dcspe._objective import ObjectiveWithHead
+from fastmlr.dcspe._network import DCSPENetwork, HeadByLabel
+from fastmlr.dcspe._objective import LabelSampler, ObjectiveWithHead
+from fastmlr.dcspe._scaling import looks_like_text
 from fastmlr.dcspe._training import Run, Task
 
 _DEFAULTS = {
@@ -27,17 +29,32 @@ _DEFAULTS = {
     "weight_decay": 0.5,
     "validation_fraction": 0.1,
 }
+# On text the linear model leads, and the network, which soon learns rare words by heart, is brief.
+_FOR_TEXT = {"dropout": 0.25, "input_dropout": 0.1}
+_EPOCHS, _EPOCHS_FOR_TEXT = (12, 20), (4, 6)  # for many rows, and for few
+_SHARES = {"linear_share": 0.35, "vote_share": 0.4}  # before held-out rows have their say
+_SHARES_FOR_TEXT = {"linear_share": 0.9, "vote_share": 0.1}
+_DECAYING_STEPS = 100  # a longer epoch decays no more, or a rare word would fade between its rows
 _WARM_UP = 0.1  # of the steps
 _FINISH = 0.25  # of the epochs: the last ones, which also train on the held-out rows
 _MOST_HELD_OUT = 5000
+_SAMPLE_FROM, _SAMPLED = 2048, 512  # labels: past the first, a CPU step draws the second
 _STEPS_BETWEEN_CHECKS = 20  # at least; an epoch of a small set is a step or two
 
 
 class Default(Method):
     defaults = _DEFAULTS
-    usual_epochs = 12, 20
     masks_unknown_labels = True
     decoder = VoteDecoder
+
+    def defaults_for(self, x: Matrix, batch_size: int) -> Mapping[str, Any]:
+        if not looks_like_text(x):
+            return _DEFAULTS
+        decay = _DEFAULTS["weight_decay"] * min(1, _DECAYING_STEPS * batch_size / x.shape[0])
+        return _DEFAULTS | _FOR_TEXT | {"weight_decay": decay}
+
+    def epochs(self, task: Task) -> int:
+        return task.epochs(_EPOCHS_FOR_TEXT if looks_like_text(task.x) else _EPOCHS)
 
     def geometry(self, task: Task) -> LabelGeometry:
         return LabelGeometry()
@@ -45,17 +62,15 @@ class Default(Method):
     def network(self, task: Task) -> DCSPENetwork:
         """The head starts from each label's frequency."""
         network = seeded_network(task, paper=False)
-        if task.weights is None:
-            counts, rows = task.labels.sum(axis=0), task.labels.shape[0]
-        else:
-            counts, rows = task.weights @ task.labels, task.weights.sum()
-        shares = torch.from_numpy((counts + 0.5) / (rows + 1))
-        network.get_parameter("head.bias").detach().copy_(shares.logit())
+        shares = torch.from_numpy(task.labels.shares(task.weights))
+        network.head = HeadByLabel(network.head, shares.logit())
         return network
 
     def objective(self, task: Task, geometry: LabelGeometry, lam: float) -> ObjectiveWithHead:
-        has_unknown = bool((task.labels.data != 1).any())
-        return ObjectiveWithHead(geometry, embedding_loss(task, lam, "mean"), has_unknown)
+        sampler = None
+        if task.device.type == "cpu" and task.labels.shape[1] > _SAMPLE_FROM:
+            sampler = LabelSampler(task.labels.shares(task.weights), _SAMPLED, task.seed)
+        return ObjectiveWithHead(geometry, embedding_loss(task, lam, "mean"), sampler)
 
     def train(self, run: Run) -> VoteDecoder:
         """The rate warms up and then falls to 0. Some rows are kept out until they have chosen
@@ -73,41 +88,37 @@ class Default(Method):
         for number in range(1, planned - int(_FINISH * planned) + 1):
             run.epoch(fitting, rate)
             if len(held_out) and number % every == 0:
-                scores.append(_micro_f1_of_head(run.network, judging))
+                scores.append(micro_f1_of_head(run.network, judging))
                 run.history[-1]["held_out_micro_f1"] = scores[-1]
                 if settings.patience and len(scores) - np.argmax(scores) > settings.patience:
                     break
-        choices = _choose_decoding(run, fitting, judging)
+        choices, linear = _choose_decoding(run, fitting, held_out)
 
         done = len(run.history)
         run.epochs = min(planned, math.ceil(done / (1 - _FINISH)))
         for _ in range(run.epochs - done):
             run.epoch(task.rows, lambda at: rate(done) * (run.epochs - at) / (run.epochs - done))
-        return replace(_decoder(run.network, task), **choices)
+        run.network.head = run.network.head.as_saved()
+        return replace(_decoder(run.network, task, linear), **choices)
 
 
-def _decoder(network: DCSPENetwork, voters: Task) -> VoteDecoder:
-    return VoteDecoder.build(
-        network, voters.x, voters.labels, voters.settings.n_voters, voters.weights
-    )
+def _choose_decoding(
+    run: Run, fitting: np.ndarray, held_out: np.ndarray
+) -> tuple[dict[str, Any], LinearModel | None]:
+    """The user's choices, or else the held-out rows'. With the linear model of all rows."""
+    task, before, linear = run.task, None, None
+    if task.settings.linear_share != 0:
+        groups = [fitting, held_out]
+        before, linear = fit_linear(task.x, task.labels, task.weights, groups, task.seed)
+    given = {name: getattr(task.settings, name) for name in (*_SHARES, "threshold")}
+    start = _SHARES_FOR_TEXT if looks_like_text(task.x) else _SHARES
+    start = start | {name: value for name, value in given.items() if value is not None}
+    decoder = replace(_decoder(run.network, task.subset(fitting), before), **start)
+    choices = calibrate(decoder, task, task.subset(held_out)).choices
+    del choices["n_voters"]
+    return choices, linear
 
 
-def _choose_decoding(run: Run, fitting: np.ndarray, judging: Task) -> dict[str, Any]:
-    """The vote's share and the threshold: the user's, or else what held-out rows choose."""
-    share, threshold = judging.settings.vote_share, judging.settings.threshold
-    if len(judging.rows):
-        decoder = _decoder(run.network, run.task.subset(fitting))
-        decoder = calibrate(decoder, judging.x, judging.labels, share, threshold, judging.weights)
-        share, threshold = decoder.vote_share, decoder.threshold
-    choices = {"vote_share": share, "threshold": threshold}
-    return {name: value for name, value in choices.items() if value is not None}
-
-
-def _micro_f1_of_head(network: DCSPENetwork, judging: Task) -> float:
-    def scores() -> Iterator[tuple[slice, np.ndarray]]:
-        for rows, x in chunks(judging.x, judging.device, judging.labels.shape[1]):
-            with torch.no_grad():
-                probabilities = network(x)[1].sigmoid_().cpu().numpy()
-            yield rows, probabilities
-
-    return best_threshold(scores(), judging.labels, judging.weights)[1]
+def _decoder(network: DCSPENetwork, voters: Task, linear: LinearModel | None) -> VoteDecoder:
+    n_voters = voters.settings.n_voters
+    return VoteDecoder.build(network, voters.x, voters.labels, n_voters, voters.weights, linear)

@@ -24,16 +24,18 @@ _DEFAULTS = {
 
 class Paper(Method):
     defaults = _DEFAULTS
-    usual_epochs = 30, 30
     masks_unknown_labels = False
     decoder = NearestSetDecoder
+
+    def epochs(self, task: Task) -> int:
+        return task.epochs((30, 30))
 
     def geometry(self, task: Task) -> LabelGeometry:
         settings = task.settings
         k, margin = settings.n_neighbors, settings.margin
-        geometry = LabelGeometry(task.labels, n_neighbors=k, margin=margin)
+        geometry = LabelGeometry(task.labels.positives, n_neighbors=k, margin=margin)
         if task.weights is not None:  # a set's frequency is then the weight of its rows
-            sets = distinct_sets(task.labels)[1]
+            sets = distinct_sets(task.labels.positives)[1]
             geometry.frequencies = torch.tensor(np.bincount(sets, task.weights)[sets]).float()
         return geometry
 
@@ -47,4 +49,4 @@ class Paper(Method):
         """On all rows, at a constant rate."""
         for _ in range(run.epochs):
             run.epoch(run.task.rows, lambda progress: 1.0)
-        return NearestSetDecoder.build(run.network, run.task.labels)
+        return NearestSetDecoder.build(run.network, run.task.labels.positives)
