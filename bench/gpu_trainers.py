@@ -181,7 +181,8 @@ def random_backbone(full_size):
 
 
 def scpnet_step(device):
-    from fastmlr.scpnet import _fitting, _training
+    from fastmlr.scpnet import _training
+    from fastmlr.scpnet._methods import base
 
     backbone, names = random_backbone(device.type == "cuda"), WORDS[5:]
     batch, step = 64 if device.type == "cuda" else 2, _training.Trainer.step
@@ -207,7 +208,7 @@ def scpnet_step(device):
         model = fastmlr.SCPNet(
             names, preset="coco", batch_size=batch, workers=0, device=str(device)
         )
-        with mock.patch.object(_fitting, "load_backbone", return_value=backbone):
+        with mock.patch.object(base, "load_backbone", return_value=backbone):
             fit = partial(model.fit, photos, progress=False)
             seconds = at_first_call(_training.Trainer, "step", against_plain, fit)
     work = f"SCPNet step, coco preset, ViT-B/32, batch {batch}"

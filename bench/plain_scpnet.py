@@ -45,7 +45,7 @@ class Step:
         self.adam = torch.optim.Adam(self.weights, 1e-5, weight_decay=1e-4, fused=True)
         self.average = [x.detach().clone() for x in self.weights]
         self.update_average = get_ema_multi_avg_fn(0.99)  # one call for all the weights
-        self.bank = torch.zeros_like(positive)
+        self.bank = positive.clone()
 
     def __call__(self, rows, views):
         """Returns the three terms of the loss."""
@@ -55,12 +55,9 @@ class Step:
         h = leaky_relu(self.prior @ self.gcn[1](h), 0.2)
         labels = normalize(z + self.prior @ self.gcn[2](h))
 
-        def logits(view):
-            return settings.scale * normalize(self.tower(views[:, view])) @ labels.T + self.bias
-
-        with torch.no_grad():
-            teacher = logits(2).sigmoid()
-        weak, student = logits(0), logits(1)
+        images = normalize(self.tower(views.flatten(0, 1))).unflatten(0, views.shape[:2])
+        weak, student, teacher = (settings.scale * images @ labels.T + self.bias).unbind(1)
+        teacher = teacher.detach().sigmoid()
         x = torch.where(positive, weak - 1, torch.where(weak.sigmoid() > 0.6, weak, -weak))
         classification = -((1 - x.sigmoid()) ** 2 * logsigmoid(x)).sum()
 
@@ -68,7 +65,8 @@ class Step:
         unused = settings.kappa * len(self.bank) - counts.sum()
         beta = (counts / torch.maximum(counts.max(), unused)).clamp(min=1 / len(counts))
         best = torch.zeros_like(positive).scatter_(1, teacher.topk(settings.kappa).indices, True)
-        confident = self.bank[rows] = best & (teacher >= 0.95 * beta / (2 - beta))
+        confident = best & (teacher >= 0.95 * beta / (2 - beta))
+        self.bank[rows] = confident | positive
         used = confident.any(1, keepdim=True)
         consistency = bce(student, (confident | positive).float(), used.float(), reduction="sum")
         target = (teacher @ self.soft_prior.T).clamp(0, 1)

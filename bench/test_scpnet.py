@@ -22,7 +22,7 @@ from fastmlr.testing._timing import time_interleaved
 OURS, CUT, FULL = "fastmlr", "cut to the longest prompt", "77 tokens"
 STEPS = {
     "coco preset, batch 8": ("coco", {"batch_size": 8}),
-    "defaults, batch 64": (None, {}),
+    "coco preset, frozen tower, batch 64": ("coco", {"batch_size": 64, "train_image_tower": False}),
 }
 
 
@@ -118,10 +118,7 @@ def parts_of_a_step(trainer, rows, views):
     gcn_inputs = [names, *network.association.parameters()]
 
     def image_tower():
-        with torch.no_grad():
-            network.tower.encode(views[:, 2])
-        students = torch.cat([network.tower.encode(views[:, view]) for view in (0, 1)])
-        differentiate(students, [*network.tower.parameters()])
+        differentiate(network.tower.encode(views.flatten(0, 1)), [*network.tower.parameters()])
 
     return ({"image tower": image_tower} if network.settings.train_image_tower else {}) | {
         "prompts": partial(both_passes, network.labels),

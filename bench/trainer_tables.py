@@ -139,20 +139,50 @@ def scpnet_step_parts(rows):
     ]
 
 
+def _over_seeds(runs, key):
+    return _plus_minus(spread([run[key] for run in runs]))
+
+
 def _scpnet_figures(runs):
-    maps, f1 = (spread([run[key] for run in runs]) for key in ("map", "micro_f1"))
-    gain = maps["mean"] - runs[0]["zero_shot_map"]
-    return {"mAP": _plus_minus(maps), "over zero-shot": f"{gain:+.3f}", "Micro-F1": _plus_minus(f1)}
+    return {"mAP": _over_seeds(runs, "map"), "Micro-F1": _over_seeds(runs, "micro_f1")}
 
 
 def scpnet_accuracy(rows):
-    zero_shot = {"labels": "none (zero-shot)", "mAP": f"{rows[0]['runs'][0]['zero_shot_map']:.3f}"}
-    return [zero_shot, *({"labels": row["labels"]} | _scpnet_figures(row["runs"]) for row in rows)]
+    return [
+        {
+            "backbone, data": row["task"],
+            "labels": row["labels"],
+            "zero-shot mAP": f"{row['runs'][0]['zero_shot_map']:.3f}",
+            "ridge mAP": f"{row['ridge']:.3f}",
+        }
+        | _scpnet_figures(row["runs"])
+        for row in rows
+    ]
 
 
-def _scpnet_changes(heading):
-    return lambda rows: [
-        {heading: row["name"], "settings": _as_code(row["settings"])} | _scpnet_figures(row["runs"])
+def scpnet_prior(rows):
+    return [
+        {"model": row["name"], "settings": _as_code(row["settings"])} | _scpnet_figures(row["runs"])
+        for row in rows
+    ]
+
+
+def scpnet_methods(rows):
+    return [
+        {"method": row["name"], "settings": _as_code(row["settings"])}
+        | {
+            f"{labels}: {heading}": cell
+            for labels, runs in row["runs"].items()
+            for heading, cell in _scpnet_figures(runs).items()
+        }
+        for row in rows
+    ]
+
+
+def scpnet_dualcoop(rows):
+    headings = {"zero_shot_map": "zero-shot mAP", "map": "mAP", "micro_f1": "Micro-F1"}
+    return [
+        {"labels": row["labels"]} | {headings[key]: f"{x:.3f}" for key, x in row["runs"][0].items()}
         for row in rows
     ]
 
@@ -168,9 +198,10 @@ TABLES = {
     "dcspe-terms": dcspe_terms,
     "prompt-memory": prompt_memory,
     "prompt-speed": prompt_speed,
-    "scpnet-ablations": _scpnet_changes("model"),
     "scpnet-accuracy": scpnet_accuracy,
+    "scpnet-dualcoop": scpnet_dualcoop,
+    "scpnet-methods": scpnet_methods,
+    "scpnet-prior": scpnet_prior,
     "scpnet-step": scpnet_step,
     "scpnet-step-parts": scpnet_step_parts,
-    "scpnet-variants": _scpnet_changes("change"),
 }

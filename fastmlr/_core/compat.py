@@ -5,6 +5,8 @@ import, and is listed in `PRIVATE_NAMES`, where a test finds the ones that are g
 """
 
 import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,7 +15,9 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 PRIVATE_NAMES = (
-    "accelerate.state:AcceleratorState._reset_state",
+    "accelerate.state:AcceleratorState._shared_state",
+    "accelerate.state:GradientState._shared_state",
+    "accelerate.state:PartialState._shared_state",
     "torch._C:_AutoDispatchBelowAutograd",
     "torch._C:_are_functorch_transforms_active",
     "torch._C:_functorch.get_interpreter_stack",
@@ -77,11 +81,24 @@ def below_autograd() -> Any:
     return torch._C._AutoDispatchBelowAutograd()
 
 
-def reset_accelerate(keep_process_group: bool) -> None:
-    """Accelerate would otherwise keep its first precision and device for the whole process."""
-    from accelerate.state import AcceleratorState
+@contextmanager
+def own_accelerate_state() -> Iterator[None]:
+    """Accelerate keeps one precision and device for a whole process. This sets them aside.
 
-    AcceleratorState._reset_state(reset_partial_state=not keep_process_group)
+    A process group that is running stays, and the next `Accelerator` joins it.
+    """
+    from accelerate.state import AcceleratorState, GradientState, PartialState
+
+    states = [x._shared_state for x in (AcceleratorState, GradientState, PartialState)]
+    before = [dict(state) for state in states]
+    for state in states:
+        state.clear()
+    try:
+        yield
+    finally:
+        for state, values in zip(states, before, strict=True):
+            state.clear()
+            state.update(values)
 
 
 @cache

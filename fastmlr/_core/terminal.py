@@ -3,6 +3,7 @@
 import io
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from rich.table import Column, Table
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LITERAL: dict[str, Any] = {"markup": False, "emoji": False, "highlight": False}
+_SECONDS_A_LINE = 10  # of progress, where it cannot be redrawn
 
 
 def console(stderr: bool = False) -> Console:
@@ -58,8 +60,33 @@ def _table(columns: Sequence[str], rows: Iterable[Sequence[object]], text_column
     return table
 
 
+class _Lines(progress.Progress):
+    """For a file or a pipe, where nothing can be redrawn: a line now and then, while work lasts."""
+
+    def __init__(self) -> None:
+        super().__init__(console=console(stderr=True), disable=True, auto_refresh=False)
+        self._last_line = time.monotonic()
+
+    def advance(self, task_id: progress.TaskID, advance: float = 1) -> None:
+        self.update(task_id, advance=advance)
+
+    def update(self, task_id: progress.TaskID, **changes: Any) -> None:
+        super().update(task_id, **changes)
+        if time.monotonic() - self._last_line >= _SECONDS_A_LINE:
+            self._last_line = time.monotonic()
+            task = next(task for task in self.tasks if task.id == task_id)
+            total = "" if task.total is None else f"/{task.total:.0f}"
+            done = f"{task.completed:.0f}{total} after {task.elapsed or 0:.0f} s"
+            say(f"{task.description}: {done}", stderr=True)
+
+    def stop(self) -> None:
+        """Rich's would leave a blank line."""
+
+
 def progress_bar(show: bool = True, transient: bool = False) -> progress.Progress:
     """On standard error, so that results can be piped."""
+    if show and not (sys.stderr.isatty() or console().is_jupyter):
+        return _Lines()
     return progress.Progress(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
@@ -67,7 +94,7 @@ def progress_bar(show: bool = True, transient: bool = False) -> progress.Progres
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
         console=console(stderr=True),
-        disable=not show or (transient and not sys.stderr.isatty()),  # it would leave a blank line
+        disable=not show,
         transient=transient,
         refresh_per_second=2,
     )

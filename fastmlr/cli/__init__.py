@@ -6,7 +6,7 @@ import warnings
 import typer
 
 from fastmlr._core.terminal import say
-from fastmlr.cli import bench, check, dcspe, demo, info, saved, scpnet, suggest
+from fastmlr.cli import bench, check, dcspe, demo, info, saved, scpnet, suggest, tag
 from fastmlr.testing import MismatchError
 
 app = typer.Typer(
@@ -27,6 +27,7 @@ for command in (
     demo.demo,
     saved.evaluate,
     saved.predict,
+    tag.tag,
     suggest.suggest,
     saved.neighbours,
 ):

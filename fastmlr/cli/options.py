@@ -18,6 +18,16 @@ Seed = Annotated[int | None, typer.Option(help="[default: 0]")]
 Epochs = Annotated[int | None, typer.Option()]
 BatchSize = Annotated[int | None, typer.Option()]
 Images = Annotated[Path | None, typer.Option(help="The folder that the images' paths start from.")]
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        help="hf:NAME or hf:FOLDER for a CLIP or SigLIP model of transformers, open_clip's "
+        "MODEL:WEIGHTS or MODEL:FILE, a folder, resnet18+minilm or resnet50+minilm.  "
+        "[default: hf:google/siglip-base-patch16-224]"
+    ),
+]
+Top = Annotated[int | None, typer.Option(min=1, help="The best N labels, whatever their scores.")]
+Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="In place of the model's own.")]
 Convention = Annotated[
     str | None,
     typer.Option(help="What 1, 0 and -1 mean for images: dualcoop, cole, sarb or positives."),

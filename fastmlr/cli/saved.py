@@ -39,6 +39,7 @@ class Scored:
     label_names: list[str]
     scores: np.ndarray  # in [0, 1]
     predicted: np.ndarray  # at the model's own threshold
+    left_out: str | None = None  # names the inputs that could not be read
 
     def answers(
         self, top: int | None, threshold: float | None
@@ -109,12 +110,8 @@ def predict(
     model: Model,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files or folders.")],
     device: options.Device = None,
-    top: Annotated[
-        int | None, typer.Option(min=1, help="The best N labels, whatever their scores.")
-    ] = None,
-    threshold: Annotated[
-        float | None, typer.Option(min=0, max=1, help="In place of the model's own.")
-    ] = None,
+    top: options.Top = None,
+    threshold: options.Threshold = None,
     style: options.Format = "table",
     text: options.Text = None,
 ) -> None:
@@ -122,8 +119,17 @@ def predict(
     checks.choice("--format", style, options.FORMATS)
     layout = layout_for(model, text=text)
     scored = _commands(model).score_inputs(model, inputs, options.parse_device(device), **layout)
-    blocks: Iterable[Scored] = [scored] if isinstance(scored, Scored) else scored
-    answers = [answer for block in blocks for answer in block.answers(top, threshold)]
+    print_answers([scored] if isinstance(scored, Scored) else scored, top, threshold, style)
+
+
+def print_answers(
+    blocks: Iterable[Scored], top: int | None, threshold: float | None, style: str
+) -> None:
+    """An input that was left out is an error, once the others are printed."""
+    answers, left_out = [], None
+    for block in blocks:
+        answers += block.answers(top, threshold)
+        left_out = left_out or block.left_out
 
     if style == "json":
         print_json([{"input": name, "labels": labels} for name, labels in answers])
@@ -136,6 +142,8 @@ def predict(
             [name, ", ".join(f"{x} {labels[x]:.2f}" for x in labels)] for name, labels in answers
         )
         print_table(["input", "labels"], rows, text_columns=2)
+    if left_out:
+        raise ValueError(left_out)
 
 
 def neighbours(

@@ -24,13 +24,7 @@ def train(
     out: options.Out,
     val: Annotated[Path | None, typer.Option(help="Labelled images to measure on.")] = None,
     classes: Annotated[Path | None, typer.Option(help="Class names, one on each line.")] = None,
-    backbone: Annotated[
-        str | None,
-        typer.Option(
-            help="open_clip's MODEL:WEIGHTS or MODEL:FILE, a folder, resnet18+minilm or "
-            "resnet50+minilm.  [default: RN50:openai]"
-        ),
-    ] = None,
+    backbone: options.Backbone = None,
     unlisted: Annotated[
         str, typer.Option(help="What a label is that TRAIN leaves out: unknown or negative.")
     ] = "unknown",
@@ -118,16 +112,23 @@ def evaluate(
 
 
 def score_inputs(model: Path, inputs: list[Path], device: torch.device) -> saved.Scored:
+    return score_photos(fastmlr.SCPNet.load(model, device=device), inputs)
+
+
+def score_photos(tagger: "fastmlr.SCPNet", inputs: list[Path]) -> saved.Scored:
+    """For files, and folders at any depth. One bad file does not cost the rest."""
     from scipy.special import expit
 
-    from fastmlr.data._images import images_under
+    from fastmlr.data._images import images_under, sort_out
 
     paths = []
     for path in inputs:
         if not (found := images_under(path) if path.is_dir() else [path]):
             raise FileNotFoundError(f"{path} holds no images")
         paths += found
-    tagger = fastmlr.SCPNet.load(model, device=device)
+    paths, left_out = sort_out(paths)
+    if not paths:
+        raise ValueError(left_out)
     scores = expit(tagger.decision_function(paths, progress=True))
     predicted = scores >= tagger.settings["threshold"]
-    return saved.Scored([str(path) for path in paths], tagger.class_names, scores, predicted)
+    return saved.Scored(list(map(str, paths)), tagger.class_names, scores, predicted, left_out)

@@ -12,6 +12,7 @@ from fastmlr.nn._label_losses import (
     SquaredHingeLoss,
 )
 from fastmlr.nn._linear_loss import LinearLoss
+from fastmlr.nn._missing_label_losses import GRLoss, LargeLoss, ROLELoss
 from fastmlr.nn._teacher_losses import ConsistencyLoss, DistillationLoss
 
 __all__ = [
@@ -19,11 +20,14 @@ __all__ = [
     "ConsistencyLoss",
     "DCCALoss",
     "DistillationLoss",
+    "GRLoss",
     "GraphConv",
     "HillLoss",
     "LSANLoss",
+    "LargeLoss",
     "LinearLoss",
     "PartialBCELoss",
+    "ROLELoss",
     "SPLCLoss",
     "SemanticAssociation",
     "SquaredHingeLoss",

@@ -2,11 +2,8 @@
 
 from importlib.util import find_spec
 
-if _absent := [
-    name
-    for name in ("accelerate", "open_clip", "timm", "torchvision", "transformers")
-    if find_spec(name) is None
-]:
+# Each family of backbones imports its own libraries, and only when it is used.
+if _absent := [name for name in ("accelerate", "torchvision") if find_spec(name) is None]:
     raise ImportError(f"SCPNet needs {', '.join(_absent)}: pip install 'fastmlr[vision]'")
 
 from fastmlr.scpnet._model import SCPNet

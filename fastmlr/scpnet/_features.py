@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import joblib
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -14,14 +15,18 @@ from torch import Tensor
 from fastmlr._core.storage import replacing
 from fastmlr._core.terminal import progress_bar
 from fastmlr.scpnet._backbones import ImageTower
-from fastmlr.scpnet._views import Views, mixed_seed
+from fastmlr.scpnet._views import Loader, Views, mixed_seed
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
+_MOST_WORKERS = 32  # each holds two batches in shared memory
 
 
 def default_workers(device: torch.device) -> int:
-    """On a CPU the towers need the cores."""
-    return 0 if device.type == "cpu" else min(8, os.cpu_count() or 1)
+    """This process's share of the cores, less one for itself. On a CPU the towers need them all."""
+    if device.type == "cpu":
+        return 0
+    cores = joblib.cpu_count()  # it heeds affinity and a container's quota
+    return min(max(cores // int(os.environ.get("LOCAL_WORLD_SIZE", 1)) - 1, 1), _MOST_WORKERS)
 
 
 @dataclass(frozen=True)
@@ -35,16 +40,27 @@ class Runner:
     processes: int = 1
     gather: Callable[[Tensor], Tensor] = lambda share: share
 
-    @torch.no_grad()
-    def map(self, function: Callable[[Tensor], Tensor], views: Views, title: str) -> Tensor:
-        count = len(views.pictures)
+    def loader(self, views: Views) -> Loader:
+        """With no more workers than batches, and none for a single batch."""
+        batches = len(self._batches(len(views.pictures)))
+        return Loader(views, self.device, min(self.workers, batches) if batches > 1 else 0)
+
+    def _batches(self, count: int) -> Sequence[Tensor]:
         share = -(-count // self.processes)
         rows = (self.process * share + torch.arange(share)).clamp(max=count - 1)
-        batches = rows.split(_CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH)
-        images = views.load(batches, self.device, self.workers if len(batches) > 1 else 0)
+        return rows.split(_CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH)
+
+    @torch.no_grad()
+    def map(
+        self, function: Callable[[Tensor], Tensor], loader: Loader, title: str, seed: int = 0
+    ) -> Tensor:
+        count = len(loader.views.pictures)
+        results = []
         with progress_bar(self.progress, transient=True) as bar:
-            tracked = bar.track(images, total=len(batches), description=title)
-            results = [function(batch[:, 0]).float() for batch in tracked]
+            line = bar.add_task(title, total=count)
+            for batch in loader.load(self._batches(count), seed):
+                results.append(function(batch[:, 0]).float())
+                bar.update(line, advance=len(batch) * self.processes)
         return self.gather(torch.cat(results))[:count]
 
 
@@ -61,9 +77,9 @@ class FeatureCache:
                 self._digest.update(weights.cpu().numpy().tobytes())
 
     def get(self, paths: Sequence[Path], kind: int, number: int = 0, crop: float = 1) -> Tensor:
-        views = Views(paths, self.tower.preprocessing, (kind,), crop, mixed_seed(number))
+        views = Views(paths, self.tower.preprocessing, (kind,), crop)
         if self.folder is None:
-            return self._compute(views)
+            return self._compute(views, number)
         files = [(str(x.resolve()), x.stat().st_size, x.stat().st_mtime_ns) for x in paths]
         digest = self._digest.copy()
         digest.update(json.dumps([files, kind, number, crop]).encode())
@@ -71,11 +87,12 @@ class FeatureCache:
         # All processes must take the same branch, as computing ends with a gather.
         if self.runner.gather(torch.tensor([int(file.exists())], device=self.runner.device)).all():
             return load_file(file)["features"].to(self.runner.device)
-        features = self._compute(views)
+        features = self._compute(views, number)
         if self.runner.process == 0:
             with replacing(file) as temporary:
                 save_file({"features": features.cpu()}, temporary)
         return features
 
-    def _compute(self, views: Views) -> Tensor:
-        return self.runner.map(self.tower.encode, views, "image features")
+    def _compute(self, views: Views, number: int) -> Tensor:
+        loader = self.runner.loader(views)
+        return self.runner.map(self.tower.encode, loader, "image features", mixed_seed(number))

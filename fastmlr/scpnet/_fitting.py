@@ -2,6 +2,7 @@
 
 import hashlib
 import warnings
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,19 +16,20 @@ from fastmlr._core import storage
 from fastmlr._core.terminal import say
 from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
-from fastmlr.scpnet._backbones import load_backbone
+from fastmlr.scpnet import _released
 from fastmlr.scpnet._evaluation import judged, summarise
 from fastmlr.scpnet._methods import Method
-from fastmlr.scpnet._prior import given_similarity
+from fastmlr.scpnet._prior import counted_prior, given_similarity
 from fastmlr.scpnet._settings import LOGISTICS, Settings, described
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._training import Trainer, start_accelerator
 
-_CHECKPOINT_VERSION = 1
+_CHECKPOINT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Result:
+    settings: Settings
     tagger: Tagger
     prior: LabelGraph
     history: History
@@ -53,7 +55,7 @@ class Checkpoints:
         description, tensors = storage.load(
             self.folder, "scpnet", _CHECKPOINT_VERSION, "checkpoint"
         )
-        for name, before in description["run"].items():
+        for name, before in (_released.ADDED | description["run"]).items():
             if before != self.run.get(name):
                 raise ValueError(
                     f"cannot resume: the checkpoint in {self.folder} was made with {name} "
@@ -65,6 +67,7 @@ class Checkpoints:
 def fit(
     method: Method,
     settings: Settings,
+    chosen: Collection[str],
     photos: ImageSet,
     validation: ImageSet | None,
     device: torch.device,
@@ -72,15 +75,21 @@ def fit(
     resume: bool,
     progress: bool,
 ) -> Result:
+    """`chosen` names the settings that the user gave."""
+    if resume and checkpoint_dir and (checkpoint_dir / "checkpoint.json").exists():
+        run = storage.describe(checkpoint_dir, "checkpoint")["run"]
+        settings = _released.continuing(settings, chosen, run)
     similarity = given_similarity(settings.prior, len(photos.class_names))
     checkpoints = checkpoint_dir and Checkpoints(
         checkpoint_dir, _identity(settings, photos, similarity)
     )
     saved = checkpoints.load() if checkpoints and resume else None
     accelerator, device = start_accelerator(settings, device)
-    backbone = load_backbone(settings.backbone, settings.image_size, method.decoder.regions)
+    counts = isinstance(settings.prior, str) and settings.prior == "cooccurrence"
+    prior = counted_prior(settings, photos) if counts else similarity
+    speaks, backbone = progress and accelerator.is_main_process, method.backbone(settings)
     torch.manual_seed(settings.seed)
-    network = method.network(backbone, photos.class_names, settings, similarity)
+    network = method.network(backbone, photos.class_names, settings, prior, speaks)
     objective = method.objective(photos, network)
     trainer = Trainer(network, objective, photos, validation, accelerator, device, progress)
 
@@ -97,6 +106,10 @@ def fit(
         logits = trainer.validation_logits(tagger)
         figures["zero_shot_map"] = validation_map(logits)
         report(f"zero-shot: mAP {figures['zero_shot_map']:.4f}")
+    if settings.probe and settings.epochs:
+        trainer.add_probe(photos)
+        share = network.probe.share.item() if network.probe else 0
+        report(f"the probe's share of the logits: {share:.2f}")
     if saved:
         trainer.restore(*saved)
         history = saved[0]["history"]
@@ -129,7 +142,7 @@ def fit(
                 "epochs=0 gives the zero-shot model",
                 stacklevel=3,
             )
-    return Result(tagger.for_prediction(), network.prior.to("cpu"), history, figures)
+    return Result(settings, tagger.for_prediction(), network.prior.to("cpu"), history, figures)
 
 
 def _identity(settings: Settings, photos: ImageSet, similarity: Tensor | None) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What each training step sees: its rows, and their views as images or as cached features."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,9 +11,9 @@ from fastmlr.data import ImageSet
 from fastmlr.scpnet._backbones import ImageTower
 from fastmlr.scpnet._features import FeatureCache, Runner
 from fastmlr.scpnet._settings import Settings
-from fastmlr.scpnet._views import Views, mixed_seed
+from fastmlr.scpnet._views import PLAIN, WEAK, Loader, Views, mixed_seed
 
-_DEFAULT_CACHED_VIEWS = 3
+_AUGMENTED_VIEWS = 3  # cached by default
 _CACHE_BYTES = 2**31  # a larger cache is made only when asked for
 
 
@@ -28,10 +29,13 @@ class Inputs:
         kinds: tuple[int, ...],
     ) -> None:
         self.paths, self.preprocessing = photos.paths, tower.preprocessing
-        self.settings, self.runner, self.kinds = settings, runner, kinds
+        kinds = tuple(PLAIN if kind == WEAK and not settings.augment else kind for kind in kinds)
+        self.settings, self.runner, self.kinds, self._tower = settings, runner, kinds, tower
         self.steps_per_epoch = -(-len(photos) // settings.batch_size)
         self.cached_views = self._views_to_cache(tower)
         self.cache = FeatureCache(tower, runner, settings.cache_dir) if self.cached_views else None
+        views = Views(self.paths, self.preprocessing, kinds, settings.smallest_crop)
+        self._loader = Loader(views, runner.device, 0 if self.cache else runner.workers)
         self._features: Tensor | None = None  # [images, the weak views and then the strong, ...]
 
     def _views_to_cache(self, tower: ImageTower) -> int:
@@ -40,8 +44,15 @@ class Inputs:
         size = self.preprocessing.size
         with torch.no_grad():
             floats = tower.encode(torch.zeros(1, 3, size, size, device=self.runner.device)).numel()
-        needed = 4 * floats * len(self.paths) * len(set(self.kinds)) * _DEFAULT_CACHED_VIEWS
-        return _DEFAULT_CACHED_VIEWS if needed <= _CACHE_BYTES else 0
+        views = _AUGMENTED_VIEWS if self.settings.augment else 1
+        needed = 4 * floats * len(self.paths) * len(set(self.kinds)) * views
+        return views if needed <= _CACHE_BYTES else 0
+
+    @cached_property
+    def plain_features(self) -> Tensor:
+        """The frozen trunk's output for each photo as it is."""
+        cache = self.cache or FeatureCache(self._tower, self.runner, self.settings.cache_dir)
+        return cache.get(self.paths, PLAIN)
 
     def epoch(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         """This process's rows and views, for `accumulation` parts of each step.
@@ -60,9 +71,9 @@ class Inputs:
         on_device = torch.cat(parts).to(runner.device).split([len(part) for part in parts])
 
         if self.cache is None:
-            seed = mixed_seed(settings.seed, epoch)
-            views = Views(self.paths, self.preprocessing, self.kinds, settings.smallest_crop, seed)
-            batches = views.load((x % count for x in parts), runner.device, runner.workers)
+            batches = self._loader.load(
+                (x % count for x in parts), mixed_seed(settings.seed, epoch)
+            )
             return zip(on_device, batches, strict=True)
 
         weak, strong = random.integers(self.cached_views, size=(2, count))
@@ -74,9 +85,11 @@ class Inputs:
     def _cached_features(self, cache: FeatureCache) -> Tensor:
         if self._features is None:
             views = [
-                cache.get(self.paths, kind, number, self.settings.smallest_crop)
+                self.plain_features
+                if kind == PLAIN
+                else cache.get(self.paths, kind, number, self.settings.smallest_crop)
                 for kind in sorted(set(self.kinds))
                 for number in range(self.cached_views)
             ]
-            self._features = torch.stack(views, dim=1)
+            self._features = torch.stack(views, dim=1) if views[1:] else views[0][:, None]
         return self._features

@@ -13,13 +13,13 @@ from PIL import Image
 from scipy.special import expit
 
 from fastmlr import LabelGraph
-from fastmlr._core import checks, storage
+from fastmlr._core import checks, compat, storage
 from fastmlr._core.rebuilding import rebuilding
 from fastmlr._core.storage import PathLike
 from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
 from fastmlr.data._images import Picture, check_class_names, check_readable, name_key
-from fastmlr.scpnet import _pickles
+from fastmlr.scpnet import _released
 from fastmlr.scpnet._evaluation import summarise
 from fastmlr.scpnet._features import Runner, default_workers
 from fastmlr.scpnet._methods import METHODS, Method
@@ -27,7 +27,7 @@ from fastmlr.scpnet._settings import Settings, described, resolve
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._views import Views
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 
 Pictures = Picture | Iterable[Picture] | ImageSet
 
@@ -35,13 +35,15 @@ Pictures = Picture | Iterable[Picture] | ImageSet
 class SCPNet:
     """A multi-label image tagger that learns from incomplete labels.
 
-    It scores an image against text prompts that it learns, and fills the gaps in the labels with a
-    prior over which classes go together.
+    It scores an image against its classes' names, so it tags photos before any `fit`, zero-shot.
+    Training starts from there.
 
     Args:
         class_names: in the order of the scores. It learns from what they mean.
-        backbone: the pretrained towers: open_clip's "MODEL:WEIGHTS" or "MODEL:FILE", a folder in
-            open_clip's format, "resnet18+minilm" or "resnet50+minilm".
+        backbone: the pretrained towers: "hf:NAME" or "hf:FOLDER" for a CLIP or SigLIP model of
+            transformers, open_clip's "MODEL:WEIGHTS" or "MODEL:FILE", a folder in open_clip's
+            format, "resnet18+minilm" or "resnet50+minilm". By default
+            "hf:google/siglip-base-patch16-224", or with a preset "RN50:openai".
         preset: the authors' settings for "coco", "voc", "nuswide" or "cub".
         device: where to train and predict; by default a GPU where there is one.
         **settings: such as `epochs`, `method` or `threshold`. They override the preset, and
@@ -69,8 +71,10 @@ class SCPNet:
         ...     Image.new("RGB", (32, 32), name).save(f"{name}.png")
         >>> Y, known = [[1, 0], [0, 1]], [[1, 1], [1, 1]]
         >>> photos = fastmlr.data.ImageSet(["red.png", "blue.png"], names, Y, known)
-        >>> quick = {"per_class_context": True, "prompt_lr": 0.01, "average_decay": 0}
-        >>> tagger = fastmlr.SCPNet(names, backbone=".", epochs=30, **quick).fit(photos)
+        >>> tagger = fastmlr.SCPNet(names, backbone=".", label_lr=0.1)
+        >>> sorted(tagger.tag("blue.png", top=2))  # from the names alone
+        ['blue', 'red']
+        >>> tagger = tagger.fit(photos)
         >>> list(tagger.tag("blue.png", top=1))
         ['blue']
         >>> tagger.predict_proba(photos).shape
@@ -83,7 +87,7 @@ class SCPNet:
         self,
         class_names: Iterable[str],
         *,
-        backbone: PathLike = Settings.backbone,
+        backbone: PathLike | None = None,
         preset: str | None = None,
         device: str | torch.device | None = None,
         **settings: Any,
@@ -91,7 +95,8 @@ class SCPNet:
         self.class_names = check_class_names(class_names)
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         defaults = _method(settings.get("method", Settings.method)).defaults
-        given = settings | {"backbone": backbone}
+        given = settings | ({} if backbone is None else {"backbone": backbone})
+        self._chosen = set(given)
         self._settings = resolve(len(self.class_names), preset, defaults, given)
         self._fitted: tuple[Tagger, LabelGraph] | None = None
         self.history_: History = []
@@ -123,7 +128,7 @@ class SCPNet:
         Returns:
             This estimator.
         """
-        from fastmlr.scpnet._fitting import fit  # prediction needs no Accelerate and no text tower
+        from fastmlr.scpnet._fitting import fit  # prediction needs no Accelerate
 
         self._check_photos("photos", photos)
         if self._settings.epochs and not photos.Y.any():
@@ -143,11 +148,11 @@ class SCPNet:
         folder = None if checkpoint_dir is None else Path(checkpoint_dir)
         if folder is not None:
             storage.prove_writable(folder)
-        with torch.random.fork_rng(range(torch.cuda.device_count() * (self.device.type == "cuda"))):
-            result = fit(
-                method, self._settings, photos, validation, self.device, folder, resume, progress
-            )
-        self._fitted = result.tagger, result.prior
+        gpus = range(torch.cuda.device_count() * (self.device.type == "cuda"))
+        with torch.random.fork_rng(gpus), compat.own_accelerate_state():
+            run = self._settings, self._chosen, photos, validation
+            result = fit(method, *run, self.device, folder, resume, progress)
+        self._settings, self._fitted = result.settings, (result.tagger, result.prior)
         self.device = result.tagger.bias.device
         self.history_, self.metrics_ = result.history, result.metrics
         return self
@@ -162,13 +167,13 @@ class SCPNet:
         Returns:
             float32 [images, classes].
         """
-        tagger, pictures = self._parts()[0], _as_list(images)
-        if not pictures:
+        if not (pictures := _as_list(images)):
             return np.empty((0, len(self.class_names)), np.float32)
         check_readable([Path(x) for x in pictures if not isinstance(x, Image.Image)])
+        tagger = self._parts(progress)[0]
         runner = Runner(self.device, default_workers(self.device), progress)
-        views = Views(pictures, tagger.tower.preprocessing)
-        return runner.map(tagger.to(self.device), views, "tagging").cpu().numpy()
+        loader = runner.loader(Views(pictures, tagger.tower.preprocessing))
+        return runner.map(tagger.to(self.device), loader, "tagging").cpu().numpy()
 
     def predict_proba(self, images: Pictures) -> np.ndarray:
         """Scores every class between 0 and 1.
@@ -277,7 +282,8 @@ class SCPNet:
         """
         description, tensors = storage.load(path, "scpnet", _FORMAT_VERSION)
         with rebuilding(path, tensors):
-            model = cls(description["class_names"], device=device, **description["settings"])
+            settings = _released.ADDED | description["settings"]
+            model = cls(description["class_names"], device=device, **settings)
             prior = LabelGraph(tensors.pop("prior.indices"), tensors.pop("prior.values"))
             checks.shape("bias", tensors["bias"], [len(model.class_names)], "like the classes")
             decoder = _method(model._settings.method).decoder
@@ -286,11 +292,12 @@ class SCPNet:
         return model
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(_pickles.migrate(state))
+        self.__dict__.update(_released.migrate(state))
 
-    def _parts(self) -> tuple[Tagger, LabelGraph]:
+    def _parts(self, progress: bool = False) -> tuple[Tagger, LabelGraph]:
         if self._fitted is None:
-            raise ValueError("this SCPNet is not fitted; call fit or SCPNet.load first")
+            method = _method(self._settings.method)
+            self._fitted = method.zero_shot(self.class_names, self._settings, progress)
         return self._fitted
 
     def _check_photos(self, name: str, photos: ImageSet) -> None:
@@ -318,4 +325,9 @@ def _as_list(images: Pictures) -> list[Picture]:
     for picture in pictures:
         if not isinstance(picture, str | os.PathLike | Image.Image):
             raise TypeError(f"images must be paths or PIL images, got {type(picture).__name__}")
+        if not isinstance(picture, Image.Image) and os.path.isdir(picture):
+            raise ValueError(
+                f"{picture} is a folder; pass its photos, in the order that you want their rows, "
+                f"such as sorted(Path({os.fspath(picture)!r}).rglob('*.jpg'))"
+            )
     return pictures

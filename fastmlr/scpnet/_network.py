@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from fastmlr import LabelGraph
 from fastmlr.nn import SemanticAssociation
 from fastmlr.scpnet._backbones import Backbone
+from fastmlr.scpnet._probe import FittedProbe, Probe
 from fastmlr.scpnet._settings import Settings
-from fastmlr.scpnet._tagger import Tagger
+from fastmlr.scpnet._tagger import Competition, Tagger
 
 
 class Vectors(nn.Module):
@@ -27,6 +28,8 @@ class Vectors(nn.Module):
 class Network(nn.Module):
     """`labels()` gives the label features. The names of its parameters are in checkpoints."""
 
+    left_out: Tensor  # with a probe: see `FittedProbe`
+
     def __init__(
         self,
         backbone: Backbone,
@@ -35,10 +38,13 @@ class Network(nn.Module):
         prior: LabelGraph,
         settings: Settings,
         decoder: type[Tagger],
+        competition: Competition | None = None,
     ) -> None:
         super().__init__()
         self.settings, self.tower, self.decoder = settings, backbone.image, decoder
         self.name_features, self.prior = name_features, prior
+        self.competition = competition
+        self.probe: Probe | None = None
         # Prompts that do not train are encoded once, which leaves the text tower out of the loop.
         self.labels = labels if settings.prompt_lr else Vectors(labels().detach())
         self.association: nn.Module = nn.Identity()
@@ -49,7 +55,9 @@ class Network(nn.Module):
                 depth=settings.gcn_depth,
                 zero_init=settings.gcn_zero_init,
             )
-        self.log_scale = nn.Parameter(torch.tensor(math.log(settings.scale or backbone.scale)))
+        self.offsets = nn.Parameter(torch.zeros_like(decoder.zero_shot_labels(name_features)))
+        scale = settings.scale if isinstance(settings.scale, int | float) else backbone.scale
+        self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
         self.bias = nn.Parameter(torch.full((len(name_features),), float(settings.bias or 0)))
         for parameters, rate in self._rates():
             for parameter in parameters:
@@ -64,7 +72,18 @@ class Network(nn.Module):
             ([*self.association.parameters()], settings.gcn_lr),
             ([self.log_scale], settings.logit_lr * (settings.scale is None)),
             ([self.bias], settings.logit_lr * (settings.bias is not None)),
+            ([self.offsets], settings.label_lr),
         ]
+
+    def add_probe(self, fitted: FittedProbe) -> None:
+        self.probe = fitted.probe.to(self.bias.device)
+        self.register_buffer("left_out", fitted.left_out.to(self.bias.device), persistent=False)
+
+    def label_features(self) -> Tensor:
+        features = self.association(self.labels())
+        if not self.settings.label_lr:
+            return features
+        return nn.functional.normalize(features, dim=-1) + self.offsets
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """For Adam, each with its `peak_lr`. Biases and norms get no weight decay."""
@@ -93,19 +112,26 @@ class Network(nn.Module):
                     module.eval()
         return self
 
-    def forward(self, views: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, views: Tensor, rows: Tensor | None = None) -> tuple[Tensor, ...]:
         """The logits of each view in `views`: the weak one, and perhaps the strong and the teacher.
 
-        `views` is [batch, 1 or 3, ...], of images or of the trunk's cached features.
+        `views` is [batch, 1 or 3, ...], of images or of the trunk's cached features. A probe needs
+        their `rows` among the training photos.
         """
-        labels, scale = self.association(self.labels()), self.log_scale.exp()
+        labels, scale, probed = self.label_features(), self.log_scale.exp(), None
+        if self.probe is not None:
+            assert rows is not None
+            probed = self.probe.share, self.left_out[rows % len(self.left_out)]
 
         def score(x: Tensor) -> Tensor:
-            encoded = self.tower.encode(x) if x.ndim == 4 else x
-            return self.decoder.logits(self.tower.head(encoded), labels, scale, self.bias)
+            images = self.tower.head(self.tower.encode(x) if x.ndim == 4 else x)
+            return self.decoder.logits(images, labels, scale, self.bias, self.competition, probed)
 
         if views.shape[1] == 1:
             return (score(views[:, 0]),)
+        if any(x.training and isinstance(x, nn.BatchNorm2d) for x in self.tower.modules()):
+            # One batch, so that all three views are normalised by the same statistics.
+            views = self.tower.encode(views.flatten(0, 1)).unflatten(0, views.shape[:2])
         with torch.no_grad():
             teacher = score(views[:, 2])
         # Autocast must not hand the students the weights that it cast with no graph.
@@ -116,8 +142,9 @@ class Network(nn.Module):
     def tagger(self, zero_shot: bool = False) -> Tagger:
         """With the label features computed once. It shares this network's image tower."""
         if zero_shot:
-            labels = self.decoder.zero_shot_labels(self.name_features)
+            labels, probe = self.decoder.zero_shot_labels(self.name_features), None
         else:
-            labels = self.association(self.labels())
-        tagger = self.decoder(self.tower, labels, self.log_scale.exp(), self.bias)
+            labels, probe = self.label_features(), self.probe
+        scale = self.log_scale.exp()
+        tagger = self.decoder(self.tower, labels, scale, self.bias, self.competition, probe)
         return tagger.to(self.bias.device)

@@ -7,34 +7,34 @@ import fastmlr.nn
 from fastmlr import LabelGraph
 from fastmlr.data import ImageSet
 from fastmlr.nn._teacher_losses import confident_labels
+from fastmlr.scpnet._classification import classification
 from fastmlr.scpnet._settings import Settings
 from fastmlr.scpnet._views import STRONG, WEAK
 
 TERMS = ("classification", "consistency", "distillation")
 _HIGHEST_THRESHOLD = 0.95
-_CLASSIFICATION = {
-    "splc": fastmlr.nn.SPLCLoss,
-    "asl": fastmlr.nn.AsymmetricLoss,
-    "hill": fastmlr.nn.HillLoss,
-    "lsan": fastmlr.nn.LSANLoss,
-    "bce": fastmlr.nn.PartialBCELoss,
-}
 
 
 class PseudoLabelBank(nn.Module):
-    """Each image's latest pseudo-labels. A class that has few gets a low threshold."""
+    """Each image's latest pseudo-labels, beside its observed positives.
+
+    A class that has few of either gets a low threshold.
+    """
 
     labels: Tensor  # [images + 1, κ]; `classes` marks an empty place, and the last row is padding's
     counts: Tensor  # [classes + 1]; the last counts the empty places
+    observed: Tensor  # [classes]
 
-    def __init__(self, images: int, classes: int, kappa: int) -> None:
+    def __init__(self, positive: Tensor, kappa: int) -> None:
         super().__init__()
+        images, classes = positive.shape
         self.register_buffer("labels", torch.full((images + 1, kappa), classes))
         self.register_buffer("counts", torch.tensor([0] * classes + [images * kappa]))
+        self.register_buffer("observed", positive.sum(0), persistent=False)
 
     def thresholds(self) -> Tensor:
-        classes = len(self.counts) - 1
-        beta = (self.counts[:classes] / self.counts.max()).clamp(min=1 / classes)
+        counts, unused = self.counts[:-1] + self.observed, self.counts[-1] - self.observed.sum()
+        beta = (counts / counts.max().maximum(unused)).clamp(min=1 / len(counts))
         return _HIGHEST_THRESHOLD * beta / (2 - beta)
 
     def entries(self, chosen: Tensor) -> Tensor:
@@ -50,49 +50,43 @@ class PseudoLabelBank(nn.Module):
 
 
 class Objective(nn.Module):
-    """The classification loss on one view of each image, with no state.
+    """The classification loss on one view of each image. Any parameters of its own train too.
 
     A row number of `len(photos)` is padding: it adds no loss and leaves nothing to remember.
     """
 
     views: tuple[int, ...] = (WEAK,)  # the kinds whose logits it takes
-    positive: Tensor
-    known: Tensor
 
     def __init__(self, photos: ImageSet, settings: Settings) -> None:
         super().__init__()
         self.settings = settings
-        self.register_buffer("positive", torch.tensor(photos.Y), persistent=False)
-        self.register_buffer("known", torch.tensor(photos.known), persistent=False)
-        # With no negative to learn from, a loss that skips unknown labels would say yes to all.
-        self.assume_negative = settings.loss in ("asl", "bce") and (photos.known == photos.Y).all()
-        self.classification = _CLASSIFICATION[settings.loss](reduction="none")
+        labels = torch.tensor(photos.Y), torch.tensor(photos.known)
+        self.classification = classification(*labels, settings)
+
+    @property
+    def positive(self) -> Tensor:
+        return self.classification.positive
 
     def forward(
         self, logits: tuple[Tensor, ...], rows: Tensor, epoch: int
     ) -> tuple[Tensor, Tensor]:
         """The weighted `TERMS`, each summed over images and classes, and notes for `remember`."""
-        real, positive, known = self._labels(rows)
-        total = (self._classify(logits[0], positive, known, epoch) * real).sum()
-        nothing = total.new_zeros(())
-        return torch.stack([total, nothing, nothing]), rows.new_empty(len(rows), 0)
+        real, images = self._images(rows)
+        losses, notes = self.classification(logits[0], images, epoch)
+        nothing = losses.new_zeros(())
+        return torch.stack([(losses * real).sum(), nothing, nothing]), notes
 
     def remember(self, rows: Tensor, notes: Tensor) -> None:
         """After each update, gets the rows of all processes and their notes, int64 [rows, any]."""
+        self.classification.remember(rows, notes)
 
     def changing_state(self) -> dict[str, Tensor]:
         """What a checkpoint must hold, on its own memory, by the names that it has there."""
-        return {}
+        return {f"loss/{name}": x for name, x in self.classification.state_dict().items()}
 
-    def _labels(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Which rows are not padding, [rows, 1], and their positive and known labels."""
-        images = rows.clamp(max=len(self.positive) - 1)
-        return (rows < len(self.positive))[:, None], self.positive[images], self.known[images]
-
-    def _classify(self, logits: Tensor, positive: Tensor, known: Tensor, epoch: int) -> Tensor:
-        options = {"relabel": epoch > 0} if self.settings.loss == "splc" else {}
-        mask = None if self.assume_negative else known
-        return self.classification(logits, positive, mask, **options)
+    def _images(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Which rows are not padding, [rows, 1], and the image that each shows."""
+        return (rows < len(self.positive))[:, None], rows % len(self.positive)
 
 
 class ObjectiveWithTeacher(Objective):
@@ -107,28 +101,31 @@ class ObjectiveWithTeacher(Objective):
         self.distillation = fastmlr.nn.DistillationLoss(
             prior.softmax(settings.tau), reduction="none"
         )
-        self.bank = PseudoLabelBank(len(photos), len(photos.class_names), settings.kappa)
+        self.bank = PseudoLabelBank(self.positive, settings.kappa)
 
     def forward(
         self, logits: tuple[Tensor, ...], rows: Tensor, epoch: int
     ) -> tuple[Tensor, Tensor]:
-        """The notes are the bank's new entries."""
-        real, positive, known = self._labels(rows)
-        classification = self._classify(logits[0], positive, known, epoch)
+        """The notes start with the bank's new entries."""
+        real, images = self._images(rows)
+        positive, known = self.positive[images], self.classification.known[images]
+        losses, notes = self.classification(logits[0], images, epoch)
         student, teacher, thresholds = logits[1], logits[2].sigmoid(), self.bank.thresholds()
         confident = confident_labels(teacher, thresholds, self.consistency.kappa)
         consistency = self.consistency(student, teacher, thresholds, positive, known)
         distillation = self.distillation(student, teacher) * confident.any(1, keepdim=True)
         terms = [
-            classification,
+            losses,
             self.settings.lambda_cst * consistency,
             self.settings.lambda_dstl * distillation,
         ]
-        pseudo_labels = confident & real & (positive | ~known)
-        return (torch.stack(terms) * real).sum((1, 2)), self.bank.entries(pseudo_labels)
+        entries = self.bank.entries(confident & real & ~known)
+        return (torch.stack(terms) * real).sum((1, 2)), torch.cat([entries, notes], dim=1)
 
     def remember(self, rows: Tensor, notes: Tensor) -> None:
-        self.bank.update(rows, notes)
+        self.bank.update(rows, notes[:, : self.consistency.kappa])
+        super().remember(rows, notes[:, self.consistency.kappa :])
 
     def changing_state(self) -> dict[str, Tensor]:
-        return {f"bank/{name}": x for name, x in self.bank.state_dict().items()}
+        bank = {f"bank/{name}": x for name, x in self.bank.state_dict().items()}
+        return super().changing_state() | bank

@@ -1,5 +1,6 @@
-"""The label prior Ā: from the class names, uniform, or from a matrix that the user gives."""
+"""The label prior Ā: from the class names or the labels, uniform, or from a given matrix."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -7,18 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr import LabelGraph, topk_prior
+from fastmlr import LabelGraph, cooccurrence_prior, topk_prior
+from fastmlr.data import ImageSet
 from fastmlr.scpnet._settings import Settings
 
 
 def given_similarity(prior: Any, classes: int) -> Tensor | None:
-    """The setting `prior` as [classes, classes], or None where the names are to supply it."""
+    """The setting `prior` as [classes, classes], or None if names or labels give it."""
     if isinstance(prior, str):
-        if prior in ("names", "uniform"):
-            return None if prior == "names" else torch.ones(classes, classes)
+        if prior in ("names", "uniform", "cooccurrence"):
+            return torch.ones(classes, classes) if prior == "uniform" else None
         if Path(prior).suffix.lower() != ".npy":
             raise ValueError(
-                f"prior must be names, uniform, a matrix or a .npy file, got {prior!r}"
+                f"prior must be names, uniform, cooccurrence, a matrix or a .npy, got {prior!r}"
             )
         prior = np.lib.format.open_memmap(prior, mode="r")
     matrix = prior.detach().cpu() if isinstance(prior, Tensor) else torch.tensor(np.array(prior))
@@ -32,8 +34,22 @@ def given_similarity(prior: Any, classes: int) -> Tensor | None:
     return matrix.float()
 
 
-def build_prior(settings: Settings, similarity: Tensor | None, name_features: Tensor) -> LabelGraph:
+def counted_prior(settings: Settings, photos: ImageSet) -> LabelGraph:
     assert settings.k is not None
+    if photos.Y.sum(1).max() < 2:
+        warnings.warn(
+            "no photo has two labels, so prior=cooccurrence gives no class a neighbour",
+            stacklevel=4,
+        )
+    return cooccurrence_prior(photos.Y, settings.k, s=settings.s)
+
+
+def build_prior(
+    settings: Settings, similarity: Tensor | LabelGraph | None, name_features: Tensor
+) -> LabelGraph:
+    assert settings.k is not None
+    if isinstance(similarity, LabelGraph):
+        return similarity
     if similarity is None:
         centre = name_features.mean(0) if settings.center_prior else 0
         return topk_prior(name_features - centre, settings.k, s=settings.s)

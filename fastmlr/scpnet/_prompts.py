@@ -8,12 +8,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from fastmlr._core.terminal import progress_bar
+from fastmlr.scpnet._backbones import hf
 from fastmlr.scpnet._prompt_tokens import PromptTokens, Tokenizer, tokenize_prompts
 
 _PACKED_TOKENS = 512  # per chunk, within which attention costs the square of the length
 _PLAIN_TOKENS = 2048
 _KEPT_TOKENS = 4096  # past this many in all, the backward pass recomputes each chunk
 _SHARED = -1  # the owner of the prefix
+_TOLERANCE = 2e-3  # relative, from the tower's own features; it allows for TF32
 
 
 class PromptEncoder(nn.Module):
@@ -22,12 +25,14 @@ class PromptEncoder(nn.Module):
     Before training, `encoder()` equals the model's `encode_text` of "{context} {class name}.". The
     only parameter is `encoder.context`: [tokens, width], or with `per_class` [classes, tokens,
     width]. A causal tower that pools at the end token runs the prefix once for many classes, and
-    no padding. Any other tower runs each prompt in full.
+    no padding. Any other tower runs each prompt in full. The encoder checks itself against the
+    tower on two of the names, and refuses a tower that it does not equal.
 
     Args:
-        clip_model: an open_clip model. Its text weights are shared, get no gradient and never
-            change.
-        tokenizer: the model's own, from a list of texts to their tokens, [texts, length].
+        clip_model: an open_clip model, or a CLIP or SigLIP model of transformers. Its text weights
+            are shared, get no gradient and never change.
+        tokenizer: the model's own: transformers', or any function from a list of texts to their
+            tokens, [texts, length].
         class_names: in the order of the features.
         context: the text that the learned tokens start from, or a count of random ones.
         per_class: give each class a context of its own.
@@ -57,22 +62,25 @@ class PromptEncoder(nn.Module):
         per_class: bool = False,
     ) -> None:
         super().__init__()
+        if hasattr(clip_model, "get_text_features"):
+            if hasattr(tokenizer, "pad_token_id"):
+                tokenizer = hf.PaddingTokenizer(tokenizer, clip_model.config)
+            clip_model = hf.TransformersText(clip_model)
         if not isinstance(clip_model, nn.Module) or not hasattr(clip_model, "encode_text"):
             raise TypeError(
-                f"clip_model must be an open_clip model, got {type(clip_model).__name__}"
+                "clip_model must be an open_clip model, or a CLIP or SigLIP model of transformers, "
+                f"got {type(clip_model).__name__}"
             )
         prompts = tokenize_prompts(tokenizer, class_names, context)
         self._model: Any = _frozen_text_side(clip_model)
         table = self._embedding.weight
         start = table[prompts.ids[slice(None) if per_class else 0, prompts.context]]
         start = start.to(torch.promote_types(start.dtype, torch.float32))
+        self._packed = self._can_pack(prompts)
+        self._check_against_tower(prompts, start[0] if per_class else start)
         self.context = nn.Parameter(start if isinstance(context, str) else start.normal_(std=0.02))
 
-        self._packed = self._can_pack(prompts)
-        if self._packed:
-            chunks = _packed_chunks(prompts, per_class)
-        else:
-            chunks = _plain_chunks(prompts, per_class, hasattr(clip_model, "ignores_padding"))
+        chunks = self._chunks_of(prompts, per_class)
         self._chunks: Any = nn.ModuleList(chunks).to(table.device)
         self._recompute = sum(chunk.ids.numel() for chunk in chunks) > _KEPT_TOKENS
         order = torch.cat([chunk.classes for chunk in chunks]).argsort()
@@ -91,6 +99,17 @@ class PromptEncoder(nn.Module):
             parts = [encode(chunk, self.context) for chunk in self._chunks]
         return torch.cat(parts).index_select(0, self.get_buffer("_order"))
 
+    @torch.no_grad()
+    def _fixed(self, progress: bool) -> Tensor:
+        """`forward`, for features that will not train. A large tower takes a while."""
+        encode, parts = self._encode_packed if self._packed else self._encode_plain, []
+        with progress_bar(progress, transient=True) as bar:
+            line = bar.add_task("class names", total=len(self.get_buffer("_order")))
+            for chunk in self._chunks:
+                parts.append(encode(chunk, self.context))
+                bar.update(line, advance=len(chunk.classes))
+        return torch.cat(parts).index_select(0, self.get_buffer("_order")).float()
+
     def train(self, mode: bool = True) -> Self:
         """Sets `training` on this module alone, so the tower's dropout stays off.
 
@@ -102,6 +121,35 @@ class PromptEncoder(nn.Module):
         """
         self.training = mode
         return self
+
+    def _chunks_of(self, prompts: PromptTokens, per_class: bool) -> list["_Chunk"]:
+        if self._packed:
+            return _packed_chunks(prompts, per_class)
+        return _plain_chunks(prompts, per_class, self._trims)
+
+    @torch.no_grad()
+    def _check_against_tower(self, prompts: PromptTokens, context: Tensor) -> None:
+        """On the shortest prompt and the longest, so that no tower is silently wrong."""
+        sample = prompts.of_classes(prompts.lengths.argsort()[[0, -1]].unique())
+        encode = self._encode_packed if self._packed else self._encode_plain
+        chunks = [chunk.to(context.device) for chunk in self._chunks_of(sample, False)]
+        ours = torch.cat([encode(chunk, context) for chunk in chunks])
+        own = []
+        for row in torch.cat([chunk.classes for chunk in chunks]).tolist():
+            ids = sample.ids[row, : sample.lengths[row] if self._trims else None]
+            own.append(self._model.encode_text(ids[None].to(context.device)))
+        truth, rounding = torch.cat(own).float(), 8 * torch.finfo(ours.dtype).eps
+        if not (ours - truth).norm() <= max(_TOLERANCE, rounding) * truth.norm():
+            fault = "its prompts' features differ from those of its own encode_text"
+        elif encode(chunks[0], -context).equal(ours[: len(chunks[0].classes)]):
+            fault = "its features do not follow its token embeddings"
+        else:
+            return
+        raise ValueError(f"PromptEncoder does not support this text tower: {fault}")
+
+    @property
+    def _trims(self) -> bool:
+        return getattr(self._model, "ignores_padding", False)
 
     @property
     def _tower(self) -> Any:

@@ -1,5 +1,6 @@
 """What prediction needs: an image tower and fixed label features."""
 
+import math
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -7,6 +8,28 @@ import torch
 from torch import Tensor, nn
 
 from fastmlr.scpnet._backbones import ImageTower, rebuild_tower
+from fastmlr.scpnet._probe import Probe
+
+
+class Competition(nn.Module):
+    """Measures each logit against a soft maximum of its image's others.
+
+    A contrastive model is trained to compare texts for one image, so its cosines with all texts
+    rise and fall together from image to image. `rivals` are more label features, [any, d].
+    """
+
+    temperature: Tensor
+    rivals: Tensor
+
+    def __init__(self, temperature: Tensor, rivals: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("temperature", temperature)
+        self.register_buffer("rivals", nn.functional.normalize(rivals))
+
+    def forward(self, logits: Tensor, images: Tensor, scale: Tensor) -> Tensor:
+        field = torch.cat([logits, scale * images @ self.rivals.T], dim=1) / self.temperature
+        level = field.logsumexp(1, keepdim=True) - math.log(field.shape[1])
+        return logits - self.temperature * level
 
 
 class Tagger(nn.Module):
@@ -22,10 +45,16 @@ class Tagger(nn.Module):
     bias: Tensor
 
     def __init__(
-        self, tower: ImageTower, label_features: Tensor, scale: Tensor, bias: Tensor
+        self,
+        tower: ImageTower,
+        label_features: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        competition: Competition | None = None,
+        probe: Probe | None = None,
     ) -> None:
         super().__init__()
-        self.tower = tower
+        self.tower, self.competition, self.probe = tower, competition, probe
         for name, x in {"label_features": label_features, "scale": scale, "bias": bias}.items():
             self.register_buffer(name, x.detach().float().clone())
 
@@ -40,17 +69,38 @@ class Tagger(nn.Module):
         return name_features
 
     @classmethod
-    def logits(cls, images: Tensor, labels: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
-        """float32 [batch, classes]. Training calls it too, with the label features of the step."""
+    def logits(
+        cls,
+        images: Tensor,
+        labels: Tensor,
+        scale: Tensor,
+        bias: Tensor,
+        competition: Competition | None = None,
+        probed: tuple[Tensor, Tensor] | None = None,
+    ) -> Tensor:
+        """float32 [batch, classes]. Training calls it too, with the label features of the step.
+
+        `probed` is a probe's share of the logits, and its term of them.
+        """
         with torch.autocast(images.device.type, enabled=False):
             images, labels = (nn.functional.normalize(x.float(), dim=-1) for x in (images, labels))
-            return scale * cls.agreement(images, labels) + bias
+            logits = scale * cls.agreement(images, labels)
+            if competition is not None:
+                logits = competition(logits, images, scale)
+            if probed is not None:
+                logits = (1 - probed[0]) * logits + probed[1]
+            return logits + bias
 
     @classmethod
     def restore(cls, tower: dict[str, Any], tensors: Mapping[str, Tensor]) -> Self:
+        def part(name: str, kind: Any) -> Any:
+            own = {key.partition(".")[2]: x for key, x in tensors.items() if key.startswith(name)}
+            return kind(**own) if own else None
+
         with torch.random.fork_rng(devices=[]):
             rebuilt = rebuild_tower(tower)
-        tagger = cls(rebuilt, tensors["label_features"], tensors["scale"], tensors["bias"])
+        fixed = tensors["label_features"], tensors["scale"], tensors["bias"]
+        tagger = cls(rebuilt, *fixed, part("competition.", Competition), part("probe.", Probe))
         tagger.load_state_dict(tensors)
         return tagger.for_prediction()
 
@@ -65,4 +115,7 @@ class Tagger(nn.Module):
         return self.score_encoded(self.tower.encode(images))
 
     def score_encoded(self, encoded: Tensor) -> Tensor:
-        return self.logits(self.tower.head(encoded), self.label_features, self.scale, self.bias)
+        probe, images = self.probe, self.tower.head(encoded)
+        probed = None if probe is None else (probe.share, probe(self.tower.describe(encoded)))
+        fixed = self.label_features, self.scale, self.bias
+        return self.logits(images, *fixed, self.competition, probed)

@@ -1,10 +1,10 @@
 """The training loop, on one process or several."""
 
 import math
-import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -14,25 +14,24 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast
 from torch import Tensor
 
-from fastmlr._core import compat
 from fastmlr._core.terminal import progress_bar
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._features import Runner, default_workers
 from fastmlr.scpnet._inputs import Inputs
 from fastmlr.scpnet._network import Network
 from fastmlr.scpnet._objective import TERMS, Objective
+from fastmlr.scpnet._probe import fit_probe
 from fastmlr.scpnet._settings import Settings
 from fastmlr.scpnet._tagger import Tagger
-from fastmlr.scpnet._views import PLAIN, Views, mixed_seed
+from fastmlr.scpnet._views import PLAIN, Loader, Views, mixed_seed
 
 _WARM_UP = 0.2
 
 
 def start_accelerator(settings: Settings, device: torch.device) -> tuple[Accelerator, torch.device]:
-    """Under torchrun, each process gets its own device of this kind."""
+    """Call it under `compat.own_accelerate_state`. With torchrun, each process gets its device."""
     if settings.mixed_precision == "fp16" and device.type == "cpu":
         raise ValueError("mixed_precision=fp16 needs a GPU; on a CPU use bf16")
-    compat.reset_accelerate(keep_process_group=int(os.environ.get("WORLD_SIZE", 1)) > 1)
     accelerator = Accelerator(
         cpu=device.type == "cpu",
         mixed_precision=settings.mixed_precision,
@@ -82,6 +81,8 @@ class Trainer:
         self.inputs = Inputs(photos, network.tower, settings, self.runner, objective.views)
         if not (groups := network.parameter_groups()):
             raise ValueError("every learning rate is 0, so there is nothing to train")
+        if own := [*self.objective.parameters()]:
+            groups.append({"params": own, "peak_lr": settings.logit_lr})
         # The fused form takes the loss scaler's verdict without a wait for the device.
         adam = torch.optim.Adam(groups, fused=device.type in ("cpu", "cuda"))
         with warnings.catch_warnings():  # its successor is missing from older torch and Accelerate
@@ -93,6 +94,15 @@ class Trainer:
             settings.average_decay ** (1 / self.inputs.steps_per_epoch)
         )
         self._validation_features: Tensor | None = None
+
+    @torch.no_grad()
+    def add_probe(self, photos: ImageSet) -> None:
+        """Call it before any step, and before `restore`. The network gets one if it helps."""
+        encoded, zero_shot = self.inputs.plain_features, self.network.tagger(zero_shot=True)
+        by_names = zero_shot.score_encoded(encoded) - zero_shot.bias
+        described = self.network.tower.describe(encoded)
+        if fitted := fit_probe(described, by_names, photos, self.runner.progress):
+            self.network.add_probe(fitted)
 
     def run_epoch(self, epoch: int) -> dict[str, float]:
         """Returns each term of the loss per image."""
@@ -120,11 +130,13 @@ class Trainer:
         sums, notes = [], []
         for number, (rows, views) in enumerate(parts, start=1):
             with accelerator.no_sync(self.model) if number < len(parts) else nullcontext():
-                terms, noted = self.objective(self.model(views), rows, step // steps)
+                terms, noted = self.objective(self.model(views, rows), rows, step // steps)
                 # The loss is a sum over the whole batch, while DDP averages over the processes.
                 accelerator.backward(terms.sum() * accelerator.num_processes)
             sums.append(terms.detach())
             notes.append(torch.cat([rows[:, None], noted], dim=1))
+        for table in self.objective.parameters():  # it is no part of the model that DDP wraps
+            table.grad = accelerator.reduce(table.grad, "mean")
         self.update()
         everyones = accelerator.gather(torch.cat(notes))
         self.objective.remember(everyones[:, 0], everyones[:, 1:])
@@ -146,12 +158,16 @@ class Trainer:
         yield
         _copy(current, self.weights)
 
+    @cached_property
+    def _validation_loader(self) -> Loader:
+        assert self.validation is not None
+        return self.runner.loader(Views(self.validation.paths, self.network.tower.preprocessing))
+
     def validation_logits(self, tagger: Tagger) -> np.ndarray:
         assert self.validation is not None
         paths, cache = self.validation.paths, self.inputs.cache
         if cache is None:
-            views = Views(paths, tagger.tower.preprocessing)
-            return self.runner.map(tagger, views, "validation").cpu().numpy()
+            return self.runner.map(tagger, self._validation_loader, "validation").cpu().numpy()
         if self._validation_features is None:
             self._validation_features = cache.get(paths, PLAIN)
         with torch.no_grad():

@@ -1,6 +1,8 @@
+import struct
+
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageOps
 
 from fastmlr.data._images import check_readable, images_under, open_upright
 
@@ -52,3 +54,23 @@ def test_a_folder_gives_its_visible_images_in_order(tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
     assert images_under(tmp_path) == [tmp_path / "a/c.png", tmp_path / "b.JPG"]
+
+
+@pytest.mark.parametrize("orientation", range(10))
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_every_orientation_is_turned_as_pillow_turns_it(tmp_path, orientation, suffix):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    stored = Image.fromarray(np.arange(18, dtype=np.uint8).reshape(2, 3, 3))
+    stored.save(path := tmp_path / f"photo.{suffix}", exif=exif)
+    np.testing.assert_array_equal(open_upright(path), ImageOps.exif_transpose(Image.open(path)))
+
+
+@pytest.mark.parametrize(("header", "size"), [(b"II*\0", (8, 16)), (b"junk", (16, 8))])
+@pytest.mark.parametrize("suffix", ["jpg", "png"])
+def test_odd_exif_data_does_not_stop_a_photo(tmp_path, header, size, suffix):
+    # Two tags: orientation 6, and XResolution as the text "72".
+    tags = struct.pack("<IHHHIIHHI4sI", 8, 2, 0x112, 3, 1, 6, 0x11A, 2, 3, b"72", 0)
+    path = tmp_path / f"photo.{suffix}"
+    Image.new("RGB", (16, 8)).save(path, exif=b"Exif\0\0" + header + tags, dpi=(72, 72))
+    assert open_upright(path).size == size

@@ -8,6 +8,12 @@ from pathlib import Path
 import pytest
 from released import interface
 
+# The changelog names these. Every call that worked still does.
+ANNOUNCED = {
+    name: ["changed the default of backbone"]
+    for name in ("fastmlr.SCPNet", "fastmlr.scpnet.SCPNet")
+}
+
 
 def recorded(file):
     return [
@@ -19,7 +25,8 @@ def recorded(file):
 
 @pytest.mark.parametrize(("name", "released"), recorded("names.json"))
 def test_a_public_name_takes_the_same_calls(name, released):
-    assert interface.name_breaks(released, interface.describe(pkgutil.resolve_name(name))) == []
+    breaks = interface.name_breaks(released, interface.describe(pkgutil.resolve_name(name)))
+    assert breaks == ANNOUNCED.get(name, [])
 
 
 @pytest.mark.parametrize(("name", "released"), recorded("names.json"))

@@ -128,7 +128,8 @@ def test_an_unpickled_scpnet_can_be_saved(stored, tmp_path):
 
 
 @each("checkpoints/SCPNet-*")
-def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(stored, tmp_path):
+@pytest.mark.parametrize("pickled", [True, False], ids=["pickled", "the same call"])
+def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(stored, tmp_path, pickled):
     shutil.copytree(stored.release / "checkpoints" / stored.name, tmp_path, dirs_exist_ok=True)
     # Starting over would reach the same model, but would lose this mark.
     checkpoint = json.loads((tmp_path / "checkpoint.json").read_text())
@@ -136,7 +137,8 @@ def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(stored, tmp_path
     first_epoch["mark"] = 1
     (tmp_path / "checkpoint.json").write_text(json.dumps(checkpoint))
 
-    model, photos = stored.unpickle(), taggers.photos()
+    model = stored.unpickle() if pickled else taggers.tagger(stored.name.partition("-")[2])
+    photos = taggers.photos()
     model.fit(photos, photos, checkpoint_dir=tmp_path, resume=True)
     assert [epoch.get("mark") for epoch in model.history_] == [1, None]
     stored.check(model, tolerance=10 * ROUNDING)  # Adam magnifies rounding in small gradients

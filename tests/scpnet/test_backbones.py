@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 
 import fastmlr
 from fastmlr.scpnet import PromptEncoder
-from fastmlr.scpnet._backbones import load_backbone
+from fastmlr.scpnet._backbones import load_backbone, minilm
 
 
 def pixels(path, size, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)):
@@ -27,9 +27,9 @@ def test_saved_zero_shot_model_equals_open_clip(tiny, backbones, photos, tmp_pat
     images = torch.stack([pixels(path, size) for path in photos.paths[:3]])
     tokens = open_clip.tokenize([f"a photo of a {name}." for name in photos.class_names])
     cosines = clip.encode_image(images, normalize=True) @ clip.encode_text(tokens, normalize=True).T
-    tiny(tower, epochs=0, image_size=size).fit(photos).save(tmp_path)
+    tiny(tower, epochs=0, image_size=size, competition=None).fit(photos).save(tmp_path)
     logits = fastmlr.SCPNet.load(tmp_path, device="cpu").decision_function(photos.paths[:3])
-    torch.testing.assert_close(torch.tensor(logits), 10 * cosines - 4)
+    torch.testing.assert_close(torch.tensor(logits), clip.logit_scale.exp() * cosines - 3.5)
 
 
 @pytest.fixture
@@ -89,7 +89,7 @@ def test_resnet_regions_are_the_pools_values(backbones):
 @pytest.mark.parametrize("resnet", ["resnet18", "resnet50"])
 def test_small_backbone_tags_real_photos_and_reloads(data_folder, tmp_path, resnet):
     photos = fastmlr.data.load_images(data_folder / "coco-mini/train_single.txt").subset([0, 2])
-    model = fastmlr.SCPNet(photos.class_names, backbone=f"{resnet}+minilm", epochs=0).fit(photos)
+    model = fastmlr.SCPNet(photos.class_names, backbone=f"{resnet}+minilm")
     model.save(tmp_path)
     assert "zebra" in model.tag(photos.paths[1], top=1)
     assert next(iter(model.neighbours("zebra"))) in ("giraffe", "horse", "elephant", "cow", "sheep")
@@ -120,3 +120,32 @@ def test_small_backbone_follows_its_formula():
     images = torch.randn(2, 3, 64, 64)
     logits = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()(images)
     torch.testing.assert_close(backbone.image.eval().encode(images), (logits / 2).softmax(1))
+
+
+def test_the_imagenet_names_are_open_clips():
+    assert minilm.imagenet_names() == list(open_clip.IMAGENET_CLASSNAMES)
+
+
+@pytest.fixture
+def timm_vit(monkeypatch, tmp_path):
+    """A file of weights for a listed model, whose image tower is timm's."""
+    vision = {"timm_model_name": "test_vit", "timm_pool": "token", "image_size": 160}
+    text = {"width": 8, "heads": 1, "layers": 1}
+    config = {"embed_dim": 8, "vision_cfg": vision, "text_cfg": text}
+    monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Timm", config)
+    tags = {"published": {"mean": (0, 0, 0), "std": (1, 1, 1)}}
+    monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Timm", tags)
+    torch.save(open_clip.CLIP(**config).state_dict(), tmp_path / "weights.pt")
+    return f"Timm:{tmp_path / 'weights.pt'}"
+
+
+def test_a_file_of_weights_gets_its_models_own_pixels(timm_vit):
+    pixels = load_backbone(timm_vit, None, False).image.preprocessing
+    assert (pixels.mean, pixels.std) == ([0, 0, 0], [1, 1, 1])
+
+
+def test_a_timm_vit_of_another_size_reloads(timm_vit, photos, tmp_path):
+    model = fastmlr.SCPNet(photos.class_names, backbone=timm_vit, image_size=96, epochs=0)
+    model.fit(photos).save(tmp_path / "model")
+    loaded = fastmlr.SCPNet.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict_proba(photos), model.predict_proba(photos))

@@ -9,10 +9,11 @@ import sys
 import numpy as np
 import pytest
 from PIL import Image
-from support import run_python
+from support import cli, run_python
 from trainer_support import FIGURES
 
 import fastmlr
+from fastmlr._core import terminal
 from fastmlr.cli import main
 
 # Dies without any clean-up, between the tensors and the JSON of its second checkpoint.
@@ -128,6 +129,35 @@ def test_neighbours_and_names_that_stay_text(run, backbones, photos, tmp_path):
     assert {row["label"] for row in rows} == {"red", "[bold]green", "'=blue", r"x\x1b[2Jy"}
     assert "\x1b" not in run(*predict) + run("neighbours", tmp_path, "red")
     assert "1 of 2 images is missing: absent.jpg" in run(*predict, "absent.jpg", code=2)
+
+
+def test_tag_needs_only_names(run, tiny, backbones, photos, photo_list):
+    expected = tiny().tag(photos.paths[3], top=4)
+    command = ["tag", photos.paths[3], "--backbone", backbones["vit"], "--top=4", "--format=json"]
+    for classes in ("red, green,blue,traffic light,", photo_list.with_name("classes.txt")):
+        (answer,) = json.loads(run(*command, "--classes", classes))
+        assert answer["labels"] == pytest.approx(expected, abs=1e-4)
+    assert "absent.txt" in run(*command, "--classes", "absent.txt", code=2)
+    assert "at least one name" in run(*command, "--classes", ",", code=2)
+
+
+def test_one_junk_file_is_named_and_the_rest_are_tagged(tiny, photos, tmp_path, capsys):
+    tiny(epochs=0).fit(photos).save(tmp_path / "model")
+    good = shutil.copy(photos.paths[0], tmp_path)
+    (tmp_path / "junk.jpg").write_text("<html>")
+    assert cli("predict", tmp_path / "model", tmp_path, "--format=json") == 2
+    output = capsys.readouterr()
+    assert [row["input"] for row in json.loads(output.out)] == [good]
+    assert f"1 of 2 images is unreadable: {tmp_path / 'junk.jpg'}" in output.err
+
+
+def test_piped_progress_is_plain_lines(train, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(terminal, "_SECONDS_A_LINE", 0)
+    assert cli(*train, "--epochs=1", "--out", tmp_path) == 0
+    said = capsys.readouterr().err
+    assert "image features: 8/13 after " in said
+    assert "epoch 1/1: 1/1 after " in said
+    assert not {"\x1b", "\r"} & set(said)
 
 
 def test_bad_options_stop_before_a_folder_is_made(run, train, tmp_path):

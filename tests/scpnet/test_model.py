@@ -51,6 +51,8 @@ def test_paths_and_pil_images_give_the_same_answers(fitted, photos):
     assert fitted.predict_proba([]).shape == (0, 4)
     with pytest.raises(TypeError, match="paths or PIL images, got ndarray"):
         fitted.predict_proba(np.zeros((8, 8, 3)))
+    with pytest.raises(ValueError, match="is a folder; pass its photos"):
+        fitted.predict_proba(photos.paths[0].parent)
 
 
 def test_evaluate_agrees_with_scikit_learn(fitted, photos):
@@ -80,7 +82,18 @@ def test_presets_hold_the_published_values():
         settings = fastmlr.SCPNet(names, preset=preset).settings
         assert tuple(settings[name] for name in columns) == row
         assert (settings["bias"], settings["image_lr"]) == (None, settings["prompt_lr"])
-        assert settings["average_decay"] == 0.82
+        assert (settings["average_decay"], settings["backbone"]) == (0.82, "RN50:openai")
+        assert (settings["competition"], settings["probe"], settings["label_lr"]) == (
+            None,
+            False,
+            0,
+        )
+        assert (settings["lambda_cst"], settings["augment"]) == (1 / 8, True)
+    stops = {"coco": (19, 80), "voc": (23, 120), "nuswide": (16, 80), "cub": (37, 100)}
+    for preset, epochs in stops.items():
+        settings = fastmlr.SCPNet(names, preset=preset).settings
+        assert (settings["epochs"], settings["schedule_epochs"]) == epochs
+    assert fastmlr.SCPNet(names, preset="voc", epochs=150).settings["schedule_epochs"] == 150
     assert fastmlr.SCPNet(names[:5], preset="cub").settings["k"] == 5
 
 
@@ -93,10 +106,12 @@ def test_presets_hold_the_published_values():
         ({"loss": "focal"}, "loss must be one of"),
         ({"train_image_tower": "yes"}, "must be true or false"),
         ({"cached_views": 2, "train_image_tower": True}, "needs a frozen image tower"),
+        ({"probe": True, "train_image_tower": True}, "probe needs a frozen image tower"),
+        ({"probe": True, "method": "dualcoop"}, "neither probe nor competition"),
         ({"schedule_epochs": 1}, "at most schedule_epochs"),
         ({"prior": np.eye(3)}, r"prior must have shape \[4, 4\]"),
         ({"mixed_precision": "fp16"}, "needs a GPU"),
-        ({"scale": 1e38}, "the loss is not finite"),
+        ({"scale": 1e38, "probe": False, "competition": None}, "the loss is not finite"),
     ],
 )
 def test_refuses_settings(tiny, photos, settings, message):
@@ -108,3 +123,26 @@ def test_missing_images_are_found_before_the_backbone_loads(photos):
     broken = ImageSet([*photos.paths[2:], "x.jpg", "y.jpg"], photos.class_names, photos.Y, photos.Y)
     with pytest.raises(FileNotFoundError, match=r"2 of 13 images are missing: x\.jpg, y\.jpg"):
         fastmlr.SCPNet(photos.class_names, backbone="unknown").fit(broken)
+
+
+@pytest.mark.parametrize(
+    ("given", "implied"),
+    [
+        ({}, (0, False, True)),
+        ({"context": 4, "cached_views": 1}, (1e-3, False, True)),
+        ({"per_class_context": True, "cached_views": 3}, (1e-3, True, True)),
+        ({"smallest_crop": 0.3, "method": "linear"}, (1e-3, True, False)),
+        ({"train_image_tower": True}, (0, True, False)),
+    ],
+)
+def test_a_default_gives_way_to_a_choice(given, implied):
+    settings = fastmlr.SCPNet(["a"], **given).settings
+    assert (settings["prompt_lr"], settings["augment"], settings["probe"]) == implied
+
+
+def test_the_presets_see_the_centre_of_a_photo(tiny):
+    wide = Image.new("RGB", (96, 32), "red")
+    wide.paste("blue", (24, 0, 72, 32))
+    images = [wide, Image.new("RGB", (32, 32), "blue")]
+    np.testing.assert_allclose(*tiny(preset="voc").decision_function(images), atol=1e-5)
+    assert not np.allclose(*tiny().decision_function(images), atol=1e-2)

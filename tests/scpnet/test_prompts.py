@@ -143,3 +143,38 @@ def test_longest_name_fits_and_one_token_more_is_named(tokenizer):
 def test_refuses(tokenizer, classes, context, message):
     with pytest.raises((ValueError, TypeError), match=message):
         PromptEncoder(clip(), tokenizer, classes, context=context)
+
+
+@pytest.mark.parametrize("opening", [[], [30]])
+@pytest.mark.parametrize("context", ["a photo of a", 3])
+def test_a_tokenizer_that_splits_words_and_pads_with_its_end(opening, context):
+    def pieces(texts):  # as SigLIP's: "a" is two tokens, and the end is also the padding
+        words = [text.replace(".", " .").split() for text in texts]
+        rows = [[x for w in row for x in [2] * (w == "a") + [3 + len(w)]] for row in words]
+        return torch.tensor([(opening + row + [1] * 16)[:16] for row in rows])
+
+    model = clip(vocab_size=32, context_length=16, no_causal_mask=True, pool_type="last")
+    encoder = PromptEncoder(model, pieces, WORDS[:3], context=context)
+    assert len(encoder.context) == (3 if context == 3 else 6)
+    if context == 3:
+        encoder.context.data[:] = model.token_embedding.weight[3 + len("the")]
+    texts = [f"{'the the the' if context == 3 else context} {name}." for name in WORDS[:3]]
+    torch.testing.assert_close(encoder(), model.encode_text(pieces(texts)))
+
+
+def test_a_tower_that_it_does_not_equal_is_refused(tokenizer):
+    model = clip()
+    model.attn_mask.zero_()  # it seems causal, and is not
+    with pytest.raises(ValueError, match="differ from those of its own encode_text"):
+        PromptEncoder(model, tokenizer, WORDS)
+
+    class Bypass(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.token_embedding = torch.nn.Embedding(50_000, 4)
+
+        def encode_text(self, tokens):
+            return self.token_embedding.weight[tokens].mean(1)
+
+    with pytest.raises(ValueError, match="do not follow its token embeddings"):
+        PromptEncoder(Bypass(), tokenizer, WORDS)

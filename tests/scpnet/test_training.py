@@ -1,5 +1,6 @@
 import functools
 import json
+import multiprocessing
 import os
 import runpy
 import subprocess
@@ -7,15 +8,18 @@ import sys
 import warnings
 from pathlib import Path
 
+import accelerate
 import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from fastmlr._core import compat
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._backbones.clip import OpenClipTower
 from fastmlr.scpnet._methods.dualcoop import RegionTagger
 from fastmlr.scpnet._training import Trainer, one_cycle
+from fastmlr.scpnet._views import STRONG, WEAK, Loader, Preprocessing, Views
 
 pytestmark = pytest.mark.filterwarnings("ignore:training ended below")
 WORKER = Path(__file__).with_name("one_of_two.py")
@@ -23,8 +27,8 @@ WORKER = Path(__file__).with_name("one_of_two.py")
 
 @pytest.fixture(scope="module")
 def tiny(tiny):
-    """From the default bias, a random teacher would never pass its thresholds."""
-    return functools.partial(tiny, bias=0)
+    """With a teacher. From the default bias, a random one would never pass its thresholds."""
+    return functools.partial(tiny, bias=0, lambda_cst=1 / 8, lambda_dstl=1 / 8)
 
 
 @pytest.fixture(scope="module")
@@ -60,7 +64,7 @@ def test_learns_the_colours(tiny, complete, photos, method):
     # A random text tower hardly tells the names apart, so each class needs its own context.
     settings = {"epochs": 80, "batch_size": 13, "cached_views": 1, "per_class_context": True}
     settings |= {"scale": 10, "prompt_lr": 0.01, "smallest_crop": 1, "average_decay": 0.3}
-    model = tiny(method=method, **settings)
+    model = tiny(method=method, lambda_cst=0, lambda_dstl=0, **settings)
     figures = model.fit(complete, photos).metrics_
     assert figures["zero_shot_map"] < 0.8 < 0.95 < figures["map"]
     assert figures["map"] == model.history_[-1]["map"] == model.evaluate(photos)["map"]
@@ -70,16 +74,19 @@ def test_learns_the_colours(tiny, complete, photos, method):
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"loss": loss} for loss in ("asl", "hill", "lsan", "bce")),
+        *({"loss": loss} for loss in ("asl", "hill", "lsan", "bce", "role", "ll-r", "ll-cp", "gr")),
         *({name: 0} for name in ("gcn_depth", "lambda_cst", "lambda_dstl", "average_decay")),
+        *({name: False} for name in ("probe", "augment")),
         *({name: True} for name in ("gcn_softmax", "center_prior", "per_class_context")),
-        *({"prior": prior} for prior in ("uniform", np.eye(4))),
-        *({name: None} for name in ("scale", "bias")),
+        *({"prior": prior} for prior in ("uniform", "cooccurrence", np.eye(4))),
+        *({name: None} for name in ("scale", "bias", "competition")),
         *(
             {name: 3}
             for name in ("seed", "context", "kappa", "k", "schedule_epochs", "cached_views")
         ),
-        {"prompt_lr": 0},
+        {"prompt_lr": 0.01},
+        {"label_lr": 0},
+        {"authors_views": True},
         {"gcn_depth": 2},
         {"train_image_tower": True},
         {"mixed_precision": "bf16"},
@@ -109,9 +116,33 @@ def test_loader_workers_do_not_change_the_model(tiny, partial, default_scores):
     np.testing.assert_array_equal(scores, default_scores)
 
 
+def test_workers_send_bytes_and_outlive_an_epoch(photos):
+    views = Views(photos.paths, Preprocessing(32, [0.5] * 3, [0.25] * 3), (WEAK, STRONG))
+    loader, workers = Loader(views, torch.device("cpu"), workers=1), []
+    for seed in (0, 1):
+        (batch,) = loader.load([torch.tensor([3])], seed)
+        workers.append({child.pid for child in multiprocessing.active_children()})
+        assert views[seed, 3].dtype == torch.uint8
+        torch.testing.assert_close(batch[0], (views[seed, 3] / 255 - 0.5) / 0.25)
+    assert workers[0] == workers[1] != set()
+
+
+def test_a_programs_own_accelerator_is_untouched(tiny, partial, default_scores):
+    with compat.own_accelerate_state():  # so that this test leaves none behind
+        own = accelerate.Accelerator(
+            cpu=True, mixed_precision="bf16", gradient_accumulation_steps=4
+        )
+        np.testing.assert_array_equal(tiny().fit(partial).predict_proba(partial), default_scores)
+        assert (own.mixed_precision, own.gradient_accumulation_steps) == ("bf16", 4)
+
+
 @pytest.mark.parametrize(
     ("tower", "settings"),
-    [("resnet", {"preset": "nuswide", "schedule_epochs": 4}), ("vit", {"cached_views": 2})],
+    [
+        ("resnet", {"preset": "nuswide", "schedule_epochs": 4}),
+        ("vit", {"cached_views": 2, "loss": "role"}),
+        ("vit", {"cached_views": 1, "loss": "ll-cp", "large_loss_share": 0.1}),
+    ],
 )
 def test_resume_gives_the_same_bits(tiny, photos, tmp_path, each_step, tower, settings):
     def run(**options):
@@ -145,6 +176,7 @@ def test_resume_refuses_another_run(tiny, photos, partial, tmp_path):
 def test_two_processes_with_accumulation_match_one(backbones, photo_list, tmp_path):
     # 13 images in batches of 6: the last leaves one process with nothing but padding.
     common = {"epochs": 2, "batch_size": 6, "bias": 0, "device": "cpu"}
+    common |= {"lambda_cst": 1 / 8, "lambda_dstl": 1 / 8}
     runs = [
         common | {"backbone": str(backbones["resnet"]), "train_image_tower": True},
         common | {"backbone": str(backbones["vit"]), "cached_views": 2},
@@ -168,7 +200,10 @@ def test_two_processes_with_accumulation_match_one(backbones, photo_list, tmp_pa
                 torch.testing.assert_close(together[name], alone[name], rtol=1e-4, atol=1e-6)
 
 
-def test_a_step_never_reads_a_tensor_on_the_host(tiny, partial, each_step):
+@pytest.mark.parametrize(
+    "settings", [{"train_image_tower": True}, *({"loss": x} for x in ("ll-cp", "gr"))], ids=str
+)
+def test_a_step_never_reads_a_tensor_on_the_host(tiny, partial, each_step, settings):
     class NoWaiting(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, args=(), kwargs=None):
             name = op.overloadpacket.__name__
@@ -182,7 +217,7 @@ def test_a_step_never_reads_a_tensor_on_the_host(tiny, partial, each_step):
             return take_step()
 
     each_step(watched)
-    tiny("resnet", train_image_tower=True).fit(partial)
+    tiny("resnet", **settings).fit(partial)
 
 
 def test_the_teacher_has_no_graph_and_bf16_still_trains_the_tower(tiny, partial, each_step):
@@ -217,6 +252,27 @@ def test_batch_norm_statistics_move_only_when_asked(tiny, photos, frozen):
     assert model._fitted[0].tower.trunk.bn1.running_mean.any() != frozen
 
 
+def test_unfrozen_batch_norm_sees_the_three_views_as_one_batch(tiny, photos):
+    model = tiny("resnet", preset="voc", epochs=1).fit(photos.subset(slice(6)))
+    assert model._fitted[0].tower.trunk.bn1.num_batches_tracked == 1
+
+
+def test_the_losses_with_a_state_change_it(tiny, photos, each_step):
+    seen = []
+
+    def noted(trainer, take_step, step):
+        terms = take_step()
+        seen.append(next(iter(trainer.objective.classification.state_dict().values())).clone())
+        return terms
+
+    each_step(noted)
+    tiny(loss="ll-cp", large_loss_share=0.04, batch_size=13, epochs=3).fit(photos)
+    assert [int(added.sum()) for added in seen] == [0, 3, 6]  # ⌈0.04 · 13 · 4⌉ more in each
+    assert not (seen[-1][:-1].numpy() & photos.Y).any()
+    tiny(loss="role", batch_size=13, schedule_epochs=20).fit(photos)
+    assert (seen[-1] != seen[-2]).all()
+
+
 def test_schedule_is_torchs_one_cycle():
     adam = torch.optim.Adam([torch.zeros(1, requires_grad=True)])
     schedule = torch.optim.lr_scheduler.OneCycleLR(adam, 1, total_steps=40, pct_start=0.2)
@@ -246,6 +302,13 @@ def test_warns_only_when_training_ends_below_zero_shot(tiny, photos):
         tiny(**settings).fit(opposite, photos)
     with warnings.catch_warnings(action="error", category=UserWarning):
         tiny(**settings).fit(photos, photos)
+
+
+def test_dualcoop_starts_from_two_texts(tiny, photos):
+    plain = {"method": "dualcoop", "context": "a photo of a", "epochs": 1, "prompt_lr": 0}
+    assert tiny(**plain).fit(photos).decision_function(photos).std(0).min() > 1e-3
+    with pytest.raises(ValueError, match="context and negative_context must differ"):
+        tiny(**plain, negative_context="A photo of a").fit(photos)
 
 
 def test_dualcoop_logits_follow_their_formula():

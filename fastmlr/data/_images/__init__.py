@@ -3,7 +3,8 @@
 The names below are all that the rest of fastmlr may use.
 """
 
-from fastmlr.data._images.files import Picture, check_readable, images_under, open_upright
+from fastmlr.data._images.classes import read_classes
+from fastmlr.data._images.files import Picture, check_readable, images_under, open_upright, sort_out
 from fastmlr.data._images.image_set import ImageSet
 from fastmlr.data._images.listing import check_class_names, name_key
 from fastmlr.data._images.load import load_images
@@ -17,4 +18,6 @@ __all__ = [
     "load_images",
     "name_key",
     "open_upright",
+    "read_classes",
+    "sort_out",
 ]

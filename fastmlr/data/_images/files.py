@@ -1,17 +1,27 @@
 """Finding and opening image files."""
 
 import os
+import struct
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 
 _PHOTOS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif")
 # A file of labels may name these too. Its row is kept, and reported if Pillow cannot open it.
 SUFFIXES = (*_PHOTOS, ".heic", ".heif", ".jxl", ".jp2", ".ppm", ".pgm", ".dng", ".cr2", ".nef")
 _NAMED_IN_AN_ERROR = 10
+_TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 Picture = str | os.PathLike[str] | Image.Image
 
@@ -36,7 +46,7 @@ def open_upright(picture: Picture) -> Image.Image:
     if not isinstance(picture, Image.Image):
         with Image.open(picture) as file:
             return open_upright(file)
-    image = ImageOps.exif_transpose(picture)
+    image = _turned(picture)
     if image.mode.startswith("I;16"):  # convert() would clip these to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
@@ -45,13 +55,33 @@ def open_upright(picture: Picture) -> Image.Image:
     return image.convert("RGB")
 
 
+def _turned(image: Image.Image) -> Image.Image:
+    """Pillow's `exif_transpose` writes all the tags anew, and fails on one of an odd type."""
+    image.load()  # a TIFF turns itself as it loads
+    try:
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, struct.error):  # a viewer shows it as it is stored
+        turn = None
+    upright = image.copy() if turn is None else image.transpose(turn)
+    upright.info = {key: x for key, x in image.info.items() if key == "transparency"}
+    return upright
+
+
 def check_readable(paths: Sequence[Path]) -> None:
     """Names and counts the missing files, or else those that cannot be decoded."""
+    if complaint := sort_out(paths)[1]:
+        raise ValueError(complaint)
+
+
+def sort_out(paths: Sequence[Path]) -> tuple[list[Path], str | None]:
+    """The files that can be decoded, and a line that names the others. None may be missing."""
     if missing := [str(path) for path in paths if not path.is_file()]:
         raise FileNotFoundError(_report(missing, len(paths), "missing"))
     with ThreadPoolExecutor() as threads:
-        if faults := list(filter(None, threads.map(_fault, paths))):
-            raise ValueError(_report(faults, len(paths), "unreadable"))
+        faults = list(threads.map(_fault, paths))
+    readable = [path for path, fault in zip(paths, faults, strict=True) if not fault]
+    named = list(filter(None, faults))
+    return readable, _report(named, len(paths), "unreadable") if named else None
 
 
 def _fault(path: Path) -> str | None:

@@ -7,7 +7,7 @@ import textwrap
 from typing import Any
 
 from fastmlr._core import checks
-from fastmlr.scpnet._backbones import clip, small
+from fastmlr.scpnet._backbones import clip, hf, small
 from fastmlr.scpnet._backbones.base import Backbone, ImageTower
 from fastmlr.scpnet._backbones.clip import OpenClipTower
 from fastmlr.scpnet._backbones.small import ImageNetTower
@@ -22,18 +22,24 @@ __all__ = [
     "rebuild_tower",
 ]
 
-_TOWERS = {tower.family: tower for tower in (OpenClipTower, ImageNetTower)}
+_TOWERS = {tower.family: tower for tower in (OpenClipTower, ImageNetTower, hf.TransformersTower)}
 _CHOICES = (
-    "A backbone is an open_clip MODEL:WEIGHTS such as RN50:openai, a local checkpoint such as "
+    "A backbone is hf:NAME or hf:FOLDER for a CLIP or SigLIP model of transformers, an open_clip "
+    "MODEL:WEIGHTS such as RN50:openai, a local checkpoint such as "
     "RN50-quickgelu:path/to/weights.safetensors, a folder with open_clip_config.json and weights, "
     f"or the small {' or '.join(small.RESNETS)}"
 )
 
 
 def load_backbone(name: str, image_size: int | None, regions: bool) -> Backbone:
+    family = hf if name.startswith(hf.PREFIX) else small if name.lower() in small.RESNETS else clip
     try:
-        load = small.load if name.lower() in small.RESNETS else clip.load
-        return load(name, image_size, regions)
+        return family.load(name, image_size, regions)
+    except ImportError as error:
+        raise ImportError(
+            f"the backbone {name!r} needs more than is installed ({str(error).strip():.200}): "
+            "pip install 'fastmlr[vision]'"
+        ) from error
     except Exception as error:  # the hub, torch and open_clip each raise kinds of their own
         reason = textwrap.shorten(str(error), 500)
         raise OSError(f"cannot load the backbone {name!r}: {reason}\n{_CHOICES}") from error

@@ -1,7 +1,7 @@
 """What every family of backbones provides."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -34,6 +34,14 @@ class ImageTower(nn.Module):
 
     def encode(self, images: Tensor) -> Tensor:
         raise NotImplementedError
+
+    def describe(self, encoded: Tensor) -> Tensor:
+        """`encode`'s output in the form that suits a regression."""
+        return nn.functional.normalize(encoded)
+
+    def use_authors_views(self) -> None:
+        self.preprocessing = replace(self.preprocessing, authors=True)
+        self.description["preprocessing"] = asdict(self.preprocessing)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """open_clip's models."""
 
 import warnings
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,8 @@ class OpenClipTower(ImageTower):
 
         super().__init__(architecture, preprocessing, regions)
         self.trunk = trunk or open_clip.CLIP(**architecture, text_cfg=_NO_TEXT).visual
+        if trunk is None and hasattr(self.trunk, "set_input_size"):
+            self.trunk.set_input_size(preprocessing.size)  # timm builds a tower at its own size
         self._is_resnet = isinstance(self.trunk, open_clip.modified_resnet.ModifiedResNet)
         is_vit = isinstance(self.trunk, open_clip.transformer.VisionTransformer)
         if regions and not (self._is_resnet or (is_vit and self.trunk.attn_pool is None)):
@@ -64,6 +67,7 @@ def load(name: str, image_size: int | None, regions: bool) -> Backbone:
         pretrained=weights,
         force_quick_gelu=quick_gelu,
         force_image_size=image_size,
+        force_preprocess_cfg=_published_pixels(model) if weights and not published else None,
         require_pretrained=True,
     )
     pixels = open_clip.get_model_preprocess_cfg(clip)
@@ -76,6 +80,24 @@ def load(name: str, image_size: int | None, regions: bool) -> Backbone:
     preprocessing = Preprocessing(size, list(pixels["mean"]), list(pixels["std"]))
     tower = OpenClipTower(architecture, preprocessing, regions, clip.visual)
     return Backbone(tower, clip, open_clip.get_tokenizer(model), clip.logit_scale.exp().item())
+
+
+def _published_pixels(model: str) -> dict[str, Any]:
+    """A file of weights does not hold its mean and deviation, so take the model's usual ones."""
+    import open_clip
+
+    tags = open_clip.list_pretrained_tags_by_model(model)
+    published = [open_clip.get_pretrained_cfg(model, tag) for tag in tags]
+    counts = Counter((tuple(x["mean"]), tuple(x["std"])) for x in published if x.get("mean"))
+    usual = [(open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)]
+    mean, std = max(counts or usual, key=counts.__getitem__)
+    if len(counts) != 1:
+        warnings.warn(
+            f"open_clip has no single mean and deviation for {model}'s pixels, so {mean} and {std} "
+            "are used; for others, name a folder whose open_clip_config.json has them",
+            stacklevel=3,
+        )
+    return {"mean": mean, "std": std}
 
 
 def _model_and_weights(name: str) -> tuple[str, str | None]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,6 @@ class MiniLM(nn.Module):
 
     def __init__(self) -> None:
         import transformers
-        from open_clip import IMAGENET_CLASSNAMES
 
         super().__init__()
         self._tokenizer = transformers.AutoTokenizer.from_pretrained(_REPOSITORY)
@@ -27,7 +27,7 @@ class MiniLM(nn.Module):
         self.transformer.pooler = None
         self.requires_grad_(False).eval()
         self.register_buffer("centre", torch.zeros(()))
-        tokens = self.tokenize([f"a photo of a {name}." for name in IMAGENET_CLASSNAMES])
+        tokens = self.tokenize([f"a photo of a {name}." for name in imagenet_names()])
         lengths = (tokens != self._tokenizer.pad_token_id).sum(1)
         features = torch.empty(len(tokens), self.transformer.config.hidden_size)
         for length in lengths.unique().tolist():
@@ -43,6 +43,11 @@ class MiniLM(nn.Module):
         """For `tokens` of [texts, length], with no padding."""
         pooled = self.transformer(input_ids=tokens).last_hidden_state.mean(1)
         return nn.functional.normalize(pooled, dim=-1) - self.centre
+
+
+def imagenet_names() -> list[str]:
+    """In the order of a ResNet's outputs. The file's first line gives their source."""
+    return Path(__file__).with_name("imagenet.txt").read_text("utf-8").splitlines()[1:]
 
 
 @functools.cache

@@ -36,6 +36,11 @@ class ImageNetTower(ImageTower):
         logits = self.trunk.fc(grid.flatten(2).mT if self.regions else grid.mean((2, 3)))
         return (logits / self.temperature).softmax(-1)
 
+    def describe(self, encoded: Tensor) -> Tensor:
+        """The logits again: the unlikely classes say as much of a photo as the likely ones."""
+        logits = encoded.clamp(min=1e-30).log()
+        return logits - logits.mean(-1, keepdim=True)
+
 
 def load(name: str, image_size: int | None, regions: bool) -> Backbone:
     import timm

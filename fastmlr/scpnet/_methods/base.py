@@ -2,23 +2,47 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from functools import partial
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from fastmlr import LabelGraph
 from fastmlr.data import ImageSet
-from fastmlr.scpnet._backbones import Backbone
-from fastmlr.scpnet._network import Network
+from fastmlr.data._images import name_key
+from fastmlr.scpnet._backbones import Backbone, load_backbone
+from fastmlr.scpnet._network import Network, Vectors
 from fastmlr.scpnet._objective import Objective, ObjectiveWithTeacher
-from fastmlr.scpnet._prior import build_prior
+from fastmlr.scpnet._prior import build_prior, given_similarity
 from fastmlr.scpnet._prompts import PromptEncoder
 from fastmlr.scpnet._settings import Settings
-from fastmlr.scpnet._tagger import Tagger
+from fastmlr.scpnet._tagger import Competition, Tagger
 
-# The defaults of a method that has neither SCPNet's GCN nor its teacher.
-CLASSIFIER_ONLY: Mapping[str, Any] = {"gcn_depth": 0, "lambda_cst": 0, "lambda_dstl": 0}
+Prompts = Callable[[str | int], nn.Module]
+
+# The defaults of a method that trains its label features, and has no other part of the recipe.
+CLASSIFIER_ONLY: Mapping[str, Any] = {
+    "gcn_depth": 0,
+    "lambda_cst": 0,
+    "lambda_dstl": 0,
+    "competition": None,
+    "probe": False,
+    "label_lr": 0,
+    "prompt_lr": 1e-3,
+}
+# Among a few classes alone, one would win whatever the photo shows. These compete with them.
+_FEW_CLASSES = 48
+_RIVALS = (
+    "object", "scene", "place", "background", "room", "street", "landscape", "building", "plant",
+    "animal", "vehicle", "meal", "tool", "machine", "document", "crowd", "toy", "furniture",
+    "clothing", "artwork", "texture", "sport", "portrait", "product",
+)  # fmt: skip
+
+
+def _rivals_of(names: list[str]) -> list[str]:
+    taken = set(map(name_key, names))
+    return [word for word in _RIVALS if word not in taken] if len(names) < _FEW_CLASSES else []
 
 
 class Method(ABC):
@@ -27,32 +51,61 @@ class Method(ABC):
     defaults: Mapping[str, Any]  # they override the preset, and the user's settings override them
     decoder: type[Tagger] = Tagger
 
+    def backbone(self, settings: Settings) -> Backbone:
+        backbone = load_backbone(settings.backbone, settings.image_size, self.decoder.regions)
+        if settings.authors_views:
+            backbone.image.use_authors_views()
+        return backbone
+
+    def zero_shot(
+        self, class_names: list[str], settings: Settings, progress: bool
+    ) -> tuple[Tagger, LabelGraph]:
+        """The model that the names give with no photo, and its prior."""
+        similarity = given_similarity(settings.prior, len(class_names))
+        with torch.random.fork_rng(devices=[]):
+            backbone, without_gcn = self.backbone(settings), replace(settings, gcn_depth=0)
+            network = self.network(backbone, class_names, without_gcn, similarity, progress)
+        return network.tagger(zero_shot=True).for_prediction(), network.prior
+
     def network(
         self,
         backbone: Backbone,
         class_names: list[str],
         settings: Settings,
-        similarity: Tensor | None,
+        similarity: Tensor | LabelGraph | None,
+        progress: bool = False,
     ) -> Network:
-        """Untrained. `similarity` is the prior's, [classes, classes], unless the names give it."""
+        """Untrained. `similarity` is the prior or its [classes, classes]; or the names give it."""
         names = [name.replace("_", " ") for name in class_names]
-        prompts = partial(PromptEncoder, backbone.text, backbone.tokenizer, names)
         # A random context would give a random prior.
-        text = settings.context if isinstance(settings.context, str) else Settings.context
-        with torch.no_grad():
-            name_features = prompts(context=text)().float()
+        text = settings.context if isinstance(settings.context, str) else str(Settings.context)
+
+        def features(words: list[str]) -> Tensor:
+            encoder = PromptEncoder(backbone.text, backbone.tokenizer, words, context=text)
+            return encoder._fixed(progress)
+
+        def prompts(context: str | int) -> nn.Module:
+            if context == text and not settings.prompt_lr:
+                return Vectors(name_features)
+            options: dict[str, Any] = {"context": context, "per_class": settings.per_class_context}
+            return PromptEncoder(backbone.text, backbone.tokenizer, names, **options)
+
+        name_features, competition = features(names), None
+        if settings.competition:
+            words = _rivals_of(names)
+            rivals = features(words) if words else name_features[:0]
+            competition = Competition(torch.tensor(float(settings.competition)), rivals)
         prior = build_prior(settings, similarity, name_features)
-        learned = partial(prompts, context=settings.context, per_class=settings.per_class_context)
-        labels = self.label_module(learned, name_features)
-        return Network(backbone, labels, name_features, prior, settings, self.decoder)
+        labels = self.label_module(prompts, name_features, settings)
+        return Network(backbone, labels, name_features, prior, settings, self.decoder, competition)
 
     @abstractmethod
     def label_module(
-        self, prompts: Callable[[], PromptEncoder], name_features: Tensor
+        self, prompts: Prompts, name_features: Tensor, settings: Settings
     ) -> nn.Module:
         """The module whose call gives the label features that `decoder` scores images against.
 
-        `prompts()` makes new prompts to learn. `name_features` are zero-shot, [classes, d].
+        `prompts(context)` makes new prompts to learn. `name_features` are zero-shot, [classes, d].
         """
 
     def objective(self, photos: ImageSet, network: Network) -> Objective:

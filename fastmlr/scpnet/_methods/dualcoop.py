@@ -1,18 +1,16 @@
 """DualCoOp: a positive and a negative prompt for each class, compared region by region."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor, nn
 
-from fastmlr.scpnet._methods.base import CLASSIFIER_ONLY, Method
-from fastmlr.scpnet._prompts import PromptEncoder
+from fastmlr.data._images import name_key
+from fastmlr.scpnet._methods.base import CLASSIFIER_ONLY, Method, Prompts
+from fastmlr.scpnet._settings import Settings
 from fastmlr.scpnet._tagger import Tagger
 
 _REGION_SHARPNESS = 20  # a region's weight is softmax(sharpness · its positive cosine)
 _DEFAULTS = {
     **CLASSIFIER_ONLY,
-    "context": 16,
     "loss": "asl",
     "scale": 100,
     "bias": None,
@@ -38,7 +36,7 @@ class RegionTagger(Tagger):
 
 
 class _PromptPair(nn.Module):
-    def __init__(self, positive: PromptEncoder, negative: PromptEncoder) -> None:
+    def __init__(self, positive: nn.Module, negative: nn.Module) -> None:
         super().__init__()
         self.positive, self.negative = positive, negative
 
@@ -51,6 +49,11 @@ class DualCoOp(Method):
     decoder = RegionTagger
 
     def label_module(
-        self, prompts: Callable[[], PromptEncoder], name_features: Tensor
+        self, prompts: Prompts, name_features: Tensor, settings: Settings
     ) -> nn.Module:
-        return _PromptPair(prompts(), prompts())
+        context, negative = settings.context, settings.negative_context
+        if not isinstance(context, str):
+            return _PromptPair(prompts(context), prompts(context))
+        if name_key(context) == name_key(negative):  # every logit would be 0
+            raise ValueError(f"context and negative_context must differ, got {context!r} for both")
+        return _PromptPair(prompts(context), prompts(negative))

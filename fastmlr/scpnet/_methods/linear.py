@@ -1,19 +1,19 @@
 """A cosine classifier that starts from random vectors, so the class names tell it nothing."""
 
-from collections.abc import Callable
+from types import MappingProxyType
 
 import torch
 from torch import Tensor, nn
 
-from fastmlr.scpnet._methods.base import CLASSIFIER_ONLY, Method
+from fastmlr.scpnet._methods.base import CLASSIFIER_ONLY, Method, Prompts
 from fastmlr.scpnet._network import Vectors
-from fastmlr.scpnet._prompts import PromptEncoder
+from fastmlr.scpnet._settings import Settings
 
 
 class Linear(Method):
-    defaults = CLASSIFIER_ONLY
+    defaults = MappingProxyType({**CLASSIFIER_ONLY, "scale": 10})
 
     def label_module(
-        self, prompts: Callable[[], PromptEncoder], name_features: Tensor
+        self, prompts: Prompts, name_features: Tensor, settings: Settings
     ) -> nn.Module:
         return Vectors(0.01 * torch.randn_like(name_features))

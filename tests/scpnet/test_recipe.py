@@ -1,0 +1,93 @@
+"""What the default recipe adds to the cosines: the competition of the classes, and the probe."""
+
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+import fastmlr
+from fastmlr.data import ImageSet
+from fastmlr.scpnet import PromptEncoder, _probe
+from fastmlr.scpnet._backbones import load_backbone
+from fastmlr.scpnet._methods.base import _RIVALS
+from fastmlr.scpnet._views import Loader, Views
+
+
+@pytest.mark.parametrize(
+    ("names", "rivals"),
+    [(["cat"], _RIVALS), (["Object", "cat"], _RIVALS[1:]), ([f"c {x}" for x in range(48)], ())],
+)
+@torch.no_grad()
+def test_zero_shot_follows_its_formula(backbones, photos, names, rivals):
+    backbone = load_backbone(str(backbones["vit"]), None, False)
+    views = Views(photos.paths, backbone.image.preprocessing)
+    (batch,) = Loader(views, torch.device("cpu"), 0).load([torch.arange(3)])
+    texts = PromptEncoder(backbone.text, backbone.tokenizer, [*names, *rivals])()
+    x = backbone.scale * normalize(backbone.image.encode(batch[:, 0])) @ normalize(texts).T
+    truth = x[:, : len(names)] - 3 * (x / 3).exp().mean(1, keepdim=True).log() - 3.5
+    logits = fastmlr.SCPNet(names, backbone=backbones["vit"]).decision_function(photos.paths[:3])
+    torch.testing.assert_close(torch.tensor(logits), truth)
+
+
+def test_training_starts_from_the_zero_shot_model(tiny, photos, tmp_path):
+    generator = torch.get_rng_state()
+    tiny().save(tmp_path)
+    assert torch.get_rng_state().equal(generator)
+    zero_shot = fastmlr.SCPNet.load(tmp_path)
+    barely = dict.fromkeys(["label_lr", "gcn_lr", "logit_lr"], 1e-12)
+    trained = tiny(probe=False, **barely).fit(photos, photos)
+    np.testing.assert_allclose(*(x.decision_function(photos) for x in (trained, zero_shot)), 1e-5)
+    assert trained.metrics_["zero_shot_map"] == zero_shot.evaluate(photos)["map"]
+
+
+@pytest.mark.parametrize("landmarks", [30, 12])
+def test_left_out_scores_are_those_of_a_regression_without_the_row(monkeypatch, landmarks):
+    monkeypatch.setattr(_probe, "_LANDMARKS", landmarks)
+    monkeypatch.setattr(_probe, "_BLOCK", landmarks)
+    x, y = torch.randn(30, 16), (torch.rand(30, 3) < 0.3).float()
+    probe, left_out = _probe.regress(x, y)
+    among = (2 * (probe.landmarks @ probe.landmarks.T - 1)).exp().double()
+    kernel = (2 * (normalize(x - x.mean(0)) @ probe.landmarks.T - 1)).exp() - among.mean(0)
+
+    def predictions(rows):
+        k, targets = kernel[rows], (y - y.mean(0))[rows].double()
+        return (kernel @ torch.linalg.solve(k.T @ k + 2 * among, k.T @ targets)).float()
+
+    close = {"atol": 1e-3, "rtol": 0}  # the solver adds 0.001 to the diagonal
+    torch.testing.assert_close(probe(x), predictions(slice(None)), **close)
+    truth = torch.stack([predictions(torch.arange(30) != row)[row] for row in range(30)])
+    torch.testing.assert_close(left_out, truth, **close)
+
+
+def test_the_probes_share_follows_what_the_names_are_worth():
+    x = torch.randn(200, 8)
+    photos = ImageSet(map(str, range(200)), list("abc"), x[:, :3] > 1, np.ones((200, 3)))
+    assert _probe.fit_probe(x, torch.randn(200, 3), photos).probe.share == 0.8
+    fitted = _probe.fit_probe(torch.randn(200, 8), x[:, :3], photos)
+    assert fitted is None or fitted.probe.share <= 0.2
+
+
+@pytest.mark.filterwarnings("ignore:training ended below")
+@pytest.mark.parametrize("rows", [[1], [1, 1, 1], [1, 2], [7, 7, 1]])
+def test_one_photo_and_equal_photos_give_finite_scores(tiny, photos, rows):
+    assert np.isfinite(tiny().fit(photos.subset(rows)).decision_function(photos)).all()
+
+
+def test_the_defaults_learn_what_the_names_do_not_say_and_reload(backbones, photos, tmp_path):
+    model = fastmlr.SCPNet(photos.class_names, backbone=backbones["vit"]).fit(photos, photos)
+    assert model.metrics_["zero_shot_map"] < 0.8 < 0.95 < model.metrics_["map"]
+    model.save(tmp_path)
+    for other in (fastmlr.SCPNet.load(tmp_path), pickle.loads(pickle.dumps(model))):
+        assert other._fitted[0].probe.share > 0
+        np.testing.assert_array_equal(other.predict_proba(photos), model.predict_proba(photos))
+
+
+def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):
+    model = tiny(prior="cooccurrence", epochs=0)
+    both = photos.Y[photos.Y[:, 0], 1:3].sum(0)
+    expected = dict(zip(["green", "blue"], 0.2 * both / both.sum(), strict=True))
+    assert model.fit(photos).neighbours("red") == pytest.approx(expected)
+    with pytest.warns(UserWarning, match="no photo has two labels"):
+        assert model.fit(photos.single_positive()).neighbours("red") == {}

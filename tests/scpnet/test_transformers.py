@@ -1,0 +1,131 @@
+"""`hf:` backbones against transformers itself: tiny random ones of each kind, and real SigLIP."""
+
+import json
+import pickle
+import shutil
+import string
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from PIL import Image
+from safetensors.torch import load_file, save_file
+from support import run_python
+from torch.nn.functional import normalize
+
+import fastmlr
+from fastmlr.scpnet import PromptEncoder
+from fastmlr.scpnet._backbones import load_backbone
+from fastmlr.scpnet._methods import base
+from fastmlr.scpnet._views import Loader, Views
+
+SIGLIP = "google/siglip-base-patch16-224"
+KINDS = ("clip", "siglip", "siglip2")
+TOWER = {"hidden_size": 16, "intermediate_size": 8, "num_attention_heads": 2}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    """Each spells its words out, a token to a letter."""
+    letters = [*string.ascii_lowercase, "."]
+    tokens = [*letters, *(f"{x}</w>" for x in letters), "<|startoftext|>", "<|endoftext|>"]
+    tokenizer = transformers.CLIPTokenizer({x: i for i, x in enumerate(tokens)}, [])
+    text = {"vocab_size": 56, "bos_token_id": 54, "eos_token_id": 55, "max_position_embeddings": 40}
+    pixels = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
+    found = {}
+    for kind in KINDS:
+        size = {"num_patches": 16} if kind == "siglip2" else {"image_size": 32}
+        config = transformers.AutoConfig.for_model(
+            kind,
+            text_config=TOWER | text | {"num_hidden_layers": 1},
+            vision_config=TOWER | size | {"num_hidden_layers": 1, "patch_size": 8},
+        )
+        folder = found[kind] = tmp_path_factory.mktemp(kind)
+        torch.manual_seed(0)
+        transformers.AutoModel.from_config(config).save_pretrained(folder)
+        tokenizer.save_pretrained(folder)
+        (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
+    return found
+
+
+def own_features(source, backbone, names, paths, length, **sizes):
+    """Ours, and then transformers' own: those of the names, and those of the photos."""
+    model = transformers.AutoModel.from_pretrained(source)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source)
+    texts, images = [f"a photo of a {name}." for name in names], [Image.open(x) for x in paths]
+    tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors="pt")
+    processor = transformers.AutoImageProcessor.from_pretrained(source, **sizes)
+    theirs = model(input_ids=tokens["input_ids"], **processor(images, return_tensors="pt"))
+    views = Views(paths, backbone.image.preprocessing)
+    (batch,) = Loader(views, torch.device("cpu"), 0).load([torch.arange(len(paths))])
+    ours = PromptEncoder(model, tokenizer, names)(), backbone.image.encode(batch[:, 0])
+    return [normalize(x) for x in ours], [theirs.text_embeds, theirs.image_embeds]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_features_equal_those_of_transformers(folders, photos, tmp_path, kind):
+    Image.open(photos.paths[3]).resize((32, 32)).save(path := tmp_path / "square.png")
+    sizes = {
+        "clip": {"size": 32, "crop_size": 32},
+        "siglip": {"size": {"height": 32, "width": 32}},
+        "siglip2": {"patch_size": 8, "max_num_patches": 16},
+    }[kind]
+    backbone = load_backbone(f"hf:{folders[kind]}", None, False)
+    ours, theirs = own_features(folders[kind], backbone, photos.class_names, [path], 40, **sizes)
+    torch.testing.assert_close(ours, theirs)
+    prompts = PromptEncoder(backbone.text, backbone.tokenizer, photos.class_names)
+    torch.testing.assert_close(normalize(prompts()), theirs[0])
+
+
+@pytest.mark.filterwarnings("ignore:training ended below")
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "settings",
+    [{"train_image_tower": True, "image_size": 48, "prompt_lr": 0.01}, {"method": "dualcoop"}],
+)
+def test_trains_and_reloads_without_its_backbone(folders, photos, tmp_path, kind, settings):
+    backbone = shutil.copytree(folders[kind], tmp_path / "backbone")
+    model = fastmlr.SCPNet(photos.class_names, backbone=f"hf:{backbone}", epochs=1, **settings)
+    model.fit(photos.subset(slice(4))).save(tmp_path / "model")
+    shutil.rmtree(backbone)
+    scores = model.predict_proba(photos)
+    assert scores.std(0).all()
+    for other in (fastmlr.SCPNet.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        np.testing.assert_array_equal(other.predict_proba(photos), scores)
+
+
+def test_another_kind_of_model_and_missing_weights_are_refused(folders, tmp_path):
+    transformers.BertConfig().save_pretrained(tmp_path / "bert")
+    with pytest.raises(OSError, match=r"type must be one of clip, .* got 'bert'"):
+        load_backbone(f"hf:{tmp_path / 'bert'}", None, False)
+    file = shutil.copytree(folders["clip"], tmp_path / "cut") / "model.safetensors"
+    save_file({name: x for name, x in load_file(file).items() if "visual" not in name}, file)
+    with pytest.raises(OSError, match=r"lacks 1 of its weights, such as visual_projection"):
+        load_backbone(f"hf:{file.parent}", None, False)
+
+
+def test_only_open_clips_own_backbones_import_it():
+    code = "import sys; sys.modules['open_clip'] = None; import fastmlr.scpnet._fitting; print(1)"
+    assert run_python(code) == "1\n"
+
+
+@torch.no_grad()
+def test_real_siglip(data_folder):
+    paths = fastmlr.data.load_images(data_folder / "coco-mini/train_single.txt").paths[2:3]
+    names, backbone = (
+        ["zebra", "traffic light", "pizza"],
+        load_backbone(f"hf:{SIGLIP}", None, False),
+    )
+    ours, theirs = own_features(SIGLIP, backbone, names, paths, 64)
+    torch.testing.assert_close(ours[0], theirs[0])
+    assert (ours[1] - theirs[1]).norm() < 0.02  # torchvision resizes theirs, and Pillow ours
+    backbone.image.eval()
+    with mock.patch.object(base, "load_backbone", return_value=backbone) as loader:
+        tags = fastmlr.SCPNet(names, competition=None, bias=0).tag(paths[0], top=3)
+    assert loader.call_args.args[0] == f"hf:{SIGLIP}"
+    logits = backbone.scale * theirs[1] @ theirs[0].T
+    assert list(tags) == [names[x] for x in logits[0].argsort(descending=True)]
+    assert list(tags.values()) == pytest.approx(logits[0].sigmoid().sort().values.flip(0), abs=0.02)
+    assert next(iter(tags)) == "zebra"
