@@ -67,9 +67,9 @@ def without_nvcc(scratch: Path) -> Variables:
 
 
 def check_contents(wheel: Path, clone: Path, nvcc: bool) -> None:
-    """The tracked Python sources, py.typed and the native modules, and nothing else."""
-    tracked = run("git", "-C", clone, "ls-files", "fastmlr/*.py", "kernels/*.py").split()
-    expected = {f"fastmlr/{name.removeprefix('fastmlr/')}" for name in [*tracked, "py.typed"]}
+    """The package's tracked files and the native modules, and nothing else."""
+    tracked = run("git", "-C", clone, "ls-files", "fastmlr", "kernels").split()
+    expected = {f"fastmlr/{name.removeprefix('fastmlr/')}" for name in tracked}
     modules = ("_cpu", "_cuda") if nvcc else ("_cpu",)
     expected |= {f"fastmlr/{name}{sysconfig.get_config_var('EXT_SUFFIX')}" for name in modules}
     with zipfile.ZipFile(wheel) as archive:
