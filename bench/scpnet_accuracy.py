@@ -80,6 +80,7 @@ def prior():
 
     def shown(x):
         return {k: v for k, v in x.items() if k not in both and np.isscalar(v)}
+
     return [
         {"name": name, "settings": shown(x), "runs": runs(COREL, ONE, PRIOR_BASE | x)}
         for name, x in rows.items()

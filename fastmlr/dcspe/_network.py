@@ -201,4 +201,8 @@ class _Layer(nn.Module):
             return x @ self.weight
         if isinstance(x, SparseRows):
             return x @ self.weight + self.bias
-        return torch.addmm(self.bias, x, self.weight) if self.training else affine(x, self.weight, self.bias)
+        return (
+            torch.addmm(self.bias, x, self.weight)
+            if self.training
+            else affine(x, self.weight, self.bias)
+        )
