@@ -6,7 +6,9 @@ OUT ?= runs/gpu-report
 
 NATIVE := $(shell find csrc tests -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 BUILD_INPUTS := pyproject.toml CMakeLists.txt $(shell find csrc -type f)
-# Most of torch's modules are never imported, so compiling them ahead is time lost.
+# Most of torch's modules are never imported, so compiling them ahead is time lost. The others
+# must be kept once compiled, although many container images turn that off.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --no-compile $(PIP_FLAGS) --config-settings=build-dir=build/editable
 CUDA := --config-settings=cmake.define.FASTMLR_CUDA
 AVX2 := FASTMLR_CPU_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 \
