@@ -116,10 +116,11 @@ def migrate_pickled(state: dict[str, Any]) -> dict[str, Any]:
     Pickles name `_decoding.Decoder`, `_network.DCSPENetwork`, `_network._Layer` and
     `_scaling.Scaler`, so those stay where they are. In 0.1, `Decoder` itself served both methods.
     """
+    state = {"linear_share": None} | state
     if type(old := state.get("_decoder")) is not Decoder:
         return state
     decoder = _decoder(old.network, old.points, old.labels, vars(old))
-    return state | {"_decoder": decoder, "linear_share": None}
+    return state | {"_decoder": decoder}
 
 
 def _decoder(

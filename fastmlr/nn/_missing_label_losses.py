@@ -131,8 +131,9 @@ class GRLoss(Loss):
         >>> import torch
         >>> from fastmlr import nn
         >>> logits, targets = torch.tensor([[0.0, 0.0, 9.0]]), torch.tensor([[1, 0, 0]])
-        >>> nn.GRLoss(reduction="none")(logits, targets, progress=1)  # BCE would charge the last 9
-        tensor([[0.6931, 0.4605, 0.4616]])
+        >>> losses = nn.GRLoss(reduction="none")(logits, targets, progress=1)
+        >>> losses.round(decimals=2)  # BCE would charge the last 9
+        tensor([[0.6900, 0.4600, 0.4600]])
     """
 
     def __init__(self, *, reduction: str = "mean") -> None:

@@ -32,6 +32,8 @@ def _scale(name: str, value: Any) -> str | float:
 
 _LOSSES = ("splc", "asl", "hill", "lsan", "bce", "role", "ll-r", "ll-ct", "ll-cp", "gr")
 _PROMPT_LR = 1e-3  # for prompts that are of no use untrained
+_GCN_DEPTH = 3  # the paper's
+_OF_THE_GCN = {"prior", "center_prior", "k", "s", "gcn_softmax", "gcn_zero_init", "gcn_lr"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Settings:
     k: Count | None = None
     s: BelowOne = 0.2
     tau: Positive = 0.2
-    gcn_depth: Natural = 3
+    gcn_depth: Natural = 0
     gcn_softmax: Flag = False
     gcn_zero_init: Flag = True
     scale: Annotated[str | float, _scale] | None = "auto"
@@ -138,6 +140,7 @@ def resolve(
         checks.choice("preset", preset, tuple(PRESETS))
     given = checked(Settings, given)
     values = {**PRESETS.get(preset or "", {}), **of_method, **given}
+    asks_for_gcn = not _OF_THE_GCN.isdisjoint(values)
 
     derived = {"k": min(classes, 64), "kappa": min(max(round(classes / 40), 2), 8)}
     for name, default in derived.items():
@@ -152,6 +155,7 @@ def resolve(
     implied = {
         "prompt_lr": _PROMPT_LR if learns_prompts else 0,
         "augment": sees_crops or plain.train_image_tower,
+        "gcn_depth": _GCN_DEPTH if asks_for_gcn else 0,
         "probe": not plain.train_image_tower,
     }
     settings = Settings(**implied | values)

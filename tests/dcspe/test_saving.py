@@ -54,7 +54,8 @@ def test_version_1_stored_unknown_labels_as_fractions(rows, small, tmp_path):
     model = small(epochs=1, linear_share=0).fit(*rows[:2], known=known)
     model.save(tmp_path)
     description, tensors = storage.load(tmp_path, "dcspe", 2)
-    del description["lists_unknown"]
+    for key in ("lists_unknown", "format_version", "tensors", "sha256"):
+        del description[key]
     labels = sparse.csr_array(np.where(known, rows[1], 0.3).astype(np.float32))
     tensors |= {
         f"labels.{x}": torch.tensor(getattr(labels, x)) for x in ("data", "indices", "indptr")

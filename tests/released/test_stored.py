@@ -15,6 +15,7 @@ from released.record import CASES, HERE, plain
 from sklearn.base import clone
 
 import fastmlr
+from fastmlr.scpnet import _objective
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
@@ -127,9 +128,26 @@ def test_an_unpickled_scpnet_can_be_saved(stored, tmp_path):
     stored.check(fastmlr.SCPNet.load(tmp_path, device="cpu"))
 
 
+class FirstTeacher(_objective.ObjectiveWithTeacher):
+    """0.1.0's thresholds counted an observed positive only where the teacher was sure of it."""
+
+    def forward(self, logits, rows, epoch):
+        self.bank.observed.zero_()
+        real, images = self._images(rows)
+        thresholds, kappa = self.bank.thresholds(), self.consistency.kappa
+        confident = _objective.confident_labels(logits[2].sigmoid(), thresholds, kappa)
+        counted = self.positive[images] | ~self.classification.known[images]
+        terms, _ = super().forward(logits, rows, epoch)
+        return terms, self.bank.entries(confident & real & counted)
+
+
 @each("checkpoints/SCPNet-*")
 @pytest.mark.parametrize("pickled", [True, False], ids=["pickled", "the same call"])
-def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(stored, tmp_path, pickled):
+def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(
+    stored, tmp_path, pickled, monkeypatch
+):
+    if stored.release.name == "0.1.0":
+        monkeypatch.setattr("fastmlr.scpnet._methods.base.ObjectiveWithTeacher", FirstTeacher)
     shutil.copytree(stored.release / "checkpoints" / stored.name, tmp_path, dirs_exist_ok=True)
     # Starting over would reach the same model, but would lose this mark.
     checkpoint = json.loads((tmp_path / "checkpoint.json").read_text())

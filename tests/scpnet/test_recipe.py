@@ -91,3 +91,11 @@ def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):
     assert model.fit(photos).neighbours("red") == pytest.approx(expected)
     with pytest.warns(UserWarning, match="no photo has two labels"):
         assert model.fit(photos.single_positive()).neighbours("red") == {}
+
+
+@pytest.mark.parametrize(
+    ("settings", "depth"),
+    [({}, 0), ({"k": 2}, 3), ({"preset": "voc"}, 3), ({"k": 2, "method": "linear"}, 0)],
+)
+def test_a_setting_of_the_prior_brings_in_the_gcn(settings, depth):
+    assert fastmlr.SCPNet(["cat", "dog"], **settings).settings["gcn_depth"] == depth

@@ -75,7 +75,7 @@ def test_learns_the_colours(tiny, complete, photos, method):
     "settings",
     [
         *({"loss": loss} for loss in ("asl", "hill", "lsan", "bce", "role", "ll-r", "ll-cp", "gr")),
-        *({name: 0} for name in ("gcn_depth", "lambda_cst", "lambda_dstl", "average_decay")),
+        *({name: 0} for name in ("lambda_cst", "lambda_dstl", "average_decay")),
         *({name: False} for name in ("probe", "augment")),
         *({name: True} for name in ("gcn_softmax", "center_prior", "per_class_context")),
         *({"prior": prior} for prior in ("uniform", "cooccurrence", np.eye(4))),
