@@ -126,7 +126,8 @@ def print_answers(
     blocks: Iterable[Scored], top: int | None, threshold: float | None, style: str
 ) -> None:
     """An input that was left out is an error, once the others are printed."""
-    answers, left_out = [], None
+    answers: list[tuple[str, dict[str, float]]] = []
+    left_out = None
     for block in blocks:
         answers += block.answers(top, threshold)
         left_out = left_out or block.left_out

@@ -153,8 +153,8 @@ def _shortlist(decoder: VoteDecoder, judging: Task) -> tuple[Shortlist, list[np.
         columns = rough.add_(vote).topk(k, sorted=False).indices
         theirs = [_gather(x, columns) for x in (logits, margins, vote, abstentions)]
         found.append([columns, *theirs])
-    columns, *opinions = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
-    entries, kept = Shortlist.of(judging.labels, judging.weights, columns)
+    listed, *opinions = (torch.cat(parts).numpy() for parts in zip(*found, strict=True))
+    entries, kept = Shortlist.of(judging.labels, judging.weights, listed)
     return entries, [x[kept] for x in opinions]
 
 

@@ -152,7 +152,7 @@ class VoteDecoder(Decoder):
         weights = closeness.softmax(dim=1).flatten().cpu().numpy()
         # With the labels' type of index, or SciPy would convert all of theirs for each chunk.
         index = self.labels.positives.indices.dtype
-        offsets = np.arange(0, len(weights) + 1, self.n_voters, index)
+        offsets = np.arange(0, len(weights) + 1, self.n_voters, dtype=index)
         entries = weights, nearby.flatten().cpu().numpy().astype(index), offsets
         return sparse.csr_array(entries, (len(p), len(self.points)))
 

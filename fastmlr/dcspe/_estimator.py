@@ -221,7 +221,8 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
         if (weights := read_weights(sample_weight, x.shape[0])) is not None:
             if not weights.all():
-                x, labels, weights = (part[weights > 0] for part in (x, labels, weights))
+                kept = weights > 0
+                x, labels, weights = x[kept], labels[kept], weights[kept]
             weights = weights / weights.mean() if weights.min() < 1 else None
         self._scaler = Scaler.fit(x) if texts is None else Scaler.of_unit_rows(x)
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))

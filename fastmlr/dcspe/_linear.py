@@ -4,7 +4,7 @@ its own for each word does what a hidden layer that all labels share cannot.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -50,9 +50,9 @@ class LinearModel:
         """[rows, labels], on the CPU."""
         biases = torch.from_numpy(self.biases)
         if not sparse.issparse(x):
-            rows, weights = in_whole_tiles(torch.from_numpy(x)), torch.from_numpy(self.weights)
+            rows = cast(Tensor, in_whole_tiles(torch.from_numpy(x)))
             with torch.autocast("cpu", enabled=False):
-                return affine(rows, weights, biases)[: len(x)]
+                return affine(rows, torch.from_numpy(self.weights), biases)[: len(x)]
         # With the weights' type of index, or SciPy would convert all of theirs at each call.
         places = (part.astype(self.weights.indices.dtype) for part in (x.indices, x.indptr))
         x = sparse.csr_array((x.data, *places), x.shape)

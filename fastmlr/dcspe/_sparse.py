@@ -31,8 +31,8 @@ class SparseRows:
         return len(self.offsets) - 1
 
     def to(self, device: torch.device) -> "SparseRows":
-        parts = (part.to(device) for part in (self.offsets, self.columns, self.values))
-        return SparseRows(*parts, self.width, self.sparse_gradient)
+        offsets, columns, values = (x.to(device) for x in (self.offsets, self.columns, self.values))
+        return SparseRows(offsets, columns, values, self.width, self.sparse_gradient)
 
     def compact(self) -> tuple[np.ndarray, "SparseRows"]:
         """The columns that hold anything, and the rows with those columns alone."""

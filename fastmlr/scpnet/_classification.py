@@ -37,10 +37,11 @@ class Classification(nn.Module):
 
     def forward(self, logits: Tensor, rows: Tensor, epoch: int) -> tuple[Tensor, Tensor]:
         """Each entry's loss, and notes for `remember`, int64 [rows, any]. Epochs count from 0."""
-        options = {
+        by_loss: dict[str, dict[str, float]] = {
             "splc": {"relabel": epoch > 0},
             "gr": {"progress": epoch / max(self.settings.epochs, 1)},
-        }.get(self.settings.loss, {})
+        }
+        options = by_loss.get(self.settings.loss, {})
         known = None if self.assume_negative else self.known[rows]
         return self.loss(logits, self.positive[rows], known, **options), _no_notes(rows)
 

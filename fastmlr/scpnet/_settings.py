@@ -152,7 +152,7 @@ def resolve(
     plain = Settings(**values)
     learns_prompts = plain.per_class_context or not isinstance(plain.context, str)
     sees_crops = "smallest_crop" in values or plain.cached_views not in (None, 1)
-    implied = {
+    implied: dict[str, Any] = {
         "prompt_lr": _PROMPT_LR if learns_prompts else 0,
         "augment": sees_crops or plain.train_image_tower,
         "gcn_depth": _GCN_DEPTH if asks_for_gcn else 0,

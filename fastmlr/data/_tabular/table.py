@@ -59,8 +59,8 @@ class Table:
     X: Matrix
     Y: Matrix
     known: _DenseOnDemand = _DenseOnDemand()
-    feature_names: Sequence[str]
-    label_names: list[str]
+    feature_names: Sequence[str]  # type: ignore[misc]  # `known` has no default
+    label_names: list[str]  # type: ignore[misc]
 
     @property
     def sparse_known(self) -> Known:

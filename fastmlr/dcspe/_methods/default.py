@@ -111,7 +111,7 @@ def _choose_decoding(
         groups = [fitting, held_out]
         before, linear = fit_linear(task.x, task.labels, task.weights, groups, task.seed)
     given = {name: getattr(task.settings, name) for name in (*_SHARES, "threshold")}
-    start = _SHARES_FOR_TEXT if looks_like_text(task.x) else _SHARES
+    start: dict[str, Any] = _SHARES_FOR_TEXT if looks_like_text(task.x) else _SHARES
     start = start | {name: value for name, value in given.items() if value is not None}
     decoder = replace(_decoder(run.network, task.subset(fitting), before), **start)
     choices = calibrate(decoder, task, task.subset(held_out)).choices
