@@ -26,7 +26,6 @@ FILES = {
     "flags": "mulan/flags-{}.arff",
     "emotions": "mulan/emotions-{}.arff",
     "yeast": "libsvm/yeast_{}.txt",
-    "bibtex": "mulan/bibtex-{}.arff",
 }
 
 

@@ -100,8 +100,7 @@ def methods():
 def dualcoop():
     """Each step runs two whole prompts a class through SigLIP, so it takes the commonest few."""
     few = COCO.with_classes(np.argsort(-COCO.photos(ALL, 0).Y.sum(0), kind="stable")[:4])
-    settings = {"method": "dualcoop", "epochs": 4}
-    return [{"labels": HALF, "runs": [few.run(HALF, settings, 0)]}]
+    return [{"labels": HALF, "runs": [few.run(HALF, {"method": "dualcoop"}, 0)]}]
 
 
 TABLES = {

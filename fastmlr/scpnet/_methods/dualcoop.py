@@ -16,6 +16,12 @@ _DEFAULTS = {
     "bias": None,
     "train_image_tower": False,
     "projection_lr": 0,
+    # The two prompts cancel at first, so it starts near chance. It needs many large steps, and an
+    # average that soon forgets the first ones.
+    "per_class_context": True,
+    "prompt_lr": 1e-2,
+    "batch_size": 32,
+    "average_decay": 0.5,
 }
 
 
