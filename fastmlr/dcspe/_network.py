@@ -175,7 +175,7 @@ class HeadByLabel(nn.Module):
         with torch.device("meta"):
             head = _Layer(1, 1, None)
         head.weight, head.bias = nn.Parameter(self.weight.detach().T.contiguous()), self.bias
-        return head
+        return head.train(self.training)
 
 
 class _Layer(nn.Module):

@@ -36,6 +36,8 @@ def test_a_rows_scores_do_not_depend_on_its_place(small, share, labels):
     random = np.random.default_rng(0)
     x = random.uniform(0, 3, (21, 30)) * (random.random((21, 30)) < share)
     model = small(epochs=2, n_components=labels + 2).fit(x, x[:, :labels] > 1.5)
+    # A layer that is training takes the plain product, whose rounding only some processors show.
+    assert not any(layer.training for layer in model._decoder.network.modules())
     for method in (model.predict_proba, model.transform):
         expected = method(x)
         for shift in range(1, len(x)):
@@ -123,7 +125,7 @@ class TestUnknownLabels:
 
     def test_a_model_holds_the_shorter_list_of_them(self, rows, small, tmp_path):
         y = np.tile(rows[1], 30)
-        known = sparse.random_array(y.shape, density=0.05, rng=0) > 0
+        known = sparse.random_array(y.shape, density=0.05, random_state=0) > 0
         model = small(epochs=1).fit(rows[0], y, known=known)
         model.save(tmp_path)
         loaded = fastmlr.DCSPE.load(tmp_path)

@@ -149,6 +149,7 @@ class TestSearches:
             return search.fit(*rows, **metadata).best_score_
 
     def test_a_pipeline_gets_weights_by_routing(self, rows, small):
+        pytest.importorskip("sklearn", "1.8")  # before, no pipeline's `score` can be sent weights
         x, y, weights = *rows[:2], np.random.default_rng(0).random(400)
         with sklearn.config_context(enable_metadata_routing=True):
             scaler = StandardScaler().set_fit_request(sample_weight=False)

@@ -74,7 +74,7 @@ def test_the_loss_and_its_ablations():
 
 @pytest.mark.parametrize("sparse_gradient", [False, True])
 def test_the_sparse_product(sparse_gradient):
-    x = sparse.random_array((7, 30), density=0.1, dtype=np.float32, format="csr", rng=0)
+    x = sparse.random_array((7, 30), density=0.1, dtype=np.float32, format="csr", random_state=0)
     weight, upstream = torch.randn(30, 5, requires_grad=True), torch.randn(7, 5)
     product = SparseRows.of(x, sparse_gradient) @ weight
     assert_near(product, x @ weight.detach().numpy())

@@ -31,9 +31,11 @@ def folders(tmp_path_factory):
     """Each spells its words out, a token to a letter."""
     letters = [*string.ascii_lowercase, "."]
     tokens = [*letters, *(f"{x}</w>" for x in letters), "<|startoftext|>", "<|endoftext|>"]
-    vocabulary = {x: i for i, x in enumerate(tokens)}
+    files = tmp_path_factory.mktemp("tokenizer")
+    (files / "vocab.json").write_text(json.dumps({x: i for i, x in enumerate(tokens)}))
+    (files / "merges.txt").write_text("#version: 0.2\n")
     # Without the side in its files, transformers would pad SigLIP 2's texts on the left.
-    tokenizer = transformers.CLIPTokenizer(vocabulary, [], padding_side="right")
+    tokenizer = transformers.CLIPTokenizer.from_pretrained(files, padding_side="right")
     text = {"vocab_size": 56, "bos_token_id": 54, "eos_token_id": 55, "max_position_embeddings": 40}
     pixels = {"image_mean": [0.4, 0.5, 0.6], "image_std": [0.2, 0.3, 0.4]}
     found = {}
