@@ -147,9 +147,8 @@ def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(
     stored, tmp_path, pickled, monkeypatch
 ):
     if stored.name == "SCPNet-dualcoop":
-        pytest.importorskip(
-            "PIL", "13"
-        )  # it gives the recorded pixels, and a scale of 100 shows it
+        # Older ones resize to other pixels than were recorded, which its scale of 100 magnifies.
+        pytest.importorskip("PIL", "13")
     if stored.release.name == "0.1.0":
         monkeypatch.setattr("fastmlr.scpnet._methods.base.ObjectiveWithTeacher", FirstTeacher)
     shutil.copytree(stored.release / "checkpoints" / stored.name, tmp_path, dirs_exist_ok=True)
