@@ -22,7 +22,6 @@ RIGHT = {
         "s": 0.2,
         "tau": 0.3,
     },
-    "hamming_radii": {"bits": INDICES, "k": 1},
 }
 TENSORS = [
     (binding, name)

@@ -22,11 +22,11 @@ def hamming_radii(sets: sparse.csr_array, k: int, *, backend: Backend = "auto") 
     """
     n, labels = sets.shape
     k = checks.integer("k", k, 1, n - 1)
-    rows, columns = sets.nonzero()
-    words = np.zeros(((labels + 63) // 64, n), np.int64)  # word-major, as the kernel streams it
-    np.bitwise_or.at(words, (columns // 64, rows), np.int64(1) << (columns % 64).astype(np.int64))
-    bits = torch.from_numpy(words)
-    chosen = routing.choose(backend, None, "sets", bits)
+    if not sets.data.all():
+        sets = sets.copy()
+        sets.eliminate_zeros()
+    offsets, members = (torch.from_numpy(x.astype(np.int64)) for x in (sets.indptr, sets.indices))
+    chosen = routing.choose(backend, None, "sets", members)
     if chosen == "reference":
         return reference.hamming_radii(sets, k)
-    return routing.launchers(__name__, chosen).hamming_radii(bits, k)
+    return routing.launchers(__name__, chosen).hamming_radii(offsets, members, labels, k)

@@ -118,12 +118,15 @@ class _Unweighted:
     def centre(self, z: Tensor) -> Tensor:
         return z - z.mean(dim=0)
 
-    def solve(self, gradient: Tensor) -> Tensor:
-        return gradient / (2 * len(gradient))
+    def transform(self, z: Tensor, gradient: Tensor) -> Tensor:
+        """The next points. The gradient may be float32."""
+        moved = z.sub(gradient, alpha=0.25 / z.shape[0])
+        return moved.sub_(moved.mean(dim=0))
 
     def spread(self, z: Tensor) -> Tensor:
         """Σ_{i<j} w_ij d_ij² of centred points."""
-        return len(z) * z.square().sum()
+        flat = z.reshape(-1)
+        return flat.dot(flat).mul_(z.shape[0])
 
 
 class _Weighted(_Unweighted):
@@ -148,9 +151,10 @@ class _Weighted(_Unweighted):
         sums.index_put_((self._groups,), z, accumulate=True)  # in a fixed order, on a GPU too
         return z - (sums / self._sizes)[self._groups]
 
-    def solve(self, gradient: Tensor) -> Tensor:
-        half = torch.linalg.solve_triangular(self._factor, gradient, upper=False)
-        return torch.linalg.solve_triangular(self._factor.T, half, upper=True)
+    def transform(self, z: Tensor, gradient: Tensor) -> Tensor:
+        half = torch.linalg.solve_triangular(self._factor, gradient.double(), upper=False)
+        whole = torch.linalg.solve_triangular(self._factor.T, half, upper=True)
+        return self.centre(z - whole / 2)
 
     def spread(self, z: Tensor) -> Tensor:
         return (z * (self._v @ z)).sum() / 2
@@ -180,7 +184,7 @@ def _fit(
 
     def evaluate(z: Tensor) -> tuple[Tensor, Tensor]:
         value, gradient = stress_and_gradient(z.to(dtype).to(delta.device), delta, w, chosen)
-        return value, gradient.to(place).double()
+        return value, gradient.to(place)
 
     def iterations(z: Tensor) -> Iterator[tuple[Tensor, float, float]]:
         """Each one's points, stress and spread. A GPU runs ahead, and is waited for once a run."""
@@ -188,7 +192,7 @@ def _fit(
         for done in range(0, max_iter, ahead):
             run, figures = [], list[Tensor]()
             for _ in range(min(ahead, max_iter - done)):
-                z = laplacian.centre(z - laplacian.solve(gradient) / 2)
+                z = laplacian.transform(z, gradient)
                 value, gradient = evaluate(z)
                 run.append(z)
                 figures += value, laplacian.spread(z)

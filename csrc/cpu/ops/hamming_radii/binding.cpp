@@ -1,22 +1,25 @@
+#include <climits>
+
 #include "cpu/common/launch.h"
 #include "cpu/ops/hamming_radii/plan.h"
 
 namespace fastmlr {
 namespace {
 
-// Returns each column's distance to its k-th nearest other column.
+// Returns each set's distance to its k-th nearest other set.
 void radii(const Call& call) {
-  const Shape shape = call.shape("bits", 2, 2);
-  const int64_t n = shape[1];
+  const int64_t n = call.length("offsets") - 1, member_count = call.length("members");
   launch(call, radii_kernel,
          {.n = n,
-          .words = shape[0],
+          .labels = call.integer("labels", 0, INT32_MAX),
           .k = call.integer("k", 1, n - 1),
-          .bits = call.array<uint64_t>("bits", shape),
+          .member_count = member_count,
+          .offsets = call.array<int64_t>("offsets", {n + 1}),
+          .members = call.array<int64_t>("members", {member_count}),
           .radii = call.output<int32_t>({n})});
 }
 
-const Binding binding("hamming_radii", {"bits", "k"}, radii);
+const Binding binding("hamming_radii", {"offsets", "members", "labels", "k"}, radii);
 
 }  // namespace
 }  // namespace fastmlr
