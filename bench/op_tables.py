@@ -116,6 +116,7 @@ def citeulike(rows):
             "speed-up": ratio(row["speed_up"]) + ("" if meets_target(row) else " ✗"),
             "ms": milliseconds(row["ours"]["median"]),
             "best torch": row["best_torch"],
+            "over CSR": ratio(row["torch_forms"]["csr"]["median"] / row["ours"]["median"]),
         }
         for row in rows
     ]
