@@ -33,6 +33,6 @@ cmake -S . -B "$work/build" -DCMAKE_BUILD_TYPE=Release -DFASTMLR_CUDA=OFF -DFAST
 cmake --build "$work/build" --parallel 2
 
 rm -rf "$site/fastmlr"
-git ls-files 'fastmlr/*.py' | xargs cp --parents --target-directory="$site"
+git ls-files fastmlr | xargs cp --parents --target-directory="$site"
 cmake --install "$work/build" --prefix "$site"
 "$work/python" -m fastmlr check --backend=cpu "$@"
