@@ -217,8 +217,8 @@ def run_stage(stage: Stage, scratch: Path, out: Path, title: str) -> bool:
         part = scratch / f"{stage.name}-{number}.json"
         part.unlink(missing_ok=True)
         done = run_step(step, ["--json", str(part)] if stage.writes_json else [], seconds, scratch)
-        print(f"{stage.name}, {step.name}: {done.status} {done.note}".rstrip(), flush=True)
         with _saving:
+            print(f"{stage.name}, {step.name}: {done.status} {done.note}".rstrip(), flush=True)
             with log.open("a", encoding="utf-8") as file:
                 file.write(f"==== {step.name}: {done.status} {done.note}\n")
                 file.write(f"$ {subprocess.list2cmdline(step.command)}\n{done.output}\n")
