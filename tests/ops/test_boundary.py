@@ -22,6 +22,7 @@ RIGHT = {
         "s": 0.2,
         "tau": 0.3,
     },
+    "hamming_radii": {"offsets": torch.arange(3), "members": torch.arange(2), "labels": 2, "k": 1},
 }
 TENSORS = [
     (binding, name)
@@ -45,21 +46,22 @@ SPOILT = {
     "a list": (TypeError, torch.Tensor.tolist),
     "int16": (TypeError, torch.Tensor.short),
     "complex": (TypeError, torch.Tensor.cfloat),
-    "rank 1": (ValueError, torch.Tensor.flatten),
-    "rank 5": (ValueError, lambda x: x[None, None, None]),
-    "empty": (ValueError, lambda x: x[:, :0]),
+    "an axis fewer": (ValueError, lambda x: x[0]),
+    "three more axes": (ValueError, lambda x: x[None, None, None]),
     "sparse": (ValueError, torch.Tensor.to_sparse),
     "meta": (ValueError, lambda x: x.to("meta")),
     "freed": (ValueError, freed),
 }
+EMPTY = ValueError, lambda x: x[:, :0]  # for matrices: a list may be empty
 
 
 @pytest.mark.parametrize(("binding", "name"), TENSORS)
 def test_a_wrong_tensor_is_named(binding, name):
     call(binding)
-    for error, spoil in SPOILT.values():
+    right = RIGHT[binding][name]
+    for error, spoil in [*SPOILT.values(), *[EMPTY] * (right.ndim == 2)]:
         with pytest.raises(error, match=f"^{name} must .*, got "):
-            call(binding, **{name: spoil(RIGHT[binding][name])})
+            call(binding, **{name: spoil(right)})
 
 
 @pytest.mark.parametrize(

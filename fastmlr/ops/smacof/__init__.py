@@ -120,8 +120,7 @@ class _Unweighted:
 
     def transform(self, z: Tensor, gradient: Tensor) -> Tensor:
         """The next points. The gradient may be float32."""
-        moved = z.sub(gradient, alpha=0.25 / z.shape[0])
-        return moved.sub_(moved.mean(dim=0))
+        return self.centre(z.sub(gradient, alpha=0.25 / z.shape[0]))
 
     def spread(self, z: Tensor) -> Tensor:
         """Σ_{i<j} w_ij d_ij² of centred points."""

@@ -46,6 +46,7 @@ void pack(const RadiiPlan& plan, int64_t words, uint64_t* bits) {
 
 void radii(const RadiiPlan& plan, Context& context) {
   const int64_t n = plan.n, words = ceil_div(plan.labels, 64), k = plan.k;
+  // Larger sets occupy more words, so each of their pairs costs more.
   const Team team{useful_threads(8.0 * n * (n + plan.member_count / 16), context.threads)};
   uint64_t* bits = reserve<uint64_t>(context, words * n);
   int32_t* sizes = reserve<int32_t>(context, n);
