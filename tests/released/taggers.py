@@ -4,12 +4,14 @@ The functions work in the current folder, after `write_backbone_and_photos`.
 """
 
 import json
+import string
 import zlib
 from pathlib import Path
 
 import numpy as np
 import open_clip
 import torch
+import transformers
 from PIL import Image
 from released.objects import Case, module_case
 from safetensors.torch import save_file
@@ -22,6 +24,20 @@ RUNS = {
     "scpnet": {"bias": 5},  # high enough for the teacher to be confident
     "linear": {"method": "linear", "train_image_tower": True},
     "dualcoop": {"method": "dualcoop", "context": 2},
+    # From 0.2.0 on.
+    "probe": {"cached_views": None, "loss": "ll-cp", "large_loss_share": 0.2},
+    "teacher": {
+        "bias": 5,
+        "gcn_depth": 2,
+        "gcn_lr": 0.01,
+        "lambda_cst": 0.125,
+        "lambda_dstl": 0.125,
+        "cached_views": 2,
+        "prior": [[1, 0.5, 0.1], [0.5, 1, 0.3], [0.1, 0.3, 1]],
+    },
+    "prompts": {"prompt_lr": 0.01, "loss": "role", "scale": None, "s": 0.2},
+    "preset": {"preset": "voc", "train_image_tower": False},
+    "siglip": {"backbone": "hf:siglip", "competition": None},
 }
 
 
@@ -37,11 +53,34 @@ def tiny_clip(**text):
         "text_cfg": {"width": 8, "heads": 2, "layers": 1, **text},
     }
     clip = open_clip.CLIP(**config)
-    for name, weights in clip.named_parameters():
+    return with_fixed_weights(clip), config
+
+
+def with_fixed_weights(model):
+    for name, weights in model.named_parameters():
         weights.data = 0.3 * wave(zlib.crc32(name.encode()) % 1000, *weights.shape)
         if weights.ndim == 1 and name.endswith("weight"):  # a normalisation's gain
             weights.data += 1
-    return clip, config
+    return model
+
+
+def write_siglip(folder):
+    """In transformers' format, with a token a letter. Its processor resizes bilinearly."""
+    folder.mkdir()
+    letters = [*string.ascii_lowercase, "."]
+    tokens = [*letters, *(f"{x}</w>" for x in letters), "<|startoftext|>", "<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({x: i for i, x in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("#version: 0.2\n")
+    transformers.CLIPTokenizer.from_pretrained(folder).save_pretrained(folder)
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    tower["num_hidden_layers"] = 1
+    text = {"vocab_size": 56, "bos_token_id": 54, "eos_token_id": 55, "max_position_embeddings": 32}
+    config = transformers.SiglipConfig(
+        text_config=tower | text, vision_config=tower | {"image_size": 32, "patch_size": 8}
+    )
+    with_fixed_weights(transformers.SiglipModel(config)).save_pretrained(folder)
+    pixels = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3, "resample": 2}
+    (folder / "preprocessor_config.json").write_text(json.dumps(pixels))
 
 
 def write_backbone_and_photos():
@@ -50,6 +89,7 @@ def write_backbone_and_photos():
     Path("vit").mkdir()
     save_file(clip.state_dict(), "vit/open_clip_model.safetensors")
     Path("vit/open_clip_config.json").write_text(json.dumps({"model_cfg": config}))
+    write_siglip(Path("siglip"))
     for path, present in zip(photos().paths, photos().Y, strict=True):
         pixels = 40 + 40 * wave(int(path.stem), 36, 40, 3).numpy() + 170 * present
         Image.fromarray(pixels.astype(np.uint8)).save(path)
@@ -61,8 +101,8 @@ def photos():
 
 
 def tagger(run):
-    settings = {"epochs": 2, "batch_size": 3, "cached_views": 0, "device": "cpu"}
-    return fastmlr.SCPNet(CLASSES, backbone="vit", **settings, **RUNS[run])
+    settings = {"backbone": "vit", "epochs": 2, "batch_size": 3, "cached_views": 0, "device": "cpu"}
+    return fastmlr.SCPNet(CLASSES, **settings | RUNS[run])
 
 
 def observe_tagger(model, _=None):
@@ -98,8 +138,15 @@ def tagger_case(run):
     return Case(lambda _: tagger(run).fit(photos(), photos()), observe_tagger)
 
 
+def zero_shot_tagger(_):
+    model = tagger("probe")
+    model.tag("0.png")  # it builds the zero-shot model, which a pickle then holds
+    return model
+
+
 TAGGERS = {
     **{f"SCPNet-{run}": tagger_case(run) for run in RUNS},
+    "SCPNet-zero-shot": Case(zero_shot_tagger, observe_tagger),
     "SCPNet-unfitted": Case(
         lambda _: fastmlr.SCPNet(CLASSES, preset="voc", device="cpu", loss="hill"),
         lambda model, _: model.settings,
