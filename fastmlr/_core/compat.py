@@ -23,7 +23,9 @@ PRIVATE_NAMES = (
     "torch._C:_functorch.get_interpreter_stack",
     "torch._C:_autograd._get_current_graph_task_keep_graph",
     "torch._C:_dispatch_isTensorSubclassLike",
+    "torch:Tensor._indices",
     "torch:Tensor._is_zerotensor",
+    "torch:Tensor._values",
     "torch:Tensor._version",
     "torch.autograd.forward_ad:_current_level",
     "triton.runtime.interpreter:_patch_lang_tensor",
@@ -55,6 +57,11 @@ def openmp_functions() -> list[int]:
 def write_count(x: Tensor) -> int:
     """Rises with each write in place. A tensor made under inference mode has none."""
     return x._version
+
+
+def sparse_parts(x: Tensor) -> tuple[Tensor, Tensor]:
+    """A sparse COO tensor's indices and values, as they are: coalescing waits for the device."""
+    return x._indices(), x._values()
 
 
 def in_forward_mode() -> bool:
