@@ -14,6 +14,7 @@ import fastmlr
 from fastmlr import dcspe, nn
 
 LABELS = ["cat", "dog", "bird", "fish", "tree"]
+WORDS = ["Purring", "barks", "wings", "Gills", "leaves", "C++", "猫", "naïve", "a", "b", "c", "d"]
 FEATURES = [f"f{column}" for column in range(12)]
 
 
@@ -54,11 +55,16 @@ def draw_inputs():
 
 def as_tensors(inputs):
     tensors = {name: torch.tensor(x) for name, x in inputs.items()}
-    return tensors | {"targets": tensors["y"][:3], "mask": tensors["known"][:3]}
+    batch = {"targets": tensors["y"][:3], "mask": tensors["known"][:3], "hidden": tensors["p"][:3]}
+    return tensors | batch | {"rows": torch.arange(3)}
 
 
 def graph(inputs):
     return fastmlr.LabelGraph(torch.tensor(inputs["indices"]), torch.tensor(inputs["values"]))
+
+
+def ragged_graph(inputs):
+    return fastmlr.LabelGraph.from_matrix(graph(inputs).to_dense().triu())
 
 
 def results_and_gradients(function, arguments, parameters=()):
@@ -95,6 +101,20 @@ def module_case(build, *argument_names):
 
 def label_loss_case(loss, **options):
     return module_case(lambda _: loss(**options), "logits", "targets", "mask")
+
+
+def scheduled_loss_case(build, **schedule):
+    def observe(loss, inputs):
+        tensors = as_tensors(inputs)
+        arguments = [tensors["logits"], tensors["targets"]]
+        return results_and_gradients(lambda *x: loss(*x, **schedule), arguments)
+
+    return Case(lambda _: build(), observe, has_state_dict=True)
+
+
+def weighted_linear_loss(_):
+    weights = {"pos_weight": torch.arange(1.0, 6), "class_weight": torch.arange(5.0, 0, -1)}
+    return nn.LinearLoss(4, 5, loss=nn.PartialBCELoss(), smoothing=0.1, **weights)
 
 
 def network_case(**options):
@@ -153,6 +173,25 @@ MODULES = {
         lambda _: nn.ConsistencyLoss(2), "logits", "teacher", "teacher", "targets", "mask"
     ),
     "DistillationLoss": module_case(lambda x: nn.DistillationLoss(graph(x)), "logits", "teacher"),
+    "SquaredHingeLoss": label_loss_case(nn.SquaredHingeLoss, reduction="sum"),
+    "LargeLoss": scheduled_loss_case(lambda: nn.LargeLoss("reject", share=0.3), epoch=2),
+    "GRLoss": scheduled_loss_case(nn.GRLoss, progress=0.5),
+    "ROLELoss": module_case(
+        lambda x: nn.ROLELoss(torch.tensor(x["y"][:3]), expected_positives=2), "logits", "rows"
+    ),
+    "LinearLoss": module_case(lambda _: nn.LinearLoss(4, 5, loss="asl"), "hidden", "targets"),
+    "LinearLoss-weighted": module_case(weighted_linear_loss, "hidden", "targets", "mask"),
+    "LabelGraph-frozen": Case(lambda x: graph(x).frozen(), observe_graph),
+    "LabelGraph-ragged": Case(ragged_graph, observe_graph),
+    "GraphConv-ragged": module_case(lambda x: nn.GraphConv(ragged_graph(x), 4, 2), "p"),
+    "Codebook": Case(
+        lambda x: fastmlr.Codebook(torch.tensor(x["e"]), metric="cosine"),
+        lambda book, x: fastmlr.nearest(torch.tensor(x["p"]), book, 2),
+    ),
+    "LabelIndices": Case(
+        lambda x: ~fastmlr.LabelIndices(torch.tensor(x["indices"])),
+        lambda labels, _: labels.to_dense(6),
+    ),
     "DCSPELoss": module_case(lambda _: dcspe.DCSPELoss(lam=2), "p", "e", "dissimilarity"),
     "DCSPENetwork": network_case(hidden_layers=2, dropout=0.25),
     "DCSPENetwork-paper": network_case(paper=True),
@@ -176,7 +215,24 @@ def training_rows(kind, inputs):
         y = pd.DataFrame(y, columns=LABELS)
     elif kind == "classes":
         y = np.array(["no", "ja", "sí"])[y[:, :2].sum(axis=1)]
+    elif kind == "texts":
+        x, new_x = pd.Series(as_texts(x), name="body"), as_texts(new_x)
+        y = pd.Series(as_lists(y, LABELS), name="topics")
+    elif kind == "numbered":
+        y = as_lists(y, [0, 2, 3, 7, 11])
+    elif kind == "weighted":  # with a column that is always 0, and few known labels
+        x, new_x = (np.insert(rows, 4, 0, axis=1) for rows in (x, new_x))
+        weights = np.arange(len(x)) % 4
+        return {"X": x, "y": y, "known": ~inputs["known"], "sample_weight": weights}, new_x
     return {"X": x, "y": y, "known": inputs["known"] if kind == "unknown" else None}, new_x
+
+
+def as_lists(y, names):
+    return [[name for name, present in zip(names, row, strict=True) if present] for row in y]
+
+
+def as_texts(x):
+    return [" ".join(words) for words in as_lists(np.nan_to_num(x) > 0.2, WORDS)]
 
 
 def small_dcspe(**options):
@@ -214,6 +270,9 @@ ESTIMATORS = {
     "DCSPE-default-unknown": dcspe_case("unknown"),
     "DCSPE-default-frames": dcspe_case("frames", vote_share=0.25, threshold=0.4),
     "DCSPE-default-classes": dcspe_case("classes"),
+    "DCSPE-default-texts": dcspe_case("texts"),
+    "DCSPE-default-numbered": dcspe_case("numbered", linear_share=0),
+    "DCSPE-default-weighted": dcspe_case("weighted"),
     "DCSPE-paper-dense": dcspe_case("dense", preset="paper", lam=[1.0, 100.0]),
     "DCSPE-paper-sparse": dcspe_case("sparse", preset="paper", lam=10.0),
     "DCSPE-unfitted-dense": Case(
@@ -237,6 +296,21 @@ def table_case(file, text, **options):
     return Case(build, observe)
 
 
+def wide_table(_):
+    """Its features are too many to be named one by one."""
+    Path("wide.txt").write_text("2 200000 2\n0 0:1.5 199999:2\n0,1 1:3\n")
+    return fastmlr.data.load_tabular("wide.txt")
+
+
+def bench_report(_):
+    return fastmlr.testing.bench("dcca_penalty", shape={"n": 8, "m": 4}, seconds=0)
+
+
+def observe_bench_report(report, _):
+    (row,) = report.results
+    return [report.passed, row.best_torch, row.ours.median, "dcca_penalty" in repr(report)]
+
+
 def image_set(_):
     Path("photos.csv").write_text("path,cat,dog\na.png,1,0\nb.png,,1\n")
     return fastmlr.data.load_images("photos.csv")
@@ -255,6 +329,15 @@ def observe_image_set(photos, _):
 RESULTS = {
     "Table-dense": table_case("a.csv", "u,v,cat,dog\n1.5,,1,0\n2,3,,1\n", labels="cat,dog"),
     "Table-sparse": table_case("a.txt", "2 3 2\n0 0:1.5 2:2\n0,1 1:3\n"),
+    "Table-wide": Case(wide_table, lambda table, _: [table.X.shape, table.feature_names[-1]]),
+    "Known": Case(
+        lambda x: RESULTS["Table-dense"].build(x).sparse_known, lambda known, _: np.asarray(known)
+    ),
+    "CheckReport": Case(
+        lambda _: fastmlr.testing.check("dcca_penalty", shape={"n": 8, "m": 4}),
+        lambda report, _: [report.passed, len(report.failures), "dcca_penalty" in repr(report)],
+    ),
+    "BenchReport": Case(bench_report, observe_bench_report),
     "ImageSet": Case(image_set, observe_image_set),
     "PrecisionRecallF1": Case(
         lambda x: fastmlr.metrics.precision_recall_f1(x["y"], x["known"], average=None),

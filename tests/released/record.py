@@ -14,7 +14,7 @@ from unittest import mock
 
 import numpy as np
 import torch
-from released import interface, objects, taggers
+from released import commands, interface, objects, taggers
 from scipy import sparse
 
 import fastmlr
@@ -72,7 +72,7 @@ def record_objects(folder):
             torch.save(value.state_dict(), folder / "state-dicts" / f"{name}.pt")
         results = plain(case.observe(value, inputs))
         expected[name] = {"attributes": public_attributes(value), "results": results}
-        if name.removeprefix("SCPNet-") in taggers.RUNS:
+        if name.removeprefix("SCPNet-") in taggers.RUNS or hasattr(value, "classes_"):
             value.save(folder / "models" / name)
     write_json(folder / "expected.json", expected)
 
@@ -95,6 +95,15 @@ def record_checkpoints(folder):
             taggers.tagger(run).fit(taggers.photos(), taggers.photos(), checkpoint_dir=checkpoints)
 
 
+def record_runs(folder):
+    commands.write_files(objects.draw_inputs())
+    expected = {}
+    for file in commands.RUNS:
+        commands.train(file, out := folder / "runs" / file)
+        expected[file] = commands.observe(file, out)
+    write_json(folder / "runs.json", expected)
+
+
 def main():
     folder = HERE / fastmlr.__version__
     folder.mkdir()
@@ -103,6 +112,7 @@ def main():
         record_interface(folder)
         record_objects(folder)
         record_checkpoints(folder)
+        record_runs(folder)
     print(f"recorded {fastmlr.__file__} in {folder}")
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from released import objects, taggers
+from released import commands, objects, taggers
 from released.record import CASES, HERE, plain
 from sklearn.base import clone
 
@@ -99,6 +99,20 @@ def test_a_state_dict_loads_into_a_new_module_and_an_unpickled_one(stored):
 def test_an_unpickled_dcspe_can_be_saved(stored, tmp_path):
     stored.unpickle().save(tmp_path)
     stored.check(fastmlr.DCSPE.load(tmp_path))
+
+
+@each("models/DCSPE-*")
+def test_a_saved_dcspe_opens(stored):
+    stored.check(fastmlr.DCSPE.load(stored.release / "models" / stored.name))
+
+
+@each("runs/*")
+def test_the_commands_give_the_same_answers_from_a_saved_run(stored):
+    commands.write_files(stored.inputs)
+    (folder,) = (stored.release / "runs").glob(f"{stored.name}.*")
+    expected = json.loads((stored.release / "runs.json").read_text())[folder.name]
+    printed_digit = 2e-4  # scores are rounded to four places
+    assert_holds(commands.observe(folder.name, folder), expected, printed_digit, folder.name)
 
 
 @each("pickles/DCSPE-*")
