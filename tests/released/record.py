@@ -83,7 +83,7 @@ def record_checkpoints(folder):
 
     def replace_and_interrupt(source, target):
         replace(source, target)
-        if Path(target).name == "checkpoint.json":
+        if Path(target).match("checkpoints/*/checkpoint.json"):  # and not its staging copy
             raise KeyboardInterrupt
 
     for run in taggers.RUNS:
