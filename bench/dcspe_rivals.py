@@ -19,10 +19,10 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import fastmlr
-from fastmlr._core.labels import Labels
 from fastmlr.data._documents.label_matrix import binarise
 from fastmlr.dcspe import _text
 from fastmlr.dcspe._calibration import Shortlist
+from fastmlr.labels import LabelMatrix
 
 FILES = {
     "bibtex": ("mulan/bibtex-train.arff", "mulan/bibtex-test.arff"),
@@ -101,7 +101,7 @@ def held_out(fit, x, y, seed):
         np.random.default_rng(seed).permutation(x.shape[0]), [x.shape[0] // 10]
     )
     scores = fit(x[fitting], y[fitting], seed)(x[judging])
-    entries = Shortlist.of(Labels.complete(y[judging]), None, np.indices(scores.shape)[1])[0]
+    entries = Shortlist.of(LabelMatrix.complete(y[judging]), None, np.indices(scores.shape)[1])[0]
     return entries.best_threshold(scores.ravel())
 
 

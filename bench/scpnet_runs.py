@@ -14,13 +14,13 @@ import torch
 from measuring import CPU, DATA
 
 import fastmlr
-from fastmlr._core.storage import write_json
 from fastmlr.data import ImageSet, load_images
 from fastmlr.scpnet import PromptEncoder, _inputs, _model
 from fastmlr.scpnet._backbones import load_backbone
 from fastmlr.scpnet._features import FeatureCache, Runner
 from fastmlr.scpnet._methods import base
 from fastmlr.scpnet._views import PLAIN
+from fastmlr.store import write_json
 
 WORK = Path("runs/scpnet-accuracy")
 SIGLIP, SMALL = "hf:google/siglip-base-patch16-224", "resnet18+minilm"

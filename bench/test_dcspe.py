@@ -11,11 +11,11 @@ from torch import nn
 
 import fastmlr
 from fastmlr import metrics
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe import DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._geometry import distinct_sets
 from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._step import Step
+from fastmlr.labels import LabelMatrix
 from fastmlr.testing._timing import time_interleaved
 
 BATCH, LAM, ALPHA, RATE = 200, 1e5, 0.5, 1e-3
@@ -61,7 +61,9 @@ def literal_step(x, y, geometry):
 
 def our_step(x, y, geometry, loss):
     network = DCSPENetwork(x.shape[1], y.shape[1], y.shape[1], paper=True)
-    return Step(network, Objective(geometry, loss), x, Labels.complete(y), BATCH, weight_decay=0.01)
+    return Step(
+        network, Objective(geometry, loss), x, LabelMatrix.complete(y), BATCH, weight_decay=0.01
+    )
 
 
 def parts_of(step, rows):

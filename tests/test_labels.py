@@ -6,7 +6,7 @@ from scipy import sparse
 
 from fastmlr import metrics
 from fastmlr._core import labels
-from fastmlr._core.labels import Known
+from fastmlr.labels import Known
 
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.9, 1])

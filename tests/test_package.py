@@ -14,12 +14,14 @@ import fastmlr
 
 PACKAGE = Path(__file__).parents[1] / "fastmlr"
 LAYERS = [
-    {"_core", "_cpu", "_cuda", "kernels"},
+    {"_core", "_cpu", "_cuda", "kernels", "store", "terminal"},
+    {"labels"},
     {"_graph"},
     {"ops"},
     {"reference"},
-    {"nn", "data", "metrics", "_moved"},
-    {"_trainers"},
+    {"nn", "optim", "data", "metrics"},
+    {"_trainers", "encoders", "distributed"},
+    {"models", "integrations"},
     {"dcspe", "scpnet", "testing"},
     {"cli"},
 ]

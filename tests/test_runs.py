@@ -18,7 +18,7 @@ from PIL import Image
 from support import cli
 
 import fastmlr
-from fastmlr._core import storage
+from fastmlr import store
 from fastmlr._trainers.curves import Panel
 from fastmlr.cli import runs
 
@@ -40,7 +40,7 @@ class Toy(NamedTuple):
 
     def save(self, path, name="model"):
         description = {"value": self.value, "history": self.history_}
-        storage.save(path, "toy", 1, description, {"x": torch.tensor([self.value])}, name)
+        store.save(path, "toy", 1, description, {"x": torch.tensor([self.value])}, name)
 
 
 @runs.claims_out
@@ -60,7 +60,7 @@ def files(folder):
 
 def value_of(folder):
     """That of the folder's model, which every report beside it must share."""
-    description, tensors = storage.load(folder, "toy", 1)
+    description, tensors = store.load(folder, "toy", 1)
     value = description["value"]
     assert tensors["x"].item() == value
     for report in ("metrics.json", "curves.png"):
@@ -205,7 +205,7 @@ def test_saving_from_python_removes_the_reports_of_another_model_only(tmp_path):
 
 def test_a_run_of_the_first_release_is_overwritten_whole(tmp_path):
     train(1.5, out=tmp_path)
-    description = storage.describe(tmp_path)
+    description = store.describe(tmp_path)
     del description["sha256"], description["reports"]
     (tmp_path / description["tensors"]).rename(tmp_path / "model-0123abcd.safetensors")
     description["tensors"] = "model-0123abcd.safetensors"
@@ -249,7 +249,7 @@ def edits(node):
 )
 def test_absurd_sizes_are_refused_in_one_line(tmp_path, kind, saved, part):
     shutil.copytree(Path(__file__).parent / saved, tmp_path, dirs_exist_ok=True)
-    description, tried = storage.describe(tmp_path), 0
+    description, tried = store.describe(tmp_path), 0
     for _ in edits(description[part]):
         (tmp_path / "model.json").write_text(json.dumps(description))
         with pytest.raises(ValueError, match=r"\Athe model in .* is damaged: .{1,300}\Z"):

@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 import torch
 
-from fastmlr._core import storage
+from fastmlr import store
 
 
 def save(folder, value=1.0, version=1, name="model", **description):
     tensors = {"weight": torch.full((2, 3), value)}
-    storage.save(folder, "toy", version, {"value": value} | description, tensors, name)
+    store.save(folder, "toy", version, {"value": value} | description, tensors, name)
 
 
 def saved_value(folder, name="model"):
-    description, tensors = storage.load(folder, "toy", 1, name)
+    description, tensors = store.load(folder, "toy", 1, name)
     assert (tensors["weight"] == description["value"]).all()
     return description["value"]
 
@@ -28,8 +28,8 @@ def test_round_trip_of_shared_strided_and_empty_tensors(tmp_path):
     base = torch.randn(4, 6, requires_grad=True)
     tensors = {"a": base, "b": base, "c": base.T, "d": base.bfloat16(), "e": torch.zeros(0).long()}
     folder = str(tmp_path / "runs [1]" / "é")
-    storage.save(folder, "toy", 1, {"names": ["música"]}, tensors)
-    description, loaded = storage.load(folder, "toy", 2)
+    store.save(folder, "toy", 1, {"names": ["música"]}, tensors)
+    description, loaded = store.load(folder, "toy", 2)
     assert (description["names"], description["format_version"]) == (["música"], 1)
     torch.testing.assert_close(loaded, tensors, rtol=0, atol=0)
 
@@ -38,7 +38,7 @@ def test_saving_again_removes_only_its_own_old_file(tmp_path):
     (tmp_path / "model-20240101.safetensors").write_text("the user's")
     save(tmp_path, 5.0, name="checkpoint")
     save(tmp_path, 1.0)
-    _, before = storage.load(tmp_path, "toy", 1)
+    _, before = store.load(tmp_path, "toy", 1)
     save(tmp_path, 2.0)
     assert (saved_value(tmp_path), saved_value(tmp_path, "checkpoint")) == (2, 5)
     assert len(files(tmp_path)) == 5
@@ -82,9 +82,9 @@ def test_both_files_get_the_usual_permissions(tmp_path):
 def test_newer_version_and_other_kind_are_refused(tmp_path):
     save(tmp_path, version=2)
     with pytest.raises(ValueError, match=r"format version 2.*up to 1; upgrade"):
-        storage.load(tmp_path, "toy", 1)
+        store.load(tmp_path, "toy", 1)
     with pytest.raises(ValueError, match="must hold a dcspe model, got a toy one"):
-        storage.load(tmp_path, "dcspe", 2)
+        store.load(tmp_path, "dcspe", 2)
 
 
 @pytest.mark.parametrize("pattern", ["*.json", "*.safetensors"])
@@ -106,22 +106,22 @@ def test_damaged_file_is_named(tmp_path, pattern, kept):
 def test_other_json_is_refused(tmp_path, content):
     (tmp_path / "model.json").write_text(json.dumps(content))
     with pytest.raises(ValueError, match="not a fastmlr model"):
-        storage.describe(tmp_path)
+        store.describe(tmp_path)
 
 
 def test_zeroed_weights_are_refused(tmp_path):
-    storage.save(tmp_path, "toy", 1, {}, {"weight": torch.ones(4096)})
+    store.save(tmp_path, "toy", 1, {}, {"weight": torch.ones(4096)})
     (path,) = tmp_path.glob("*.safetensors")
     content = path.read_bytes()
     path.write_bytes(content[:-8192] + bytes(4096) + content[-4096:])
     with pytest.raises(ValueError, match=f"{path.name} is damaged: its checksum"):
-        storage.load(tmp_path, "toy", 1)
+        store.load(tmp_path, "toy", 1)
 
 
 def test_deeply_nested_json_is_refused(tmp_path):
     (tmp_path / "model.json").write_text("[" * 200_000)
     with pytest.raises(ValueError, match="is damaged"):
-        storage.describe(tmp_path)
+        store.describe(tmp_path)
 
 
 def test_saves_and_loads_at_once_always_find_a_whole_model(tmp_path):

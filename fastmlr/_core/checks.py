@@ -1,11 +1,14 @@
 """Argument checks. Each error names the argument, what was expected and what came."""
 
-import math
-import numbers
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+
+from fastmlr._core.value_checks import choice as choice
+from fastmlr._core.value_checks import integer as integer
+from fastmlr._core.value_checks import number as number
+from fastmlr._core.value_checks import positive as positive
 
 _FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 
@@ -34,36 +37,6 @@ def same_device(name: str, value: Tensor, leader_name: str, leader: Tensor) -> N
         raise ValueError(
             f"{name} must be on the device of {leader_name} ({leader.device}), got {value.device}"
         )
-
-
-def integer(name: str, value: int, low: int, high: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, (int, torch.SymInt, numbers.Integral)):
-        raise TypeError(f"{name} must be an integer, got {type(value).__name__}")
-    if not low <= value <= high:
-        limits = f"at least {low}" if high == math.inf else f"between {low} and {high}"
-        raise ValueError(f"{name} must be {limits}, got {value}")
-    return value if isinstance(value, torch.SymInt) else int(value)
-
-
-def number(name: str, value: float, low: float = -math.inf, below: float = math.inf) -> float:
-    """A finite Python number in [low, below)."""
-    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
-        raise TypeError(f"{name} must be a number, got {type(value).__name__}")
-    if not (low <= value < below and value > -math.inf):
-        limits = "" if low == -math.inf else f" in [{low}, {below})"
-        raise ValueError(f"{name} must be a finite number{limits}, got {value}")
-    return float(value)
-
-
-def positive(name: str, value: float) -> float:
-    if number(name, value) <= 0:
-        raise ValueError(f"{name} must be above 0, got {value}")
-    return float(value)
-
-
-def choice(name: str, value: object, options: tuple[str, ...]) -> None:
-    if value not in options:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, got {value!r}")
 
 
 def device(name: str, value: str | torch.device) -> torch.device:

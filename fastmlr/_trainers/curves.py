@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fastmlr._core.storage import replacing
 from fastmlr._trainers.results import History
+from fastmlr.store import replacing
 
 
 @dataclass(frozen=True)

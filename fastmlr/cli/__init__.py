@@ -5,8 +5,8 @@ import warnings
 
 import typer
 
-from fastmlr._core.terminal import say
 from fastmlr.cli import bench, check, dcspe, demo, info, saved, scpnet, suggest, tag
+from fastmlr.terminal import say
 from fastmlr.testing import MismatchError
 
 app = typer.Typer(

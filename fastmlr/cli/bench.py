@@ -4,10 +4,10 @@ from typing import Annotated
 import typer
 
 from fastmlr import testing
-from fastmlr._core.storage import prove_writable
-from fastmlr._core.terminal import say
 from fastmlr.cli import options, selection
 from fastmlr.ops._runtime import routing
+from fastmlr.store import prove_writable
+from fastmlr.terminal import say
 from fastmlr.testing import _hardware
 from fastmlr.testing._measure import measure
 from fastmlr.testing._ops import find_dtype

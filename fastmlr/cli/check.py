@@ -1,9 +1,9 @@
 import torch
 import typer
 
-from fastmlr._core.storage import prove_writable, write_json
-from fastmlr._core.terminal import progress_bar, say
 from fastmlr.cli import options, selection
+from fastmlr.store import prove_writable, write_json
+from fastmlr.terminal import progress_bar, say
 from fastmlr.testing import CheckReport, _check, _hardware, _subjects
 from fastmlr.testing._ops import find_dtype
 

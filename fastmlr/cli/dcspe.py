@@ -9,9 +9,9 @@ import torch
 import typer
 
 import fastmlr
-from fastmlr._core.terminal import say
 from fastmlr._trainers.curves import Panel
 from fastmlr.cli import options, overview, rows, runs, saved
+from fastmlr.terminal import say
 
 _BLOCK = 2**24  # scores that are held at a time
 _PANELS = [

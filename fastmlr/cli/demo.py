@@ -2,8 +2,8 @@ import numpy as np
 import torch
 
 import fastmlr
-from fastmlr._core.terminal import say
 from fastmlr.cli import check, options, saved
+from fastmlr.terminal import say
 from fastmlr.testing import BenchReport, _hardware
 from fastmlr.testing._measure import measure
 from fastmlr.testing._ops import OPS

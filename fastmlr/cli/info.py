@@ -2,9 +2,9 @@ import importlib.metadata
 
 import torch
 
-from fastmlr._core.terminal import print_table
 from fastmlr.cli.options import parse_device
 from fastmlr.ops._runtime import cpu, routing
+from fastmlr.terminal import print_table
 from fastmlr.testing import _hardware as hardware
 
 

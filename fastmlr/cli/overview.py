@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 import fastmlr
-from fastmlr._core.terminal import say
 from fastmlr.cli import runs, saved
+from fastmlr.terminal import say
 
 _COMMONEST = 5
 
@@ -66,7 +66,7 @@ def _lines(path: Path, rows: str, names: Sequence[str], y: Any, known: Any) -> l
 
 
 def _count_unknown(known: Any) -> int:
-    from fastmlr._core.labels import Known
+    from fastmlr.labels import Known
 
     if known is None:
         return 0

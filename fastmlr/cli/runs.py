@@ -9,11 +9,12 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-from fastmlr._core import locks, storage
-from fastmlr._core.terminal import say
+from fastmlr import store
 from fastmlr._trainers.curves import Panel, draw_curves
 from fastmlr._trainers.results import History
 from fastmlr.cli import saved
+from fastmlr.store import locks
+from fastmlr.terminal import say
 
 _REPORTS = _METRICS, _CURVES = "metrics.json", "curves.png"
 
@@ -63,19 +64,19 @@ def write(
 
 
 def _write(model: Trained, figures: dict[str, float], panels: list[Panel], out: Path) -> None:
-    with storage.staging(out, reports=_REPORTS) as stage:
+    with store.staging(out, reports=_REPORTS) as stage:
         model.save(stage)
-        storage.write_json(stage / _METRICS, figures)
+        store.write_json(stage / _METRICS, figures)
         draw_curves(model.history_, panels, stage / _CURVES)
-        if storage.history_of(out, "checkpoint") != model.history_:  # another run's
-            storage.discard(out, "checkpoint")
+        if store.history_of(out, "checkpoint") != model.history_:  # another run's
+            store.discard(out, "checkpoint")
 
 
 @contextmanager
 def _claimed(out: Path, overwrite: bool, resume: bool | None) -> Iterator[None]:
     made = [folder for folder in (out, *out.parents) if not os.path.exists(folder)]
     try:
-        storage.prove_writable(out)
+        store.prove_writable(out)
         with locks.sole_run(out):
             _check_nothing_is_lost(out, overwrite, resume)
             yield
@@ -95,7 +96,7 @@ def _check_nothing_is_lost(out: Path, overwrite: bool, resume: bool | None) -> N
     if checkpoint.exists() and not (continues or overwrite):
         way_on = "another --out" if resume is None else "--resume"
         raise FileExistsError(f"{out} holds an unfinished run; pass {way_on} or --overwrite")
-    if not continues and (foreign := storage.foreign_files(out, _REPORTS)):
+    if not continues and (foreign := store.foreign_files(out, _REPORTS)):
         raise FileExistsError(
             f"{out / foreign[0]} belongs to no saved model, and the run would replace it; move it, "
             "or pass another --out"
@@ -104,7 +105,7 @@ def _check_nothing_is_lost(out: Path, overwrite: bool, resume: bool | None) -> N
         model.exists()
         and not overwrite
         and model.stat().st_mtime_ns >= checkpoint.stat().st_mtime_ns
-        and storage.history_of(out, "model") != storage.history_of(out, "checkpoint")
+        and store.history_of(out, "model") != store.history_of(out, "checkpoint")
     ):
         raise FileExistsError(
             f"{out} holds a model of another run, newer than the checkpoint; add --overwrite to "

@@ -16,9 +16,10 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from fastmlr._core import checks, storage
-from fastmlr._core.terminal import plain, print_table
+from fastmlr import store
+from fastmlr._core import checks
 from fastmlr.cli import options
+from fastmlr.terminal import plain, print_table
 
 Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
 
@@ -90,7 +91,7 @@ def evaluate(
     if json_path:
         if json_path.resolve() == (model / "model.json").resolve():
             raise ValueError(f"--json must not be the model's own file, got {json_path}")
-        storage.prove_writable(json_path.parent)
+        store.prove_writable(json_path.parent)
     place = options.parse_device(device)
     figures = _commands(model).evaluate(model, data, place, per_class, **layout)
     print_metrics({name: x for name, x in figures.items() if name != "per_class"})
@@ -103,7 +104,7 @@ def evaluate(
             ),
         )
     if json_path:
-        storage.write_json(json_path, figures)
+        store.write_json(json_path, figures)
 
 
 def predict(
@@ -172,7 +173,7 @@ def print_csv(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
 
 
 def kind_of(model: Path) -> str:
-    kind = storage.describe(model)["kind"]
+    kind = store.describe(model)["kind"]
     checks.choice(f"the kind of model in {model}", kind, tuple(_LAYOUTS))
     return str(kind)
 

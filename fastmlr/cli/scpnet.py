@@ -8,9 +8,9 @@ import torch
 import typer
 
 import fastmlr
-from fastmlr._core.terminal import say
 from fastmlr._trainers.curves import Panel
 from fastmlr.cli import options, overview, runs, saved
+from fastmlr.terminal import say
 
 
 @runs.claims_out

@@ -12,10 +12,10 @@ import torch
 import typer
 
 from fastmlr._core import checks
-from fastmlr._core.terminal import say
 from fastmlr.cli.options import parse_device
 from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case, Function, Problem
+from fastmlr.terminal import say
 from fastmlr.testing._ops import DTYPES, OPS, shaped_case, size_names
 
 Ops = Annotated[list[str] | None, typer.Argument(metavar="[OP]...", help=", ".join(OPS))]

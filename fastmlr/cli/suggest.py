@@ -10,8 +10,8 @@ import typer
 
 import fastmlr
 from fastmlr._core import checks
-from fastmlr._core.terminal import print_table
 from fastmlr.cli import dcspe, options, saved
+from fastmlr.terminal import print_table
 
 Suggestion = tuple[str, str, float]  # a row's name, a label and its score
 

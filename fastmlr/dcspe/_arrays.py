@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils import check_array
 from sklearn.utils.multiclass import check_classification_targets
 
-from fastmlr._core.labels import Known, Labels
+from fastmlr.labels import Known, LabelMatrix
 from fastmlr.metrics._arrays import as_vector
 
 Matrix = Any  # np.ndarray or sparse.csr_array
@@ -73,7 +73,7 @@ def binary_rows(name: str, array: Any) -> sparse.csr_array:
 
 @dataclass(frozen=True)
 class Targets:
-    labels: Labels
+    labels: LabelMatrix
     classes: np.ndarray | None  # of a one-dimensional target, which `labels` holds one-hot
     dtype: np.dtype  # of predictions
 
@@ -102,7 +102,7 @@ def read_targets(y: Any, known: Any, training: bool = True) -> Targets:
     if training and not mask.all() and not 0 < positives.nnz < mask.count():
         lacking = "negative" if positives.nnz else "positive"
         raise ValueError(f"Y must have known positives and known negatives, got no {lacking}")
-    return Targets(Labels(positives, mask), None, y.dtype)
+    return Targets(LabelMatrix(positives, mask), None, y.dtype)
 
 
 def read_known(known: Any, shape: tuple[int, int]) -> Known:
@@ -133,4 +133,4 @@ def _one_hot(y: Any) -> Targets:
     check_classification_targets(y)
     classes, columns = np.unique(y, return_inverse=True)
     entries = np.ones(len(y), np.float32), (np.arange(len(y)), columns)
-    return Targets(Labels.complete(compressed(sparse.coo_array(entries))), classes, y.dtype)
+    return Targets(LabelMatrix.complete(compressed(sparse.coo_array(entries))), classes, y.dtype)

@@ -10,9 +10,9 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._sparse import Rows, SparseRows
+from fastmlr.labels import LabelMatrix
 
 Source = Callable[[Tensor], Rows]  # from row numbers to those rows
 
@@ -59,7 +59,7 @@ class PaddedBatches:
 
 
 class LabelBatch(NamedTuple):
-    """Some rows of `Labels`."""
+    """Some rows of `LabelMatrix`."""
 
     positives: Rows
     listed: Rows | None  # None where all are known
@@ -78,7 +78,7 @@ class LabelBatch(NamedTuple):
 
 
 def label_source(
-    labels: Labels, device: torch.device, batch_size: int
+    labels: LabelMatrix, device: torch.device, batch_size: int
 ) -> Callable[[Tensor], LabelBatch]:
     """Off the CPU a batch's labels are dense, as its pairs of rows are compared by one product."""
 

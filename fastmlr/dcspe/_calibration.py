@@ -14,12 +14,12 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from torch import Tensor
 
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe._batches import chunks
 from fastmlr.dcspe._decoding import VoteDecoder
 from fastmlr.dcspe._linear import fit_linear
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._training import Task
+from fastmlr.labels import LabelMatrix
 from fastmlr.ops.linear_topk import linear_topk
 
 _BINS = 1000  # of √score, which is fine enough near 0 for very rare labels
@@ -38,7 +38,7 @@ class Shortlist:
 
     @staticmethod
     def of(
-        labels: Labels, weights: np.ndarray | None, columns: np.ndarray
+        labels: LabelMatrix, weights: np.ndarray | None, columns: np.ndarray
     ) -> tuple["Shortlist", np.ndarray]:
         """From each row's candidates, [rows, k]. With a mask like that of the ones it keeps."""
         weights = np.ones(len(columns)) if weights is None else weights
@@ -87,7 +87,7 @@ class Shortlist:
         return np.bincount(bins, self.weights, _BINS), true.astype(np.float64)
 
 
-def _length(labels: Labels) -> int:
+def _length(labels: LabelMatrix) -> int:
     """How many of a row's labels go on the shortlist: several times what it is likely to have."""
     usual = labels.shape[1] * labels.positives.nnz / max(labels.known.count(), 1)
     return min(labels.shape[1], 20 + int(4 * usual))
@@ -177,7 +177,7 @@ def _cross_validated(task: Task) -> tuple[Shortlist, np.ndarray]:
 
 
 def micro_f1(
-    decisions: Iterable[tuple[slice, np.ndarray]], labels: Labels, weights: np.ndarray | None
+    decisions: Iterable[tuple[slice, np.ndarray]], labels: LabelMatrix, weights: np.ndarray | None
 ) -> float:
     """Over the known entries, a chunk of rows at a time."""
     weights = np.ones(labels.shape[0]) if weights is None else weights

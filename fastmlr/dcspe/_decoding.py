@@ -10,13 +10,13 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import chunks, in_whole_tiles
 from fastmlr.dcspe._geometry import distinct_sets
 from fastmlr.dcspe._linear import LinearModel
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._sparse import Rows
+from fastmlr.labels import LabelMatrix
 from fastmlr.ops.nearest import nearest
 from fastmlr.ops.nearest.codebook import Codebook
 
@@ -33,7 +33,7 @@ class Decoder:
 
     network: DCSPENetwork
     points: Tensor  # [codes, M]
-    labels: Labels  # [codes, labels]
+    labels: LabelMatrix  # [codes, labels]
     weights: np.ndarray | None = field(default=None, kw_only=True)  # [codes], unless all are equal
     linear: LinearModel | None = field(default=None, kw_only=True)
 
@@ -105,7 +105,7 @@ class VoteDecoder(Decoder):
         cls,
         network: DCSPENetwork,
         x: Matrix,
-        labels: Labels,
+        labels: LabelMatrix,
         n_voters: int,
         weights: np.ndarray | None,
         linear: LinearModel | None,
@@ -179,7 +179,7 @@ class NearestSetDecoder(Decoder):
     @classmethod
     def build(cls, network: DCSPENetwork, labels: sparse.csr_array) -> Self:
         sets = distinct_sets(labels)[0]
-        return cls(network, embed(network, sets, labels=True), Labels.complete(sets))
+        return cls(network, embed(network, sets, labels=True), LabelMatrix.complete(sets))
 
     def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
         for rows, part in self._chunks(x):

@@ -11,10 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, Trans
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from fastmlr._core import checks, storage
-from fastmlr._core.labels import Labels
+from fastmlr import store
+from fastmlr._core import checks
 from fastmlr._core.rebuilding import rebuilding
-from fastmlr._core.terminal import progress_bar
 from fastmlr._trainers import results
 from fastmlr._trainers.settings import as_json
 from fastmlr.data._documents.label_matrix import binarise, lists_labels
@@ -35,8 +34,10 @@ from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._search import search
 from fastmlr.dcspe._training import Report, Task
+from fastmlr.labels import LabelMatrix
 from fastmlr.metrics._blocks import totals_in_blocks
 from fastmlr.ops.nearest import nearest
+from fastmlr.terminal import progress_bar
 
 
 class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -405,7 +406,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         found = [(placed[i], x) for i, x in zip(indices, distances, strict=True)]
         return dict([(names[other], x) for other, x in found if other != label][:k])
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: store.PathLike) -> None:
         """Writes model.json and a safetensors file, and replaces a model that is there.
 
         Args:
@@ -427,10 +428,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         }
         if self._vectoriser is not None:
             tensors["idf"] = torch.tensor(self._vectoriser.idf_)
-        storage.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
+        store.save(path, _saving.KIND, _saving.FORMAT_VERSION, description, tensors)
 
     @classmethod
-    def load(cls, path: storage.PathLike, *, device: str | torch.device = "cpu") -> Self:
+    def load(cls, path: store.PathLike, *, device: str | torch.device = "cpu") -> Self:
         """Opens a saved model.
 
         Args:
@@ -440,7 +441,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
         Returns:
             The fitted estimator.
         """
-        saved, tensors = storage.load(path, _saving.KIND, _saving.FORMAT_VERSION)
+        saved, tensors = store.load(path, _saving.KIND, _saving.FORMAT_VERSION)
         with rebuilding(path, tensors):
             model = cls(**saved["arguments"] | {"device": device})
             model._scaler, decoder = _saving.rebuild(saved, tensors)
@@ -496,7 +497,7 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
                 X = X.iloc[:, columns.get_indexer(self.feature_names_)]
         return self._scaler(self._validate(X, reset=False))
 
-    def _truth(self, y: Any, known: Any, rows: int) -> Labels:
+    def _truth(self, y: Any, known: Any, rows: int) -> LabelMatrix:
         """With the columns in the model's order."""
         if lists_labels(y, expect_sets=not self._one_class_per_row):
             y = binarise(y, self.label_names_)[0]

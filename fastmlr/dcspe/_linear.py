@@ -11,10 +11,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import affine, in_whole_tiles
 from fastmlr.dcspe._scaling import ROW_LENGTH
+from fastmlr.labels import LabelMatrix
 from fastmlr.ops._runtime.cpu import module
 
 _COST = 1.0  # C, for rows of unit length
@@ -60,7 +60,11 @@ class LinearModel:
 
 
 def fit_linear(
-    x: Matrix, labels: Labels, weights: np.ndarray | None, groups: Sequence[np.ndarray], seed: int
+    x: Matrix,
+    labels: LabelMatrix,
+    weights: np.ndarray | None,
+    groups: Sequence[np.ndarray],
+    seed: int,
 ) -> list[LinearModel]:
     """A model of the first group of rows, one of the first two groups, and so on.
 

@@ -9,7 +9,6 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fastmlr._core.labels import Known, Labels
 from fastmlr.data._tabular.numbered import Numbered, column_names, numbered
 from fastmlr.dcspe._arrays import compressed
 from fastmlr.dcspe._decoding import Decoder
@@ -17,6 +16,7 @@ from fastmlr.dcspe._linear import LinearModel
 from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler
+from fastmlr.labels import Known, LabelMatrix
 
 # Version 2 added what a model may lack: `scaler.kept`, `weights`, `linear`, features named by a
 # range, and for texts `idf` and `text_fields`. It keeps the mask as `listed` and `lists_unknown`,
@@ -69,7 +69,7 @@ def rebuild(description: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[Sc
     labels = _rebuild_matrix("labels", tensors, (len(points), n_labels))
     if "lists_unknown" in description:
         listed = _rebuild_matrix("listed", tensors, labels.shape)
-        labels = Labels(labels, Known(listed, bool(description["lists_unknown"])))
+        labels = LabelMatrix(labels, Known(listed, bool(description["lists_unknown"])))
     linear = None
     if "linear.biases" in tensors:
         slopes = _rebuild_matrix("linear", tensors, (n_features, n_labels))
@@ -126,12 +126,12 @@ def migrate_pickled(state: dict[str, Any]) -> dict[str, Any]:
 def _decoder(
     network: DCSPENetwork, points: Tensor, labels: Any, stored: Mapping[str, Any]
 ) -> Decoder:
-    """`labels` are `Labels`, or version 1's one matrix. A choice that it lacks has its default."""
-    if not isinstance(labels, Labels):
+    """`labels` may be version 1's one matrix. A choice that it lacks has its default."""
+    if not isinstance(labels, LabelMatrix):
         fractions = labels.copy()
         fractions.data = (labels.data != 1).astype(np.float32)
         unknown = Known.of(fractions, marks_unknown=True)
-        labels = Labels(compressed(labels == 1), unknown)
+        labels = LabelMatrix(compressed(labels == 1), unknown)
     kind, choices = _METHOD_OF_FLAG[bool(network.paper)].decoder, dict(stored)
     names = [name for name in kind.choice_names() if name in choices or name in _UNUSED_CHOICES]
     return kind(network, points, labels, **{name: choices[name] for name in names})

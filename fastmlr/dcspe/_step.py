@@ -3,12 +3,12 @@
 import torch
 from torch import Tensor
 
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import label_source, source
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._optimiser import AdamW
+from fastmlr.labels import LabelMatrix
 
 _STEPS_BEFORE_CAPTURE = 3  # they create the optimiser's state and the libraries' workspaces
 
@@ -21,7 +21,7 @@ class Step:
         network: DCSPENetwork,
         objective: Objective,
         x: Matrix,
-        labels: Labels,
+        labels: LabelMatrix,
         batch_size: int,
         weight_decay: float,
     ) -> None:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from fastmlr._core.labels import Labels
 from fastmlr._trainers.results import History
 from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._settings import Settings
 from fastmlr.dcspe._step import Step
+from fastmlr.labels import LabelMatrix
 
 FEWEST_HELD_OUT = 5
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 150, 800, 10_000  # where `epochs` is left open
@@ -30,7 +30,7 @@ class Task:
     """Scaled features and labels, and how to train on them."""
 
     x: Matrix
-    labels: Labels
+    labels: LabelMatrix
     settings: Settings
     seed: int
     device: torch.device

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from fastmlr._core.labels import Known
+from fastmlr.labels import Known
 
 _CHUNK = 1 << 20  # entries that are copied or made dense at a time
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from fastmlr._core.labels import Labels
+from fastmlr.labels import LabelMatrix
 from fastmlr.metrics._f1 import Counts
 from fastmlr.metrics._ranking import count_rivals, precision_by_label, precision_from_rivals
 from fastmlr.metrics._summary import Totals, row_totals
@@ -15,7 +15,7 @@ _BLOCK = 1 << 25  # scores that are held at a time
 Answer = Callable[[slice], tuple[np.ndarray, np.ndarray]]  # some rows' scores and 0/1 predictions
 
 
-def totals_in_blocks(labels: Labels, answer: Answer) -> tuple[Totals, np.ndarray]:
+def totals_in_blocks(labels: LabelMatrix, answer: Answer) -> tuple[Totals, np.ndarray]:
     """With each label's average precision.
 
     Average precision ranks a label's rows against each other. With several blocks, `answer` is

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastmlr._core import checks
-from fastmlr._core.labels import Known, entries_at
+from fastmlr.labels import Known, entries_at
 from fastmlr.metrics._truth import Truth, cost_chunks, read_truth
 
 

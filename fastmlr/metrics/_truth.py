@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastmlr._core.labels import Known
+from fastmlr.labels import Known
 from fastmlr.metrics._arrays import as_binary, as_matrix, dense, row_chunks, transpose
 
 

@@ -12,10 +12,10 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fastmlr._core.storage import replacing
-from fastmlr._core.terminal import progress_bar
 from fastmlr.scpnet._backbones import ImageTower
 from fastmlr.scpnet._views import Loader, Views, mixed_seed
+from fastmlr.store import replacing
+from fastmlr.terminal import progress_bar
 
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _MOST_WORKERS = 32  # each holds two batches in shared memory

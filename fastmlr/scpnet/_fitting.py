@@ -11,9 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr import LabelGraph, metrics
-from fastmlr._core import storage
-from fastmlr._core.terminal import say
+from fastmlr import LabelGraph, metrics, store
 from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
 from fastmlr.scpnet import _released
@@ -23,6 +21,7 @@ from fastmlr.scpnet._prior import counted_prior, given_similarity
 from fastmlr.scpnet._settings import LOGISTICS, Settings, described
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._training import Trainer, start_accelerator
+from fastmlr.terminal import say
 
 _CHECKPOINT_VERSION = 2
 
@@ -45,16 +44,14 @@ class Checkpoints:
         if trainer.accelerator.is_main_process:
             values, tensors = trainer.state()
             description = {"run": self.run, "history": history} | values
-            storage.save(
+            store.save(
                 self.folder, "scpnet", _CHECKPOINT_VERSION, description, tensors, "checkpoint"
             )
 
     def load(self) -> tuple[dict[str, Any], dict[str, Tensor]] | None:
         if not (self.folder / "checkpoint.json").exists():
             return None
-        description, tensors = storage.load(
-            self.folder, "scpnet", _CHECKPOINT_VERSION, "checkpoint"
-        )
+        description, tensors = store.load(self.folder, "scpnet", _CHECKPOINT_VERSION, "checkpoint")
         for name, before in (_released.ADDED | description["run"]).items():
             if before != self.run.get(name):
                 raise ValueError(
@@ -77,7 +74,7 @@ def fit(
 ) -> Result:
     """`chosen` names the settings that the user gave."""
     if resume and checkpoint_dir and (checkpoint_dir / "checkpoint.json").exists():
-        run = storage.describe(checkpoint_dir, "checkpoint")["run"]
+        run = store.describe(checkpoint_dir, "checkpoint")["run"]
         settings = _released.continuing(settings, chosen, run)
     similarity = given_similarity(settings.prior, len(photos.class_names))
     checkpoints = checkpoint_dir and Checkpoints(

@@ -12,10 +12,9 @@ import torch
 from PIL import Image
 from scipy.special import expit
 
-from fastmlr import LabelGraph
-from fastmlr._core import checks, compat, storage
+from fastmlr import LabelGraph, store
+from fastmlr._core import checks, compat
 from fastmlr._core.rebuilding import rebuilding
-from fastmlr._core.storage import PathLike
 from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
 from fastmlr.data._images import Picture, check_class_names, check_readable, name_key
@@ -26,6 +25,7 @@ from fastmlr.scpnet._methods import METHODS, Method
 from fastmlr.scpnet._settings import Settings, described, resolve
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._views import Views
+from fastmlr.store import PathLike
 
 _FORMAT_VERSION = 2
 
@@ -147,7 +147,7 @@ class SCPNet:
         method = _method(self._settings.method)
         folder = None if checkpoint_dir is None else Path(checkpoint_dir)
         if folder is not None:
-            storage.prove_writable(folder)
+            store.prove_writable(folder)
         gpus = range(torch.cuda.device_count() * (self.device.type == "cuda"))
         with torch.random.fork_rng(gpus), compat.own_accelerate_state():
             run = self._settings, self._chosen, photos, validation
@@ -267,7 +267,7 @@ class SCPNet:
             "prior.indices": prior.indices,
             "prior.values": prior.values,
         }
-        storage.save(path, "scpnet", _FORMAT_VERSION, description, tensors)
+        store.save(path, "scpnet", _FORMAT_VERSION, description, tensors)
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
@@ -280,7 +280,7 @@ class SCPNet:
         Returns:
             The fitted estimator.
         """
-        description, tensors = storage.load(path, "scpnet", _FORMAT_VERSION)
+        description, tensors = store.load(path, "scpnet", _FORMAT_VERSION)
         with rebuilding(path, tensors):
             settings = _released.ADDED | description["settings"]
             model = cls(description["class_names"], device=device, **settings)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from fastmlr import metrics
-from fastmlr._core.terminal import progress_bar
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._evaluation import judged
+from fastmlr.terminal import progress_bar
 
 _LANDMARKS = 4096  # the most training photos that a new one is compared with
 _SHARPNESS = 2  # the kernel is exp(sharpness · (cosine − 1))

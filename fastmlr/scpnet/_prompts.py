@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from fastmlr._core.terminal import progress_bar
 from fastmlr.scpnet._backbones import hf
 from fastmlr.scpnet._prompt_tokens import PromptTokens, Tokenizer, tokenize_prompts
+from fastmlr.terminal import progress_bar
 
 _PACKED_TOKENS = 512  # per chunk, within which attention costs the square of the length
 _PLAIN_TOKENS = 2048

@@ -14,7 +14,6 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast
 from torch import Tensor
 
-from fastmlr._core.terminal import progress_bar
 from fastmlr.data import ImageSet
 from fastmlr.scpnet._features import Runner, default_workers
 from fastmlr.scpnet._inputs import Inputs
@@ -24,6 +23,7 @@ from fastmlr.scpnet._probe import fit_probe
 from fastmlr.scpnet._settings import Settings
 from fastmlr.scpnet._tagger import Tagger
 from fastmlr.scpnet._views import PLAIN, Loader, Views, mixed_seed
+from fastmlr.terminal import progress_bar
 
 _WARM_UP = 0.2
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from fastmlr._core import checks, storage, terminal
+from fastmlr import store, terminal
+from fastmlr._core import checks
 from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Function
 from fastmlr.testing import _hardware
@@ -55,7 +56,7 @@ class BenchReport:
         if self.hard_cases is not None:
             content["hard_cases"] = [verdict.record() for verdict in self.hard_cases.results]
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        storage.write_json(Path(path), content)
+        store.write_json(Path(path), content)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws the speed-ups over best torch as a bar chart.

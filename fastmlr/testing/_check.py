@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from fastmlr._core import checks, terminal
+from fastmlr import terminal
+from fastmlr._core import checks
 from fastmlr.ops._runtime.cases import Case, Form, Function, Problem
 from fastmlr.testing import _subjects
 from fastmlr.testing._ops import dtype_name, find_dtype, find_op, shaped_case

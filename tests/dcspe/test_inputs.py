@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import fastmlr
-from fastmlr._core.labels import Labels
 from fastmlr.dcspe._calibration import Shortlist
+from fastmlr.labels import LabelMatrix
 
 NAMES = list("abcdefg")
 
@@ -123,7 +123,7 @@ class TestSampleWeight:
         true = random.random((90, 5)) < scores
 
         def best(rows, weights):
-            labels = Labels.complete(sparse.csr_array(true[rows]))
+            labels = LabelMatrix.complete(sparse.csr_array(true[rows]))
             entries = Shortlist.of(labels, weights, np.indices(labels.shape)[1])[0]
             return entries.best_threshold(scores[rows].ravel())
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from scipy import optimize, sparse
 
-from fastmlr._core.labels import Known, Labels
 from fastmlr.dcspe import _linear
 from fastmlr.dcspe._scaling import ROW_LENGTH
+from fastmlr.labels import Known, LabelMatrix
 from fastmlr.ops._runtime import cpu
 
 RANDOM = np.random.default_rng(0)
@@ -39,7 +39,7 @@ def best_margins(costs):
 
 def fit(x, known, groups):
     mask = Known.of(known)
-    labels = Labels(mask.keep(sparse.csr_array(Y.astype(np.float32))), mask)
+    labels = LabelMatrix(mask.keep(sparse.csr_array(Y.astype(np.float32))), mask)
     return _linear.fit_linear(ROW_LENGTH * x, labels, WEIGHTS, groups, seed=0)
 
 

@@ -9,7 +9,6 @@ from scipy import sparse
 from support import assert_near
 from torch.nn import functional
 
-from fastmlr._core.labels import Known, Labels
 from fastmlr.dcspe import DCSPE, DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._batches import PaddedBatches, chunks, label_source
 from fastmlr.dcspe._calibration import Shortlist
@@ -21,6 +20,7 @@ from fastmlr.dcspe._settings import resolve
 from fastmlr.dcspe._sparse import SparseRows
 from fastmlr.dcspe._step import Step
 from fastmlr.dcspe._training import Task
+from fastmlr.labels import Known, LabelMatrix
 from fastmlr.ops._runtime import cpu
 
 Y = (torch.rand(90, 9, generator=torch.Generator().manual_seed(0)) < 0.2).float()
@@ -143,7 +143,7 @@ def test_sparse_features_stay_sparse_off_the_cpu():
 def task_with(known, method, **arguments):
     x = sparse.csr_array(Y.numpy())
     settings = resolve(DCSPE(4, hidden_size=8, **arguments).get_params(), method.defaults, 9)
-    return Task(x, Labels(known.keep(x), known), settings, 0, Y.device)
+    return Task(x, LabelMatrix(known.keep(x), known), settings, 0, Y.device)
 
 
 @pytest.mark.parametrize("share", [0.3, 0.8, 1])
@@ -206,7 +206,7 @@ def test_the_threshold_of_true_probabilities_is_half_their_f1():
     scores = random.beta(0.3, 2, (5000, 20)).astype(np.float32)
     labels = (random.random(scores.shape) < scores).astype(np.float32)
     known = Known.of(random.random(scores.shape) < 0.5)
-    labels = Labels(known.keep(sparse.csr_array(labels)), known)
+    labels = LabelMatrix(known.keep(sparse.csr_array(labels)), known)
     entries, kept = Shortlist.of(labels, None, np.indices(scores.shape)[1])
     threshold, f1 = entries.best_threshold(scores[kept])
     assert threshold == pytest.approx(f1 / 2, abs=0.03)

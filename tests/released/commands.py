@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 from released.objects import FEATURES, LABELS, as_lists, as_texts
 
 import fastmlr.cli
@@ -32,11 +33,9 @@ def write_files(inputs):
 
 
 def run(*arguments):
-    with contextlib.redirect_stdout(io.StringIO()) as printed:
-        try:
-            fastmlr.cli.main(list(map(str, arguments)))
-        except SystemExit as stop:
-            assert not stop.code
+    with contextlib.redirect_stdout(io.StringIO()) as printed, pytest.raises(SystemExit) as stop:
+        fastmlr.cli.main(list(map(str, arguments)))
+    assert not stop.value.code
     return printed.getvalue()
 
 

@@ -13,20 +13,20 @@ from support import cli, run_python
 from trainer_support import FIGURES
 
 import fastmlr
-from fastmlr._core import terminal
+from fastmlr import terminal
 from fastmlr.cli import main
 
 # Dies without any clean-up, between the tensors and the JSON of its second checkpoint.
 KILLED_WHILE_SAVING = """
 import os, signal
 from fastmlr import cli
-from fastmlr._core import storage
-write = storage.write_json
+from fastmlr import store
+write = store.write_json
 def write_or_die(path, content):
     if len(content["history"]) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, content)
-storage.write_json = write_or_die
+store.write_json = write_or_die
 cli.main()
 """
 WITHOUT_VISION = """

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from fastmlr._core.storage import PathLike
 from fastmlr.data._documents import formats
 from fastmlr.data._documents.fields import LABEL_FIELDS, TEXT_FIELD, Wanted, first_present
 from fastmlr.data._documents.label_lists import label_lists
 from fastmlr.data._text.cells import label_value
 from fastmlr.data._text.files import JSON_SUFFIXES, UNREAD_SUFFIXES, opened, plain_name
 from fastmlr.data._text.label_cells import check_separator
+from fastmlr.store import PathLike
 
 _OTHER_SUFFIXES = {".arff", ".npz", ".mat", *UNREAD_SUFFIXES}
 _SAMPLE = 100  # the lines from which the format is judged

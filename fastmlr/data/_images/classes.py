@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
-from fastmlr._core.storage import PathLike
 from fastmlr.data._images.listing import Listing, check_class_names, is_open_images_id, name_key
 from fastmlr.data._text.files import opened, plain_name, read_json, read_lines
+from fastmlr.store import PathLike
 
 _MOST_UNNAMED_CLASSES = 100_000
 _HEADINGS = ("name", "names", "class", "classes", "classname", "label", "labels", "category")

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from fastmlr._core import checks
-from fastmlr._core.storage import PathLike
 from fastmlr.data._images import arrays
 from fastmlr.data._images.listing import NEGATIVE, POSITIVE, check_class_names
+from fastmlr.store import PathLike
 
 
 class ImageSet:

@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from fastmlr._core import checks
-from fastmlr._core.storage import PathLike
 from fastmlr.data._images import arrays, coco, delimited, lists, records, sheets, voc, yolo
 from fastmlr.data._images.classes import in_words, own_classes, read_classes
 from fastmlr.data._images.folders import image_folder, with_suffixes
@@ -31,6 +30,7 @@ from fastmlr.data._text.files import UNREAD_SUFFIXES, plain_name
 from fastmlr.data._text.label_cells import check_separator
 from fastmlr.data._text.messages import warn_left_out
 from fastmlr.data._text.table import TextTable
+from fastmlr.store import PathLike
 
 # What Hugging Face and Roboflow call the file of labels in a folder of images.
 _USUAL_FILES = ("metadata.jsonl", "metadata.csv", "_classes.csv", "_annotations.coco.json")

@@ -6,7 +6,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from fastmlr._core.storage import PathLike
 from fastmlr.data._tabular import arff, arrays, delimited, libsvm, repository
 from fastmlr.data._tabular.label_choice import Labels, checked_labels, checked_names
 from fastmlr.data._tabular.numbered import Numbered
@@ -18,6 +17,7 @@ from fastmlr.data._text.files import (
     opened,
     plain_name,
 )
+from fastmlr.store import PathLike
 
 _FORMATS = {".arff": "arff", ".csv": "csv", ".tsv": "csv", ".npz": "arrays", ".mat": "arrays"}
 

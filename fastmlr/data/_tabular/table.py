@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from fastmlr._core.labels import Known
 from fastmlr.data._tabular.numbered import listed
+from fastmlr.labels import Known
 
 Matrix = Any  # np.ndarray or sparse.csr_array
 

@@ -12,6 +12,9 @@ from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import Operator, first_order_only, needs_gradient, save
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.propagate import reference
+from fastmlr.store.migrations.pickles import moved_names
+
+__getattr__ = moved_names(__name__)
 
 # What a back end's `product` returns for some edges and inputs of one shape and dtype. It takes
 # (x, residual, slope, None) to ρ(A·x) + residual and, with a slope, also to the signs of A·x.

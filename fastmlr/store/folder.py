@@ -4,6 +4,8 @@ The JSON names its tensor file, and the reports that describe it, with their che
 written aside and takes effect when its JSON moves in, so a crash leaves the old one or the new.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os
@@ -14,13 +16,14 @@ import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
-from torch import Tensor
 
-from fastmlr._core import locks
+from fastmlr.store import locks
+
+if TYPE_CHECKING:  # torch is imported only to save or load, so that the command starts quickly
+    from torch import Tensor
 
 PathLike = str | os.PathLike[str]
 
@@ -67,6 +70,8 @@ def save(
     tensors: Mapping[str, Tensor],
     name: str = "model",
 ) -> None:
+    from safetensors.torch import save_file
+
     with staging(Path(folder), name) as stage:
         with replacing(stage / "weights") as temporary:
             # Copies, because safetensors refuses tensors that share memory.
@@ -151,6 +156,8 @@ def load(
 def _load(
     folder: Path, kind: str, newest_version: int, name: str
 ) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    from safetensors.torch import load_file
+
     description = describe(folder, name)
     if description["kind"] != kind:
         raise ValueError(f"{folder} must hold a {kind} {name}, got a {description['kind']:.60} one")

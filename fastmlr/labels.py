@@ -102,23 +102,23 @@ class Known:
 
 
 @dataclass(frozen=True, eq=False)
-class Labels:
+class LabelMatrix:
     """An entry is a positive, a negative where it is known and no positive, or else unknown."""
 
     positives: sparse.csr_array  # float32 ones, sorted, and all of them known
     known: Known
 
     @staticmethod
-    def complete(positives: sparse.csr_array) -> "Labels":
-        return Labels(positives, Known.everything(positives.shape))
+    def complete(positives: sparse.csr_array) -> "LabelMatrix":
+        return LabelMatrix(positives, Known.everything(positives.shape))
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.positives.shape
 
-    def __getitem__(self, index: Any) -> "Labels":
+    def __getitem__(self, index: Any) -> "LabelMatrix":
         """Whole rows or whole columns."""
-        return Labels(self.positives[index].sorted_indices(), self.known[index])
+        return LabelMatrix(self.positives[index].sorted_indices(), self.known[index])
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Whether each of these entries is a positive."""

@@ -1,0 +1,1 @@
+"""Encoders turn a model's inputs into features. Each fits, saves and loads itself."""

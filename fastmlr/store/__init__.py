@@ -1,0 +1,29 @@
+"""Models on disk: the folder that holds one, and the migrations from earlier formats."""
+
+from fastmlr.store.folder import (
+    PathLike,
+    describe,
+    discard,
+    foreign_files,
+    history_of,
+    load,
+    prove_writable,
+    replacing,
+    save,
+    staging,
+    write_json,
+)
+
+__all__ = [
+    "PathLike",
+    "describe",
+    "discard",
+    "foreign_files",
+    "history_of",
+    "load",
+    "prove_writable",
+    "replacing",
+    "save",
+    "staging",
+    "write_json",
+]

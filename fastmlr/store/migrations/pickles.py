@@ -1,0 +1,47 @@
+"""The names in released pickles that have since moved.
+
+A pickle names each class and function by the module that defined it, however private. A module that
+is gone gets a stand-in, which imports nothing until a pickle asks it for a name.
+"""
+
+import importlib
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+# For each old module, its names and where they are now. All are under `fastmlr`.
+MOVED: dict[str, dict[str, str]] = {
+    "_core.labels": {"Known": "labels:Known", "Labels": "labels:LabelMatrix"},
+    "ops.dcca": {"dcca_penalty": ":dcca_penalty"},
+    "ops.prior": {"topk_prior": ":topk_prior"},
+    "ops.propagate": {"sasc": ":sasc"},
+    "ops.stress": {"smacof_stress": ":smacof_stress"},
+    "reference._dcca": {"dcca_penalty": "reference:dcca_penalty"},
+    "reference._nearest": {"nearest": "reference:nearest"},
+    "reference._prior": {"topk_prior": "reference:topk_prior"},
+    "reference._propagate": {"propagate": "reference:propagate", "sasc": "reference:sasc"},
+    "reference._smacof": {"smacof": "reference:smacof"},
+    "reference._stress": {"smacof_stress": "reference:smacof_stress"},
+}
+# These modules still exist. Each sets `__getattr__ = moved_names(__name__)`.
+_STILL_THERE = {"ops.propagate"}
+
+
+def moved_names(module: str) -> Callable[[str], Any]:
+    """A `__getattr__` for an old module."""
+    names = MOVED[module.removeprefix("fastmlr.")]
+
+    def find(name: str) -> Any:
+        if name not in names:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        home, _, new_name = names[name].partition(":")
+        return getattr(importlib.import_module(f"fastmlr.{home}".rstrip(".")), new_name)
+
+    return find
+
+
+def add_stand_ins() -> None:
+    for module in (f"fastmlr.{name}" for name in MOVED.keys() - _STILL_THERE):
+        sys.modules[module] = ModuleType(module)
+        vars(sys.modules[module])["__getattr__"] = moved_names(module)
