@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from fastmlr import metrics
-from fastmlr._core import labels
+from fastmlr import labels, metrics
 from fastmlr.labels import Known
 
 
