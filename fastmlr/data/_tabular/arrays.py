@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.io import loadmat
 
-from fastmlr.data._tabular.label_choice import Finder, LabelMatrix
+from fastmlr.data._tabular.label_choice import Finder, Labels
 from fastmlr.data._tabular.numbered import numbered
 from fastmlr.data._tabular.table import (
     MAX_COLUMNS,
@@ -31,7 +31,7 @@ _LABEL_WORDS = {"y", "target", "targets", "labels", "label"}
 _CSR_PARTS = "data", "indices", "indptr", "shape"
 
 
-def read(path: Path, labels: LabelMatrix | None, like: Names | None) -> Table:
+def read(path: Path, labels: Labels | None, like: Names | None) -> Table:
     arrays = _load(path)
     x_key, y_key = _choose(path, arrays, labels, like is not None)
     x = _matrix(path, x_key, arrays[x_key])
@@ -99,7 +99,7 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _choose(
-    path: Path, arrays: dict[str, Any], labels: LabelMatrix | None, labels_optional: bool
+    path: Path, arrays: dict[str, Any], labels: Labels | None, labels_optional: bool
 ) -> tuple[str, str | None]:
     """By name: X_train goes with Y_train, and train_data with train_target."""
     words = {
