@@ -24,8 +24,8 @@ from fastmlr.cli import runs
 
 RUN = ["curves.png", "metrics.json", "model-*.safetensors", "model.json"]
 HOLDS_THE_LOCK = """
-import fcntl, sys
-fcntl.lockf(file := open(sys.argv[1], "a"), fcntl.LOCK_EX)
+import filelock, sys
+(lock := filelock.FileLock(sys.argv[1])).acquire()
 print(flush=True)
 sys.stdin.read()
 """

@@ -79,6 +79,27 @@ def test_both_files_get_the_usual_permissions(tmp_path):
     assert len({path.stat().st_mode for path in tmp_path.iterdir()}) == 1
 
 
+@pytest.mark.skipif(os.name != "posix", reason="file modes are POSIX's")
+def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
+    save(tmp_path)
+    store.write_json(tmp_path / "figures.json", 1)
+    for path in tmp_path.iterdir():
+        path.chmod(0o600)
+    (tmp_path / "link").symlink_to("figures.json")
+    save(tmp_path, 2.0)
+    store.write_json(tmp_path / "link", 2)
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+    assert (tmp_path / "figures.json").read_text() == "2\n"
+
+
+def test_another_programs_model_json_is_not_replaced(tmp_path):
+    (tmp_path / "model.json").write_text('{"format": "layers-model"}')
+    with pytest.raises(FileExistsError, match=r"not a fastmlr model.*move it"):
+        save(tmp_path)
+    assert files(tmp_path) == ["model.json"]
+    assert "layers-model" in (tmp_path / "model.json").read_text()
+
+
 def test_newer_version_and_other_kind_are_refused(tmp_path):
     save(tmp_path, version=2)
     with pytest.raises(ValueError, match=r"format version 2.*up to 1; upgrade"):

@@ -2,34 +2,17 @@
 
 import numbers
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Annotated, Any
+from typing import Any, Literal
 
 import numpy as np
 
-from fastmlr._core import checks
-from fastmlr._trainers.settings import (
-    BelowOne,
-    Count,
-    NonNegative,
-    Positive,
-    Share,
-    checked,
-    one_of,
-)
+from fastmlr.models import settings
+from fastmlr.models.settings import BelowOne, Count, NonNegative, Positive, Share
 
 
-def _values_to_search(name: str, value: Any) -> tuple[float, ...]:
-    values = list(value) if np.ndim(value) else [value]
-    if not values:
-        raise ValueError(f"{name} must be a number or a list to search, got an empty list")
-    return tuple(checks.number(name, x, low=0) for x in values)
-
-
-@dataclass(frozen=True)
-class Settings:
+class Settings(settings.Settings):
     n_components: Count
-    lam: Annotated[tuple[float, ...], _values_to_search]
+    lam: tuple[NonNegative, ...]  # the values to search
     alpha: NonNegative
     stress_weight: NonNegative
     n_neighbors: Count
@@ -48,15 +31,18 @@ class Settings:
     vote_share: Share | None
     linear_share: Share | None
     threshold: Share | None
-    backend: Annotated[Any, one_of("auto", "reference")]
+    backend: Literal["auto", "reference"]
 
 
 def resolve(arguments: Mapping[str, Any], defaults: Mapping[str, Any], n_labels: int) -> Settings:
     """An argument that is None takes its value from `defaults`, where they have one."""
-    given = {field.name: arguments[field.name] for field in fields(Settings)}
+    given = {name: arguments[name] for name in Settings.model_fields}
     given |= {name: value for name, value in defaults.items() if given[name] is None}
     given["n_components"] = _components(given["n_components"], n_labels)
-    return Settings(**checked(Settings, given))
+    given["lam"] = tuple(np.ravel(given["lam"]).tolist())
+    if not given["lam"]:
+        raise ValueError("lam must be a number or a list to search, got an empty list")
+    return Settings(**given)
 
 
 def _components(value: Any, n_labels: int) -> Any:

@@ -10,6 +10,7 @@ from fastmlr.store.folder import (
     prove_writable,
     replacing,
     save,
+    saved_here,
     staging,
     write_json,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "prove_writable",
     "replacing",
     "save",
+    "saved_here",
     "staging",
     "write_json",
 ]

@@ -33,15 +33,19 @@ _LOAD_ATTEMPTS = 20  # each but the last is lost only to a whole save by another
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a temporary path to write, and then moves it over `path` in one step."""
+    """Yields a temporary path to write, and then moves it over `path` in one step.
+
+    A file that was there keeps its permissions, and a link still leads to the file.
+    """
+    path = path.resolve()
     temporary = path.with_name(f".{_new_tag()}-{path.name}")
     try:
         temporary.touch()
-        usual_mode = temporary.stat().st_mode
+        mode = (path if path.exists() else temporary).stat().st_mode
+        temporary.chmod(0o600)
         yield temporary
-        temporary.chmod(usual_mode)  # safetensors leaves a file that only its owner can read
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
+        _sync(temporary, os.O_RDWR)
+        temporary.chmod(mode)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -88,22 +92,30 @@ def staging(folder: Path, name: str = "model", reports: Collection[str] = ()) ->
     """Yields an empty folder for a save and any of its `reports`, and then moves them all in."""
     with _writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with locks.turn(folder) as descriptor:
-            if descriptor is not None:  # so whoever left these is dead
-                for abandoned in folder.glob(f".saving-{_TAG}"):
-                    shutil.rmtree(abandoned, ignore_errors=True)
+        with locks.turn_to_save(folder):
+            old_weights = saved_here(folder, name).get("tensors")
+            for abandoned in folder.glob(f".saving-{_TAG}"):  # whoever left these is dead
+                shutil.rmtree(abandoned, ignore_errors=True)
             stage = folder / f".saving-{_new_tag()}"
-            stage.mkdir()
-            old_weights = _readable(folder, name).get("tensors")
+            stage.mkdir(mode=0o700)
             try:
                 yield stage
                 _move_in(stage, folder, name, reports)
-                if descriptor is not None:  # the new names reach the disk before old weights go
-                    with suppress(OSError):  # some file systems cannot sync a folder
-                        os.fsync(descriptor)
+                with suppress(OSError):  # some file systems cannot sync a folder
+                    _sync(folder, os.O_RDONLY)  # the new names reach the disk before old weights go
             finally:
                 shutil.rmtree(stage, ignore_errors=True)
-                _remove_unused_weights(folder, name, old_weights, descriptor is not None)
+                _remove_unused_weights(folder, name, old_weights)
+
+
+def saved_here(folder: Path, name: str = "model") -> dict[str, Any]:
+    """The JSON that a save would replace, or {}. Another program's file of that name is refused."""
+    try:
+        return describe(folder, name)
+    except FileNotFoundError:
+        return {}
+    except ValueError as error:
+        raise FileExistsError(f"{error}; move it, or save in another folder") from None
 
 
 def foreign_files(folder: Path, reports: Collection[str]) -> list[str]:
@@ -116,7 +128,7 @@ def discard(folder: Path, name: str) -> None:
     """Removes a save. The caller holds the folder's turn."""
     if weights := _readable(folder, name).get("tensors"):
         (folder / f"{name}.json").unlink()
-    _remove_unused_weights(folder, name, weights, True)
+    _remove_unused_weights(folder, name, weights)
 
 
 def describe(folder: PathLike, name: str = "model") -> dict[str, Any]:
@@ -193,6 +205,10 @@ def _move_in(stage: Path, folder: Path, name: str, reports: Collection[str]) -> 
         if report not in outdated and (in_the_way := folder / report).exists():
             kept = in_the_way.rename(in_the_way.with_stem(f"{in_the_way.stem}-{_new_tag()}"))
             warnings.warn(f"{in_the_way} was not a saved model's, and is now {kept}", stacklevel=2)
+    if old:  # a private model stays private, and so do the reports on it
+        for staged in stage.iterdir():
+            same = Path(old["tensors"]).name if staged.name == new["tensors"] else staged.name
+            shutil.copymode(folder / (same if (folder / same).is_file() else index), staged)
     (retired := stage / "old").mkdir()
     try:
         (stage / new["tensors"]).replace(folder / new["tensors"])
@@ -208,18 +224,18 @@ def _move_in(stage: Path, folder: Path, name: str, reports: Collection[str]) -> 
 def _listed_reports(folder: Path, name: str, reports: Collection[str]) -> dict[str, Any]:
     """The checksum of each report that the present save was made with."""
     description = _readable(folder, name)
-    if "sha256" not in description and (folder / f"{name}.json").exists():  # 0.1's, or damaged
+    if description and "sha256" not in description:  # format 1 did not list its reports
         return {x: _checksum(folder / x) for x in reports if (folder / x).is_file()}
     listed = description.get("reports")
     return {Path(x).name: listed[x] for x in listed} if isinstance(listed, dict) else {}
 
 
-def _remove_unused_weights(folder: Path, name: str, old: str | None, locked: bool) -> None:
+def _remove_unused_weights(folder: Path, name: str, old: str | None) -> None:
     """`old`, and what a killed save left. Only ours are named after their own checksum."""
     current = _readable(folder, name).get("tensors")
     for path in folder.glob(f"{name}-{_TAG}.safetensors"):
         if path.name != current and (
-            path.name == old or (locked and path.name == _weights_name(name, _checksum(path)))
+            path.name == old or path.name == _weights_name(name, _checksum(path))
         ):
             path.unlink(missing_ok=True)
 
@@ -242,6 +258,14 @@ def _writing_to(folder: Path) -> Iterator[None]:
         cause = error.__cause__ or error  # stagings nest
         reason = getattr(cause, "strerror", None) or cause
         raise type(error)(f"cannot write to {folder}: {reason}") from cause
+
+
+def _sync(path: Path, access: int) -> None:
+    descriptor = os.open(path, access)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _checksum(path: Path) -> str:

@@ -20,13 +20,13 @@ from fastmlr.cli import main
 KILLED_WHILE_SAVING = """
 import os, signal
 from fastmlr import cli
-from fastmlr import store
-write = store.write_json
+from fastmlr.store import folder
+write = folder.write_json
 def write_or_die(path, content):
     if len(content["history"]) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
     write(path, content)
-store.write_json = write_or_die
+folder.write_json = write_or_die
 cli.main()
 """
 WITHOUT_VISION = """
