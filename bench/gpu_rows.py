@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 
-from fastmlr.ops._runtime import cards
+from fastmlr.ops._runtime import gpu_settings
 from fastmlr.testing import _hardware
 from fastmlr.testing._measure import measure
 from fastmlr.testing._ops import OPS
@@ -101,7 +101,7 @@ def main():
     arguments = parser.parse_args()
     arguments.out.mkdir(parents=True, exist_ok=True)
     if (tuned := arguments.out / "tuned.json").exists():  # so that rows are timed as committed
-        cards.TUNED.update(json.loads(tuned.read_text("utf-8")))
+        gpu_settings.TUNED.update(json.loads(tuned.read_text("utf-8")))
     ops = [OPS[name] for name in arguments.ops] or [x for x in OPS.values() if x.gpu_backend]
     jobs = STAGES[arguments.stage](ops, arguments.out)
     sys.exit(not run(jobs, arguments.out / f"{arguments.stage}.jsonl"))

@@ -8,7 +8,7 @@ from unittest import mock
 import torch
 from triton.runtime.errors import OutOfResources
 
-from fastmlr.ops._runtime import cards, routing
+from fastmlr.ops._runtime import gpu_settings, routing
 from fastmlr.ops._runtime.cases import tolerance
 from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.testing._timing import capture, time_interleaved
@@ -20,7 +20,7 @@ PIPELINED = ("cosine_tiles", "packed_tiles", "in_place_tiles", "dense_product")
 
 def jobs(ops, device, path):
     """Each gives a row of the report, and rewrites the table at `path`."""
-    table = cards.TUNED.setdefault(cards.card(device).architecture, {})
+    table = gpu_settings.TUNED.setdefault(gpu_settings.properties(device).architecture, {})
     for op in ops:
         for name in op.ladders:
             yield partial(saving, path, tune_crossover, op, name, device, table)
@@ -35,7 +35,7 @@ def jobs(ops, device, path):
 
 def saving(path, tune, *arguments):
     row = tune(*arguments)
-    path.write_text(json.dumps(cards.TUNED, indent=2, sort_keys=True) + "\n", "utf-8")
+    path.write_text(json.dumps(gpu_settings.TUNED, indent=2, sort_keys=True) + "\n", "utf-8")
     return row
 
 
@@ -108,7 +108,7 @@ def launched_by(op, device):
     for case in op.benchmarks if device.type == "cuda" else [tiny(op)]:
         problem = op(case, device)
         form = problem.ours("triton")
-        with mock.patch.object(cards, "launch_settings", return_value={}) as asked:
+        with mock.patch.object(gpu_settings, "launch_settings", return_value={}) as asked:
             problem.step(form)
         for kernel in dict.fromkeys(call.args[0] for call in asked.call_args_list):
             found.setdefault(kernel, []).append(problem)

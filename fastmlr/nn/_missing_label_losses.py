@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fastmlr._core import checks
 from fastmlr.nn._loss import Loss
-from fastmlr.ops._runtime.precise import result_dtype
+from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops.label_loss import label_loss
 from fastmlr.ops.label_loss.labels import AnyLabels, check_labels, to_dense
 

@@ -10,7 +10,7 @@ from fastmlr._core import checks
 from fastmlr._graph import LabelGraph
 from fastmlr.nn._graph_conv import GraphModule
 from fastmlr.nn._loss import Loss
-from fastmlr.ops._runtime.precise import result_dtype
+from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss import label_loss
 from fastmlr.ops.label_loss.labels import AnyLabels, check_labels, to_dense

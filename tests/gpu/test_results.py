@@ -8,7 +8,7 @@ import gpu_rows
 import pytest
 import report
 
-from fastmlr.ops._runtime import cards
+from fastmlr.ops._runtime import gpu_settings
 from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.testing._ops import OPS
 
@@ -30,7 +30,7 @@ def test_every_gpu_crossover_can_be_measured_and_the_table_names_no_other():
         for ladder in OPS[op].ladders.values():
             assert set(ladder[:2]) <= set(OPS[op].routes[OPS[op].gpu_backend])
             assert list(ladder.rungs) == sorted(ladder.rungs)
-    for table in cards.TUNED.values():
+    for table in gpu_settings.TUNED.values():
         assert all(set(x) <= figures[op] for op, x in table.get("crossovers", {}).items())
 
 

@@ -8,7 +8,7 @@ from triton_kernels.branches import BRANCHES
 
 from fastmlr import topk_prior
 from fastmlr.kernels import prior
-from fastmlr.ops._runtime import cards, routing, tables
+from fastmlr.ops._runtime import gpu_selection, gpu_settings, routing
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.testing._ops import OPS
 
@@ -22,7 +22,7 @@ def test_each_branch_against_float64(name, device):
 
 @pytest.mark.parametrize("op", ["topk_prior", "nearest"])
 def test_a_program_for_each_row_as_on_a_gpu(op, device, monkeypatch):
-    monkeypatch.setattr(tables, "INTERPRETED_ROWS", 1)
+    monkeypatch.setattr(gpu_selection, "INTERPRETED_ROWS", 1)
     shape = {"n": 5, "d": 3, "k": 3} | ({"queries": 2} if op == "nearest" else {})
     assert_accurate(OPS[op](Case(shape), device), "triton")
 
@@ -37,7 +37,7 @@ def test_a_program_for_each_row_as_on_a_gpu(op, device, monkeypatch):
     ids=["topk_prior", "linear_topk"],
 )
 def test_a_table_in_parts(op, case, route, device, monkeypatch):
-    monkeypatch.setattr(tables, "TABLE_BYTES", 1)
+    monkeypatch.setattr(gpu_selection, "TABLE_BYTES", 1)
     with routing.forcing(route):
         assert_accurate(OPS[op](case, device), "triton")
 
@@ -52,7 +52,7 @@ def test_sizes_that_need_a_gpu(op, case, device):
     ("rows", "n", "d", "k"), [(3000, 13_000, 128, 100), (10**5, 10**5, 128, 32), (99, 10**8, 4, 1)]
 )
 def test_a_table_takes_64_megabytes_or_is_linear_in_n(rows, n, d, k):
-    table = tables.plan_table(torch.empty(rows, d, device="meta"), n, k)
+    table = gpu_selection.plan_table(torch.empty(rows, d, device="meta"), n, k)
     assert table.workspace.nbytes + table.keys.nbytes <= max(64e6, 2.2 * 4 * n * max(d, 8))
     assert [row for part in table.parts for row in range(rows)[part]] == list(range(rows))
 
@@ -62,7 +62,7 @@ def test_routing_and_launches_read_what_was_measured_on_the_card(device, monkeyp
         "crossovers": {"topk_prior": {"most labels, to slice the depth": 4}},
         "launches": {"cosine_tiles": {"stages": 2}},
     }
-    monkeypatch.setitem(cards.TUNED, cards.card(device).architecture, tuned)
+    monkeypatch.setitem(gpu_settings.TUNED, gpu_settings.properties(device).architecture, tuned)
     settings = []
     monkeypatch.setattr(prior.cosine_tiles, "run", lambda *_, **given: settings.append(given))
     monkeypatch.setattr(prior.finish_prior, "run", lambda *_, **__: None)

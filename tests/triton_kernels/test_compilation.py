@@ -21,7 +21,7 @@ from triton.runtime.jit import JITFunction
 from triton_kernels.branches import BF16, BRANCHES, F16, F32, with_fault
 
 from fastmlr.kernels import prior
-from fastmlr.ops._runtime import routing, tables
+from fastmlr.ops._runtime import gpu_selection, routing
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.topk_prior import triton as _prior
 from fastmlr.testing._ops import OPS
@@ -65,7 +65,7 @@ def record(calls):
         patches.setattr(JITFunction, "run", lambda *a, **k: run(*a, **k | {"warmup": True}))
         patches.setattr(routing, "interpreting", lambda: True)  # admits CPU tensors
         patches.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)
-        patches.setattr(tables, "INTERPRETED_ROWS", 1)
+        patches.setattr(gpu_selection, "INTERPRETED_ROWS", 1)
         for op, case, dtype, route in calls:
             problem = OPS[op](case, "cpu", dtype)
             with routing.forcing(route):

@@ -104,8 +104,9 @@ struct Operands {
 };
 
 template <int rows, int vectors>
-__attribute__((noinline)) void multiply_in_registers(const Operands& x, int64_t top, Ahead& ahead) {
-  const int64_t interval = ahead.interval();
+__attribute__((noinline)) void multiply_in_registers(const Operands& x, int64_t top,
+                                                     Prefetcher& prefetcher) {
+  const int64_t interval = prefetcher.interval();
   const int64_t a_step = x.a_step, b_step = x.b_step;
   const float *a[rows], *b = x.b;
 #pragma GCC unroll 8
@@ -115,7 +116,7 @@ __attribute__((noinline)) void multiply_in_registers(const Operands& x, int64_t 
   // So a step has only loads, FMAs and two additions. Unrolled, GCC fills it with register moves.
   int64_t at = 0;
   for (int64_t rest = x.depth; rest > 0; rest -= interval) {
-    ahead.step();
+    prefetcher.step();
     int64_t steps = smaller(rest, interval);
     do {
       Vec right[vectors];
@@ -149,30 +150,31 @@ __attribute__((noinline)) void multiply_in_registers(const Operands& x, int64_t 
 }
 
 template <int vectors>
-void multiply_panel(const Operands& x, int64_t rows, Ahead& ahead) {
+void multiply_panel(const Operands& x, int64_t rows, Prefetcher& prefetcher) {
   // 24 sums where there are 32 vector registers, and 12 where there are 16.
   constexpr int kRows = vectors == kVectors ? 6 : 8;
   int64_t i = 0;
   // Eight last rows go as two fours: two alone cannot keep the FMA units busy.
   for (; rows - i >= kRows && !(kRows == 6 && rows - i == 8); i += kRows) {
-    multiply_in_registers<kRows, vectors>(x, i, ahead);
+    multiply_in_registers<kRows, vectors>(x, i, prefetcher);
   }
-  for (; rows - i >= 4; i += 4) multiply_in_registers<4, vectors>(x, i, ahead);
-  for (; rows - i >= 2; i += 2) multiply_in_registers<2, vectors>(x, i, ahead);
-  if (i < rows) multiply_in_registers<1, vectors>(x, i, ahead);
+  for (; rows - i >= 4; i += 4) multiply_in_registers<4, vectors>(x, i, prefetcher);
+  for (; rows - i >= 2; i += 2) multiply_in_registers<2, vectors>(x, i, prefetcher);
+  if (i < rows) multiply_in_registers<1, vectors>(x, i, prefetcher);
 }
 
-void multiply_panel(const Operands& x, int64_t rows, int64_t vectors, Ahead& ahead) {
-  with_constant<kVectors>(vectors, [&](auto width) { multiply_panel<width()>(x, rows, ahead); });
+void multiply_panel(const Operands& x, int64_t rows, int64_t vectors, Prefetcher& prefetcher) {
+  with_constant<kVectors>(vectors,
+                          [&](auto width) { multiply_panel<width()>(x, rows, prefetcher); });
 }
 
 enum class Part { whole, upper_triangle };
 
 // Slices and panels are cut evenly, so that a ragged size leaves no thin and slow remainder.
 void multiply_panels(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c,
-                     Into into, Part part, Ahead* listed) {
-  Ahead nothing;
-  Ahead& ahead = listed ? *listed : nothing;
+                     Into into, Part part, Prefetcher* listed) {
+  Prefetcher nothing;
+  Prefetcher& prefetcher = listed ? *listed : nothing;
   for (int64_t p = 0; p < depth; into = Into::add) {
     const int64_t rest = depth - p;
     const int64_t slice = rest <= kDepth ? rest : rest < 2 * kDepth ? rest / 16 * 8 : kDepth;
@@ -188,11 +190,11 @@ void multiply_panels(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t 
       const int64_t left = ceil_div(columns - j, kLanes);
       const int64_t vectors = ceil_div(left, ceil_div(left, kVectors));
       if (part == Part::whole) {
-        multiply_panel(x.from(0, j), rows, vectors, ahead);
+        multiply_panel(x.from(0, j), rows, vectors, prefetcher);
       } else {  // down to the diagonal, and then along it in narrower and narrower steps
-        multiply_panel(x.from(0, j), smaller(rows, j + kLanes), vectors, ahead);
+        multiply_panel(x.from(0, j), smaller(rows, j + kLanes), vectors, prefetcher);
         for (int64_t v = 1, i = j + kLanes; v < vectors; ++v, i += kLanes) {
-          multiply_panel(x.from(i, i), smaller(kLanes, rows - i), vectors - v, ahead);
+          multiply_panel(x.from(i, i), smaller(kLanes, rows - i), vectors - v, prefetcher);
         }
       }
       j += vectors * kLanes;
@@ -224,13 +226,13 @@ void pack(Matrix from, int64_t rows, int64_t columns, Tile to) {
 }
 
 void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c, Into into,
-              Ahead* ahead) {
-  multiply_panels(a, b, rows, columns, depth, c, into, Part::whole, ahead);
+              Prefetcher* prefetcher) {
+  multiply_panels(a, b, rows, columns, depth, c, into, Part::whole, prefetcher);
 }
 
 void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into,
-                    Ahead* ahead) {
-  multiply_panels(a, b, size, size, depth, c, into, Part::upper_triangle, ahead);
+                    Prefetcher* prefetcher) {
+  multiply_panels(a, b, size, size, depth, c, into, Part::upper_triangle, prefetcher);
 }
 
 void mirror_upper(Tile square, int64_t size) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "common/matrix.h"
-#include "cpu/common/ahead.h"
+#include "cpu/common/prefetcher.h"
 #include "cpu/common/simd.h"
 
 namespace fastmlr::FASTMLR_ISA {
@@ -48,13 +48,13 @@ constexpr int64_t kPanel = (kLanes == 16 ? 4 : 2) * kLanes;
 
 // c = a b, or c += a b. `a` is float32 with any strides; the rows of b and c must have room for
 // whole vectors. An element's bits depend on its row of a and column of b, not on where they lie.
-// It is meant for operands in the L2 cache, and meanwhile fetches what `ahead` lists.
+// It is meant for operands in the L2 cache, and meanwhile fetches what `prefetcher` lists.
 void multiply(Matrix a, Matrix b, int64_t rows, int64_t columns, int64_t depth, Tile c, Into into,
-              Ahead* ahead = nullptr);
+              Prefetcher* prefetcher = nullptr);
 
 // `multiply` for a symmetric product: only the upper triangle of c is sure to be written.
 void multiply_upper(Matrix a, Matrix b, int64_t size, int64_t depth, Tile c, Into into,
-                    Ahead* ahead = nullptr);
+                    Prefetcher* prefetcher = nullptr);
 
 // to += from, in whole vectors.
 inline void add_tile(Tile from, int64_t rows, int64_t columns, Tile to) {

@@ -1,7 +1,8 @@
 """Where one route overtakes another: every figure by which `auto` chooses between routes.
 
 `fastmlr bench OP --routes --shape ...` times each route by itself, which is how these are found.
-Those for a GPU are reasoned from counts of work, and give way to measured ones: see `cards.py`.
+Those for a GPU are reasoned from counts of work, and give way to measured ones: see
+`gpu_settings.py`.
 """
 
 import math

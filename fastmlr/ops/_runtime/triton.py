@@ -12,7 +12,7 @@ import triton
 from torch import Tensor
 
 from fastmlr._core import compat
-from fastmlr.ops._runtime import cards
+from fastmlr.ops._runtime import gpu_settings
 
 # Without a register limit, ptxas aims for 128 and spills a few values to get there.
 _REGISTERS = 255
@@ -23,7 +23,7 @@ def launch(
     kernel: Any, grid: tuple[int, ...], first: Tensor, *rest: Any, stages: int = 1, warps: int = 8
 ) -> None:
     """Runs on the device of the first argument, on that device's current stream."""
-    tuned = cards.launch_settings(kernel.__name__, first.device)
+    tuned = gpu_settings.launch_settings(kernel.__name__, first.device)
     stages, warps = tuned.get("stages", stages), tuned.get("warps", warps)
     with torch.cuda.device(first.device) if first.is_cuda else _interpreting():
         kernel[grid](first, *rest, num_stages=stages, num_warps=warps, maxnreg=_REGISTERS)

@@ -3,14 +3,14 @@
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime import cards, outputs, routing
+from fastmlr.ops._runtime import gpu_settings, outputs, routing
 
 
 def is_chosen(op: str, x: Tensor, multiply_adds: int) -> bool:
     """For a CUDA op, whose routes are "fused" and "vendor"."""
     if (forced := routing.forced_route()) in ("fused", "vendor"):
         return forced == "vendor"
-    return multiply_adds > cards.crossovers(op, "cuda", x.device)[cards.OWN_PRODUCT]
+    return multiply_adds > gpu_settings.crossovers(op, "cuda", x.device)[gpu_settings.OWN_PRODUCT]
 
 
 def product(a: Tensor, b: Tensor, out: Tensor | None = None) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from fastmlr._graph import LabelGraph
 from fastmlr._graph.matrices import sparse_entries
-from fastmlr.ops._runtime.precise import precise
+from fastmlr.ops._runtime.reference_math import precise
 from fastmlr.ops.topk_prior.reference import topk_prior
 
 

@@ -5,7 +5,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -17,7 +16,8 @@ from fastmlr.ops._runtime.cases import (
     Problem,
     maybe_batch,
 )
-from fastmlr.ops._runtime.precise import result_dtype
+from fastmlr.ops._runtime.gpu_settings import OWN_PRODUCT
+from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops.dcca_penalty import dcca_penalty
 
 _ALPHA = 0.3

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.precise import precise, result_dtype
+from fastmlr.ops._runtime.reference_math import precise, result_dtype
 
 
 def dcca_penalty(p: Tensor, e: Tensor, *, alpha: float = 0.5) -> Tensor:

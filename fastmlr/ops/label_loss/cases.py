@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastmlr.ops._runtime.cases import ODD_SIZES, Branch, Case, Form, Function, Problem, some
-from fastmlr.ops._runtime.precise import result_dtype
+from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops.label_loss import label_loss
 from fastmlr.ops.label_loss.labels import AnyLabels, LabelIndices
 from fastmlr.ops.label_loss.rule import NAMED

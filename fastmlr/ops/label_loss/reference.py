@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from fastmlr.ops._runtime.precise import precise, result_dtype
+from fastmlr.ops._runtime.reference_math import precise, result_dtype
 from fastmlr.ops.label_loss.labels import AnyLabels, to_dense
 from fastmlr.ops.label_loss.rule import ASL, HILL, SPLC, SQUARED_HINGE, Rule, find_rule
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastmlr.ops._runtime.cases import HARD_DATA, ODD_SIZES, Branch, Case, Form, Function, some
-from fastmlr.ops._runtime.precise import result_dtype
+from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops._runtime.registration import chain
 from fastmlr.ops.label_loss.cases import BAD_LABELS, TARGETS, LabelProblem, random_options
 from fastmlr.ops.label_loss.rule import NAMED

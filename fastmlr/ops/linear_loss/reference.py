@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.precise import precise, result_dtype
+from fastmlr.ops._runtime.reference_math import precise, result_dtype
 from fastmlr.ops.label_loss.labels import AnyLabels
 from fastmlr.ops.label_loss.reference import entry_losses, reduce
 from fastmlr.ops.label_loss.rule import Rule, find_rule

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastmlr.ops._runtime.cases import HARD_DATA, Branch, Case, Form
-from fastmlr.ops._runtime.precise import precise
+from fastmlr.ops._runtime.reference_math import precise
 from fastmlr.ops.linear_topk import linear_topk
 from fastmlr.ops.nearest.cases import WRONG_K_OR_EXCLUDE, SearchProblem, search_targets, sized
 

@@ -1,7 +1,7 @@
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.precise import first_equal_rows, precise, result_dtype
+from fastmlr.ops._runtime.reference_math import first_equal_rows, precise, result_dtype
 from fastmlr.ops.nearest.codebook import Codebook, rows_of
 from fastmlr.ops.nearest.reference import k_highest
 

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -26,7 +25,8 @@ from fastmlr.ops._runtime.cases import (
     some,
 )
 from fastmlr.ops._runtime.cpu import module
-from fastmlr.ops._runtime.precise import precise, unit_rows
+from fastmlr.ops._runtime.gpu_settings import OWN_PRODUCT
+from fastmlr.ops._runtime.reference_math import precise, unit_rows
 from fastmlr.ops.nearest import cpu, nearest
 from fastmlr.ops.nearest.codebook import Codebook
 from fastmlr.ops.nearest.reference import distance_table, excluded_mask

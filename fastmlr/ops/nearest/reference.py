@@ -3,7 +3,13 @@ import math
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.precise import distances, highest_first, precise, result_dtype, unit_rows
+from fastmlr.ops._runtime.reference_math import (
+    distances,
+    highest_first,
+    precise,
+    result_dtype,
+    unit_rows,
+)
 from fastmlr.ops.nearest.codebook import DEFAULT_METRIC, Codebook, metric_of, rows_of
 
 

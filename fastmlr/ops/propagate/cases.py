@@ -11,7 +11,6 @@ from torch.nn import functional
 
 from fastmlr._graph import LabelGraph, Structure
 from fastmlr._graph.ragged import Ragged
-from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     ODD_SIZES,
     Branch,
@@ -23,6 +22,7 @@ from fastmlr.ops._runtime.cases import (
     maybe_batch,
     some,
 )
+from fastmlr.ops._runtime.gpu_settings import OWN_PRODUCT
 from fastmlr.ops.propagate import propagate, reference
 
 _SLOPE = 0.2

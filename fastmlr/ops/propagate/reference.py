@@ -3,7 +3,7 @@ from torch import Tensor
 
 from fastmlr._graph import LabelGraph, Structure
 from fastmlr._graph.ragged import sum_into
-from fastmlr.ops._runtime.precise import precise
+from fastmlr.ops._runtime.reference_math import precise
 
 
 def propagate(

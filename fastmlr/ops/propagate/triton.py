@@ -8,7 +8,7 @@ from torch import Tensor
 from fastmlr._core import checks
 from fastmlr._graph.ragged import Edges, balance, piece_shift
 from fastmlr.kernels import propagate as kernels
-from fastmlr.ops._runtime import cards, outputs, routing, vendor
+from fastmlr.ops._runtime import gpu_settings, outputs, routing, vendor
 from fastmlr.ops._runtime.triton import blocks, launch
 from fastmlr.ops.propagate import Product, allocate_signs
 
@@ -68,7 +68,7 @@ def edge_gradient(
         return outputs.floats(h, sources.shape)
     # A small graph would leave the card idle, so its programs share out the slabs.
     programs, slabs = blocks(count, kernels.TALL), batch * blocks(d, kernels.COLUMNS)
-    resident = 4 * cards.card(h.device).multiprocessors
+    resident = 4 * gpu_settings.properties(h.device).multiprocessors
     parts = max(1, min(resident // programs, slabs // _SHORTEST_PART))
     gradient = outputs.floats(h, (parts, *sources.shape) if parts > 1 else sources.shape)
     launch(
@@ -97,11 +97,11 @@ def _route(edges: Edges, x: Tensor) -> str:
         return "gather"
     if (forced := routing.forced_route()) in ("gather", "dense", "vendor"):
         return str(forced)
-    n, figures = len(edges.dense), cards.crossovers("propagate", "triton", x.device)
+    n, figures = len(edges.dense), gpu_settings.crossovers("propagate", "triton", x.device)
     small = n <= figures["most labels that are always dense"]
     if not small and len(edges.sources) < figures["dense share"] * n * n:
         return "gather"
-    return "dense" if n * x.numel() <= figures[cards.OWN_PRODUCT] else "vendor"
+    return "dense" if n * x.numel() <= figures[gpu_settings.OWN_PRODUCT] else "vendor"
 
 
 def _by_vendor(edges: Edges, x: Tensor, labels_last: bool) -> Tensor:

@@ -14,7 +14,7 @@ from fastmlr.ops._runtime.cases import (
     relative_error,
     some,
 )
-from fastmlr.ops._runtime.precise import distances, result_dtype
+from fastmlr.ops._runtime.reference_math import distances, result_dtype
 from fastmlr.ops.smacof import reference, smacof
 
 _TRUE_WIDTH = 8  # of the points that are to be mapped, so that no fit is perfect

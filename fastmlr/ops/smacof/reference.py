@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.precise import distances, precise, result_dtype
+from fastmlr.ops._runtime.reference_math import distances, precise, result_dtype
 
 
 @torch.no_grad()

@@ -5,7 +5,6 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -18,7 +17,8 @@ from fastmlr.ops._runtime.cases import (
     maybe_batch,
     some,
 )
-from fastmlr.ops._runtime.precise import distances, result_dtype
+from fastmlr.ops._runtime.gpu_settings import OWN_PRODUCT
+from fastmlr.ops._runtime.reference_math import distances, result_dtype
 from fastmlr.ops.smacof_stress import smacof_stress
 from fastmlr.ops.smacof_stress.reference import stress_by_rows
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from fastmlr.ops._runtime.precise import distances, precise, result_dtype
+from fastmlr.ops._runtime.reference_math import distances, precise, result_dtype
 
 _ROWS = 512  # of the n × n terms at a time
 

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr.ops._runtime.cards import OWN_PRODUCT
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     ODD_SIZES,
@@ -23,7 +22,8 @@ from fastmlr.ops._runtime.cases import (
     relative_error,
     some,
 )
-from fastmlr.ops._runtime.precise import result_dtype, unit_rows
+from fastmlr.ops._runtime.gpu_settings import OWN_PRODUCT
+from fastmlr.ops._runtime.reference_math import result_dtype, unit_rows
 from fastmlr.ops.topk_prior import topk_prior
 from fastmlr.ops.topk_prior.reference import cosines, weigh
 

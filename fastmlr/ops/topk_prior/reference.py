@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from fastmlr._graph import LabelGraph, Structure
-from fastmlr.ops._runtime.precise import (
+from fastmlr.ops._runtime.reference_math import (
     first_equal_rows,
     highest_first,
     precise,

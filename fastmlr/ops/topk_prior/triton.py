@@ -4,8 +4,8 @@ from torch import Tensor
 from fastmlr.kernels import prior as kernels
 from fastmlr.kernels.products import COSINE
 from fastmlr.kernels.weights import kept_gradient
-from fastmlr.ops._runtime import cards, outputs, routing, tables
-from fastmlr.ops._runtime.tables import row_grid
+from fastmlr.ops._runtime import gpu_selection, gpu_settings, outputs, routing
+from fastmlr.ops._runtime.gpu_selection import row_grid
 from fastmlr.ops._runtime.triton import blocks, floats, launch
 from fastmlr.ops.propagate.triton import gather_both_ways
 from fastmlr.ops.topk_prior import allocate
@@ -18,12 +18,12 @@ def _route(embeddings: Tensor) -> str:
     n, forced = len(embeddings), routing.forced_route()
     if forced in ("packed", "vendor"):
         return str(forced)
-    figures = cards.crossovers("topk_prior", "triton", embeddings.device)
+    figures = gpu_settings.crossovers("topk_prior", "triton", embeddings.device)
     if n <= _MOST_SLICED and (
         forced == "sliced" or n <= figures["most labels, to slice the depth"]
     ):
         return "sliced"
-    return "packed" if n * embeddings.numel() <= figures[cards.OWN_PRODUCT] else "vendor"
+    return "packed" if n * embeddings.numel() <= figures[gpu_settings.OWN_PRODUCT] else "vendor"
 
 
 def topk_prior(
@@ -33,7 +33,7 @@ def topk_prior(
     values, indices, kept = allocate(source, k)
     route = "given" if precomputed else _route(source)
     embeddings = source if precomputed else source.contiguous()
-    table = tables.plan_table(source, n, k, route == "vendor")
+    table = gpu_selection.plan_table(source, n, k, route == "vendor")
     # One plane holds a half type exactly, and a float32 to as many bits as TF32 does.
     exact = source.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
     planes = 2 if exact else 1
@@ -41,19 +41,19 @@ def topk_prior(
     if route == "sliced":
         products, squares = _slice_products(embeddings, planes)
     elif route == "packed":
-        packed = tables.pack(embeddings, None, COSINE.value, planes)
+        packed = gpu_selection.pack(embeddings, None, COSINE.value, planes)
     elif route == "vendor":
-        wide, squares = tables.widen(embeddings, None, 0)
+        wide, squares = gpu_selection.widen(embeddings, None, 0)
 
     slices = 1 if squares is None else squares.numel() // n
-    height, warps = tables.plan_selection(len(table.keys), source.device)
+    height, warps = gpu_selection.plan_selection(len(table.keys), source.device)
     for part in table.parts:
         count = part.stop - part.start
         if route == "packed":
             launch(
-                kernels.cosine_tiles, tables.tile_grid(count, n), packed.planes, packed.factors,
-                table.workspace, part.start, count, n, packed.planes.shape[2],
-                table.padded, table.pitch, planes, stages=tables.STAGES,
+                kernels.cosine_tiles, gpu_selection.tile_grid(count, n), packed.planes,
+                packed.factors, table.workspace, part.start, count, n, packed.planes.shape[2],
+                table.padded, table.pitch, planes, stages=gpu_selection.STAGES,
             )  # fmt: skip
         elif route != "sliced":
             products = source[part] if precomputed else wide[part] @ wide.T
@@ -70,7 +70,7 @@ def _slice_products(embeddings: Tensor, planes: int) -> tuple[Tensor, Tensor]:
     """Cuts the depth into enough slices for about four programs on each multiprocessor."""
     n, d = embeddings.shape
     tiles, steps = blocks(n, kernels.SLICE_SIDE) ** 2, blocks(d, kernels.SLICE_DEPTH)
-    wanted = 4 * cards.card(embeddings.device).multiprocessors // tiles
+    wanted = 4 * gpu_settings.properties(embeddings.device).multiprocessors // tiles
     span = blocks(steps, min(max(wanted, 1), _MOST_SLICES))
     slices = blocks(steps, span)
     products = embeddings.new_empty((slices, n, n), dtype=torch.float64)

@@ -7,7 +7,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "cpu/common/edges.h"
+#include "cpu/common/graph_indices.h"
 #include "cpu/common/schedule.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/cooccurrence_prior/plan.h"

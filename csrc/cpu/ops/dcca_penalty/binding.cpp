@@ -8,10 +8,12 @@ namespace {
 void dcca(const Call& call) {
   const Shape shape = call.shape("p", 2, 3);
   const Gradient for_p = gradient_mode(call, "with_p"), for_e = gradient_mode(call, "with_e");
-  // The thin kernel has two tasks a problem, which is too few where a long one has many threads.
+  // The in_registers kernel has two tasks a problem, which is too few where a long one has many
+  // threads.
   const bool few_tasks = shape[-2] * shape[-1] > 1 << 16 && call.threads() > 4 * shape.batch();
-  const bool thin = (shape[-2] <= kThin || shape[-1] <= kThin) && !few_tasks;
-  launch(call, thin ? thin_dcca_kernel : tiled_dcca_kernel,
+  const bool in_registers =
+      (shape[-2] <= kMostInRegisters || shape[-1] <= kMostInRegisters) && !few_tasks;
+  launch(call, in_registers ? register_dcca_kernel : tiled_dcca_kernel,
          {.batch = shape.batch(),
           .n = shape[-2],
           .m = shape[-1],

@@ -18,9 +18,9 @@ struct DccaPlan {
 };
 
 // Up to this many rows or columns, tiles do not pay.
-constexpr int kThin = 4;
+constexpr int kMostInRegisters = 4;
 
-FASTMLR_KERNEL(thin_dcca, DccaPlan);
+FASTMLR_KERNEL(register_dcca, DccaPlan);
 FASTMLR_KERNEL(tiled_dcca, DccaPlan);
 
 }  // namespace fastmlr

@@ -5,7 +5,7 @@
 //
 // P's tasks are numbered before E's, so that a thread stays with one side and finds it in its
 // cache.
-#include "cpu/common/blocks.h"
+#include "cpu/common/block_pairs.h"
 #include "cpu/common/rows.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/dcca_penalty/plan.h"
@@ -101,17 +101,19 @@ void gram_slice(const Cuts& cuts, const Side& side, BlockPair pair, int64_t slic
     const int64_t depth = smaller(chunk, end - p);
     const int64_t next_depth = smaller(chunk, cuts.depth - p - depth);
     const Into into = p == begin ? Into::overwrite : Into::add;
-    Ahead ahead(rows.length * columns.length * depth / (pair.diagonal() ? 2 : 1));
+    Prefetcher prefetcher(rows.length * columns.length * depth / (pair.diagonal() ? 2 : 1));
     const auto take = [&](Block block, Tile packed) {
       pack(shifted(t, 0, p, block.start), depth, block.length, packed);
-      if (next_depth) ahead.add(shifted(t, 0, p + depth, block.start), next_depth, block.length);
+      if (next_depth)
+        prefetcher.add(shifted(t, 0, p + depth, block.start), next_depth, block.length);
     };
     take(columns, right);
     if (pair.diagonal()) {
-      multiply_upper(transposed(right), right, rows.length, depth, gram, into, &ahead);
+      multiply_upper(transposed(right), right, rows.length, depth, gram, into, &prefetcher);
     } else {
       take(rows, left);
-      multiply(transposed(left), right, rows.length, columns.length, depth, gram, into, &ahead);
+      multiply(transposed(left), right, rows.length, columns.length, depth, gram, into,
+               &prefetcher);
     }
   }
 }
@@ -157,17 +159,17 @@ void gradient_tile(const Cuts& cuts, const Side& side, double alpha, int64_t num
   for (int64_t p = 0; p < cuts.size; p += chunk) {
     const int64_t depth = smaller(chunk, cuts.size - p);
     const int64_t next_depth = smaller(chunk, cuts.size - p - depth);
-    Ahead ahead(rows.length * columns.length * depth);
+    Prefetcher prefetcher(rows.length * columns.length * depth);
     if (next_depth) {
-      ahead.add(shifted(left, 0, 0, p + depth), rows.length, next_depth);
-      ahead.add(shifted(right, 0, p + depth, 0), next_depth, columns.length);
+      prefetcher.add(shifted(left, 0, 0, p + depth), rows.length, next_depth);
+      prefetcher.add(shifted(right, 0, p + depth, 0), next_depth, columns.length);
     } else {
-      ahead.add(row_major(side.other + corner, m), rows.length, columns.length);
-      ahead.add(row_major(side.gradient + corner, m), rows.length, columns.length);
+      prefetcher.add(row_major(side.other + corner, m), rows.length, columns.length);
+      prefetcher.add(row_major(side.gradient + corner, m), rows.length, columns.length);
       if (cuts.blocks.count() == 1 && number + 1 < cuts.tiles) {
         const BlockPair next = cuts.tile(number + 1);
-        ahead.add(shifted(x, 0, next.rows.start, next.columns.start), next.rows.length,
-                  next.columns.length);
+        prefetcher.add(shifted(x, 0, next.rows.start, next.columns.start), next.rows.length,
+                       next.columns.length);
       }
     }
     Matrix packed = shifted(right, 0, p, 0);
@@ -176,7 +178,7 @@ void gradient_tile(const Cuts& cuts, const Side& side, double alpha, int64_t num
       packed = scratch;
     }
     multiply(shifted(left, 0, 0, p), packed, rows.length, columns.length, depth, product,
-             p == 0 ? Into::overwrite : Into::add, &ahead);
+             p == 0 ? Into::overwrite : Into::add, &prefetcher);
   }
   const float scale = static_cast<float>(4 * alpha);
   for (int64_t row = 0; row < rows.length; ++row) {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "cpu/common/edges.h"
+#include "cpu/common/graph_indices.h"
 #include "cpu/common/schedule.h"
 #include "cpu/ops/hamming_radii/plan.h"
 

@@ -1,7 +1,7 @@
 // The loss of single entries and its slope, a vector at a time, for label_loss and linear_loss.
 #pragma once
 
-#include "cpu/common/functions.h"
+#include "cpu/common/exp_log.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/label_loss/plan.h"
 

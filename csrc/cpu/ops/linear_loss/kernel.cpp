@@ -125,13 +125,13 @@ double run_tile(const LinearLossPlan& plan, Block block, const Rows& rows, const
   const bool for_weight = plan.weight_mode != WeightGradient::skipped;
   const Tile result{for_weight ? plan.weight_gradient + block.first_label * d : nullptr, d};
   const int64_t next = block.first_label + block.labels;
-  Ahead ahead(block.labels * block.rows * d);
-  if (for_weight) ahead.add(result, block.labels, d);
+  Prefetcher prefetcher(block.labels * block.rows * d);
+  if (for_weight) prefetcher.add(result, block.labels, d);
   if (next < plan.labels) {
-    ahead.add(shifted(plan.weight, 0, next, 0), smaller(block.labels, plan.labels - next), d);
+    prefetcher.add(shifted(plan.weight, 0, next, 0), smaller(block.labels, plan.labels - next), d);
   }
   multiply(weights, rows.hidden_by_column, block.labels, block.rows, d, part.slopes,
-           Into::overwrite, &ahead);
+           Into::overwrite, &prefetcher);
   unpack(plan.targets, block, Layout::by_label, part.targets);
   unpack(plan.known, block, Layout::by_label, part.known);
   const Totals totals = take_slopes(plan, block, rows, part);

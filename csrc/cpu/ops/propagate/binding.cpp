@@ -1,7 +1,7 @@
 #include <climits>
 #include <utility>
 
-#include "cpu/common/edges.h"
+#include "cpu/common/graph_indices.h"
 #include "cpu/common/launch.h"
 #include "cpu/ops/propagate/plan.h"
 
@@ -88,7 +88,7 @@ Along along(const Call& call) { return call.flag("transposed") ? Along::labels :
 
 void gather(const Call& call) {
   const Layer layer = whole_layer(call);
-  launch(call, layer.d <= kNarrowColumns ? narrow_gather_kernel : gather_kernel,
+  launch(call, layer.d <= kFewColumns ? few_columns_gather_kernel : gather_kernel,
          {layer, weighted_edges(call, layer.n)});
 }
 

@@ -73,15 +73,15 @@ void along_columns(const DensePlan& plan, Context& context) {
       alignas(64) float buffer[kBlockRows * kBlockColumns];
       const Tile sums{buffer, slab.stride};
       const Block block{problem, top, bottom - top, left, columns};
-      Ahead ahead(block.rows * columns * n);
-      ahead.add(result_at(layer, block), block.rows, columns);
-      ahead.add(shifted(layer.x, problem, top, left + columns), block.rows,
-                smaller(kBlockColumns, layer.d - left - columns));
+      Prefetcher prefetcher(block.rows * columns * n);
+      prefetcher.add(result_at(layer, block), block.rows, columns);
+      prefetcher.add(shifted(layer.x, problem, top, left + columns), block.rows,
+                     smaller(kBlockColumns, layer.d - left - columns));
       if (!cached) {  // the next block's rows, which after the last are the first again
         const int64_t next = bottom < n ? bottom : 0;
-        ahead.add(weights(next), smaller(height, n - next), n);
+        prefetcher.add(weights(next), smaller(height, n - next), n);
       }
-      multiply(weights(top), slab, block.rows, columns, n, sums, Into::overwrite, &ahead);
+      multiply(weights(top), slab, block.rows, columns, n, sums, Into::overwrite, &prefetcher);
       if (!all_finite(sums, 1, columns)) mend(plan, slab, block, sums);  // all rows show a NaN
       finish_sums(layer, block, sums);
     });

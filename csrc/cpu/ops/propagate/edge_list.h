@@ -3,7 +3,7 @@
 
 #include <stdexcept>
 
-#include "cpu/common/edges.h"
+#include "cpu/common/graph_indices.h"
 #include "cpu/common/schedule.h"
 #include "cpu/ops/propagate/plan.h"
 

@@ -44,7 +44,7 @@ struct EdgePlan {
   const float* values;
 };
 
-constexpr int64_t kNarrowColumns = 2;
+constexpr int64_t kFewColumns = 2;
 
 struct GatherPlan {
   Layer layer;
@@ -79,7 +79,7 @@ struct EdgeGradientPlan {
 };
 
 FASTMLR_KERNEL(gather, GatherPlan);
-FASTMLR_KERNEL(narrow_gather, GatherPlan);  // for up to kNarrowColumns
+FASTMLR_KERNEL(few_columns_gather, GatherPlan);  // for up to kFewColumns
 FASTMLR_KERNEL(dense_product, DensePlan);
 FASTMLR_KERNEL(densify, DensifyPlan);
 FASTMLR_KERNEL(edge_gradient, EdgeGradientPlan);

@@ -21,9 +21,10 @@ void stress(const Call& call) {
                         .value = call.output<float>(points.batch_shape()),
                         .gradient = gradient_output(call, mode, points)};
   // From six points on, the other kernels catch up at the widths that suit them best.
-  const bool tiny = plan.n < 6 || (plan.n <= kTiny && kNarrow < plan.m && plan.m < 256);
-  if (tiny) return launch(call, tiny_stress_kernel, plan);
-  launch(call, plan.m <= kNarrow ? narrow_stress_kernel : wide_stress_kernel, plan);
+  const bool few_points =
+      plan.n < 6 || (plan.n <= kFewPoints && kFewDimensions < plan.m && plan.m < 256);
+  if (few_points) return launch(call, few_points_stress_kernel, plan);
+  launch(call, plan.m <= kFewDimensions ? few_dimensions_stress_kernel : tiled_stress_kernel, plan);
 }
 
 const Binding binding("smacof_stress", {"z", "dissimilarity", "weights", "with_gradient"}, stress);

@@ -5,7 +5,7 @@
 // taken by direct differences of the original coordinates.
 #pragma once
 
-#include "cpu/common/blocks.h"
+#include "cpu/common/block_pairs.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/smacof_stress/plan.h"
 #include "cpu/ops/smacof_stress/scale.h"
@@ -47,6 +47,6 @@ inline void centre_point(const Points& points, const float* centre, int64_t i, i
 float find_factors(const Points& points, BlockPair pair, Tile factors, float* strip);
 
 // The kernel for few points of many dimensions.
-void short_stress(const StressPlan& plan, Context& context);
+void few_long_rows_stress(const StressPlan& plan, Context& context);
 
 }  // namespace fastmlr::FASTMLR_ISA

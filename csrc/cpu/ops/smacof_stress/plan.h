@@ -17,12 +17,12 @@ struct StressPlan {
 };
 
 // Up to this n, vectors of pairs would be mostly padding.
-constexpr int kTiny = 8;
+constexpr int kFewPoints = 8;
 // Up to this m, direct differences beat the products.
-constexpr int kNarrow = 4;
+constexpr int kFewDimensions = 4;
 
-FASTMLR_KERNEL(tiny_stress, StressPlan);
-FASTMLR_KERNEL(narrow_stress, StressPlan);
-FASTMLR_KERNEL(wide_stress, StressPlan);
+FASTMLR_KERNEL(few_points_stress, StressPlan);
+FASTMLR_KERNEL(few_dimensions_stress, StressPlan);
+FASTMLR_KERNEL(tiled_stress, StressPlan);
 
 }  // namespace fastmlr

@@ -4,7 +4,7 @@
 // embedding i gets (g_i - (g_i · u_i) u_i) / ‖e_i‖. Neighbours point nearly the same way, so that
 // difference cancels, and g is summed in double. It is rounded to float only once most of its part
 // along u_i is gone.
-#include "cpu/common/edges.h"
+#include "cpu/common/graph_indices.h"
 #include "cpu/common/schedule.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/topk_prior/plan.h"
@@ -195,11 +195,11 @@ void multiply_gradient(const PriorBackwardPlan& plan, const float* slopes, Team 
       const int64_t columns = smaller(kColumns, d - left);
       for (int64_t p = 0; p < n; p += kDepth) {
         const int64_t depth = smaller(kDepth, n - p);
-        Ahead ahead(rows * columns * depth);
+        Prefetcher prefetcher(rows * columns * depth);
         if (p + depth < n)
-          ahead.add(unit.from(p + depth, left), smaller(kDepth, n - p - depth), columns);
+          prefetcher.add(unit.from(p + depth, left), smaller(kDepth, n - p - depth), columns);
         multiply(strip.from(0, p), unit.from(p, left), rows, columns, depth, product,
-                 p == 0 ? Into::overwrite : Into::add, &ahead);
+                 p == 0 ? Into::overwrite : Into::add, &prefetcher);
       }
       copy(product, rows, columns, Tile{plan.gradient, d}.from(top, left));
     }

@@ -1,6 +1,6 @@
 // The top-k label prior, with no n × n matrix. Cosines are symmetric, so each tile of them is
 // computed once and offered both to its rows and to its columns. A cost is a negated similarity.
-#include "cpu/common/blocks.h"
+#include "cpu/common/block_pairs.h"
 #include "cpu/common/gram.h"
 #include "cpu/common/tile.h"
 #include "cpu/ops/topk_prior/plan.h"
@@ -95,16 +95,17 @@ void select_cosines(const PriorPlan& plan, const Selection& selection, double* s
     const int64_t j = pair.columns.start, columns = pair.columns.length;
     const Tile tile{tiles[worker], block_stride},
         right{transposed_blocks[pair.columns.number], block_stride};
-    Ahead ahead(rows * columns * d / (pair.diagonal() ? 2 : 1));
-    if (next.rows.start != i) ahead.add(unit.from(next.rows.start, 0), next.rows.length, d);
+    Prefetcher prefetcher(rows * columns * d / (pair.diagonal() ? 2 : 1));
+    if (next.rows.start != i) prefetcher.add(unit.from(next.rows.start, 0), next.rows.length, d);
     if (next.columns.start != j) {
-      ahead.add(Tile{transposed_blocks[next.columns.number], block_stride}, d, next.columns.length);
+      prefetcher.add(Tile{transposed_blocks[next.columns.number], block_stride}, d,
+                     next.columns.length);
     }
     if (pair.diagonal()) {
-      multiply_upper(unit.from(i, 0), right, rows, d, tile, Into::overwrite, &ahead);
+      multiply_upper(unit.from(i, 0), right, rows, d, tile, Into::overwrite, &prefetcher);
       mirror_upper(tile, rows);
     } else {
-      multiply(unit.from(i, 0), right, rows, columns, d, tile, Into::overwrite, &ahead);
+      multiply(unit.from(i, 0), right, rows, columns, d, tile, Into::overwrite, &prefetcher);
     }
     for (int64_t r = 0; r < rows; ++r) {
       offer_to_row(selection, i + r, tile.row(r), j, columns);

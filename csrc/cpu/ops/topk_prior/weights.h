@@ -1,7 +1,7 @@
 // One row of the label prior, from its kept similarities. Slot 0 is the label itself.
 #pragma once
 
-#include "cpu/common/functions.h"
+#include "cpu/common/exp_log.h"
 #include "cpu/common/rows.h"
 #include "cpu/ops/topk_prior/plan.h"
 

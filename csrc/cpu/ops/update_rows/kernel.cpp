@@ -1,6 +1,6 @@
 // An optimiser's step on some rows of a weight, in one pass. A row first catches up on the decay
 // of the steps that it missed.
-#include "cpu/common/functions.h"
+#include "cpu/common/exp_log.h"
 #include "cpu/common/schedule.h"
 #include "cpu/ops/update_rows/plan.h"
 

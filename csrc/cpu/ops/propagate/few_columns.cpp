@@ -30,7 +30,7 @@ FASTMLR_INLINE float sum_row(const EdgeList& edges, int64_t row, const float* x)
 
 }  // namespace
 
-void narrow_gather(const GatherPlan& plan, Context& context) {
+void few_columns_gather(const GatherPlan& plan, Context& context) {
   constexpr int64_t kRows = 256;
   const Layer& layer = plan.layer;
   const int64_t n = layer.n, d = layer.d, strips = ceil_div(n, kRows);

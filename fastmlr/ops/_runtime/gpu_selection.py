@@ -7,7 +7,7 @@ from torch import Tensor
 
 from fastmlr.kernels import products, selection
 from fastmlr.kernels.rows import ROWS
-from fastmlr.ops._runtime import cards
+from fastmlr.ops._runtime import gpu_settings
 from fastmlr.ops._runtime.triton import blocks, launch
 
 STAGES = 3  # of the products' loads; they fit the 99 KB of the smallest cards
@@ -48,7 +48,7 @@ def plan_selection(count: int, device: torch.device) -> tuple[int, int]:
     A single warp needs no barriers, so a row gets four only where the card would be idle. The
     interpreter pays for each program and little for its size, so there a program takes many rows.
     """
-    few = count <= 4 * cards.card(device).multiprocessors
+    few = count <= 4 * gpu_settings.properties(device).multiprocessors
     rows = 1 if device.type == "cuda" else min(INTERPRETED_ROWS, 1 << (count - 1).bit_length())
     return rows, 4 if few else 1
 

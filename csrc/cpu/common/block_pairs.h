@@ -19,18 +19,18 @@ struct BlockPair {
   bool diagonal() const { return rows.number == columns.number; }
 };
 
-struct Meeting {
+struct GroupPair {
   int64_t round, low, high;  // groups low ≤ high
 };
 
 // Every group meets every other, and itself, one meeting a round. The groups sit on a circle of odd
 // length that turns by a seat each round, and each meets the one opposite. The one that is left
 // over meets itself or, where the groups are even in number, the last group, which sits outside.
-struct Tournament {
-  explicit Tournament(int64_t groups)
+struct RoundRobin {
+  explicit RoundRobin(int64_t groups)
       : groups(groups), circle(groups - 1 + groups % 2), meetings(groups * (groups + 1) / 2) {}
 
-  Meeting operator[](int64_t number) const {
+  GroupPair operator[](int64_t number) const {
     const int64_t seats = (circle + 1) / 2;
     const int64_t round = smaller(number / seats, circle), seat = number - round * seats;
     if (round == circle) return {round, seat, seat};  // small tasks even out the threads' ends
@@ -74,15 +74,15 @@ class Blocks {
   void for_each_pair(Team team, const Body& body) const {
     constexpr int64_t kMostGroups = 512, kGroupLength = 6;
     const int64_t wanted = team.size == 1 ? 1 : larger(4 * team.size, count_ / kGroupLength);
-    const Tournament tournament(smaller(smaller(wanted, count_), kMostGroups));
-    const int64_t workers = smaller(team.size, tournament.groups);
-    const auto first_of = [&](int64_t group) { return count_ * group / tournament.groups; };
+    const RoundRobin schedule(smaller(smaller(wanted, count_), kMostGroups));
+    const int64_t workers = smaller(team.size, schedule.groups);
+    const auto first_of = [&](int64_t group) { return count_ * group / schedule.groups; };
     std::atomic<int16_t> meetings_done[kMostGroups] = {};
     std::atomic<int64_t> next_meeting = 0;
 
     team.run(workers, [&](int64_t, int worker) {
-      for (int64_t number; (number = next_meeting++) < tournament.meetings;) {
-        const auto [round, low, high] = tournament[number];
+      for (int64_t number; (number = next_meeting++) < schedule.meetings;) {
+        const auto [round, low, high] = schedule[number];
         while (meetings_done[low] < round || meetings_done[high] < round) std::this_thread::yield();
         // A block of columns stays in the cache while the blocks of rows pass it.
         const int64_t top = first_of(low), bottom = first_of(low + 1), end = first_of(high + 1);
@@ -92,8 +92,8 @@ class Blocks {
           BlockPair next = pair;
           if (j < end) {
             next = {(*this)[i], (*this)[j]};
-          } else if (number + workers < tournament.meetings) {
-            const Meeting likely = tournament[number + workers];
+          } else if (number + workers < schedule.meetings) {
+            const GroupPair likely = schedule[number + workers];
             next = {(*this)[first_of(likely.low)], (*this)[first_of(likely.high)]};
           }
           body(pair, next, worker);

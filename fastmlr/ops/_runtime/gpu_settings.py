@@ -18,18 +18,18 @@ TUNED_FILE = Path(__file__).with_name("tuned.json")
 TUNED: dict[str, dict[str, Any]] = json.loads(TUNED_FILE.read_text("utf-8"))
 
 
-class Card(NamedTuple):
+class GpuProperties(NamedTuple):
     architecture: str
     multiprocessors: int
 
 
 @cache
-def card(device: torch.device) -> Card:
+def properties(device: torch.device) -> GpuProperties:
     """The interpreter and the emulator take the launches of an H100 that was never tuned."""
     if device.type != "cuda":
-        return Card(device.type, 132)
+        return GpuProperties(device.type, 132)
     facts = torch.cuda.get_device_properties(device)
-    return Card(f"sm_{facts.major}{facts.minor}", facts.multi_processor_count)
+    return GpuProperties(f"sm_{facts.major}{facts.minor}", facts.multi_processor_count)
 
 
 def crossovers(op: str, backend: str, device: torch.device) -> dict[str, float]:
@@ -43,4 +43,4 @@ def launch_settings(kernel: str, device: torch.device) -> dict[str, int]:
 
 
 def _tuned(device: torch.device, table: str, name: str) -> Any:
-    return TUNED.get(card(device).architecture, {}).get(table, {}).get(name, {})
+    return TUNED.get(properties(device).architecture, {}).get(table, {}).get(name, {})

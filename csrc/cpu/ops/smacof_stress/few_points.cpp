@@ -14,7 +14,7 @@ void solve(const StressPlan& plan, int64_t problem) {
   const float* z = plan.z + problem * n * m;
   float* gradient =
       plan.gradient_mode == Gradient::wanted ? plan.gradient + problem * n * m : nullptr;
-  float delta[kTiny * kTiny], weights[kTiny * kTiny];
+  float delta[kFewPoints * kFewPoints], weights[kFewPoints * kFewPoints];
   copy(shifted(plan.dissimilarity, problem, 0, 0), n, n, {delta, n});
   if (weighted) copy(shifted(plan.weights, problem, 0, 0), n, n, {weights, n});
   if (gradient) std::memset(gradient, 0, n * m * sizeof(float));
@@ -46,7 +46,7 @@ void solve(const StressPlan& plan, int64_t problem) {
 
 }  // namespace
 
-void tiny_stress(const StressPlan& plan, Context& context) {
+void few_points_stress(const StressPlan& plan, Context& context) {
   if (context.sizing()) return;
   const double work = 16.0 * plan.batch * plan.n * plan.n * (plan.m + 32);
   Team{useful_threads(work, context.threads)}.run(

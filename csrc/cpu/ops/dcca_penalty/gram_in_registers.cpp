@@ -45,13 +45,13 @@ double side_penalty(const DccaPlan& plan, int64_t problem, int side) {
 
 }  // namespace
 
-void thin_dcca(const DccaPlan& plan, Context& context) {
+void register_dcca(const DccaPlan& plan, Context& context) {
   const int64_t n = plan.n, m = plan.m, size = smaller(n, m);
   double* penalties = reserve<double>(context, 2 * plan.batch);
   if (context.sizing()) return;
 
   double (*run)(const DccaPlan&, int64_t, int) = nullptr;
-  with_constant<kThin>(size, [&](auto constant) {
+  with_constant<kMostInRegisters>(size, [&](auto constant) {
     run = n >= m ? side_penalty<constant(), true> : side_penalty<constant(), false>;
   });
   const Team team{useful_threads(64.0 * plan.batch * (n * m + 16), context.threads)};

@@ -99,7 +99,7 @@ double chunk_stress(const Part& part, Matrix delta, Matrix weights, int64_t top,
 
 }  // namespace
 
-void narrow_stress(const StressPlan& plan, Context& context) {
+void few_dimensions_stress(const StressPlan& plan, Context& context) {
   const int64_t n = plan.n, m = plan.m, stride = padded_stride(smaller(n, kChunk));
   const bool weighted = plan.weighting == Weighting::given;
   const Batch batch(plan.batch, 12.0 * n * n, context.threads);
@@ -128,7 +128,7 @@ void narrow_stress(const StressPlan& plan, Context& context) {
                       tile,   {tile.from(m, 0), tile.from(m + kPacked, 0)}};
       std::memset(part.gradient, 0, m * n * sizeof(double));
       double stress = 0;
-      with_constant<kNarrow>(m, [&](auto width) {
+      with_constant<kFewDimensions>(m, [&](auto width) {
         const auto run = weighted ? chunk_stress<true, width()> : chunk_stress<false, width()>;
         const int64_t end = n * (number + 1) / parts;
         for (int64_t top = n * number / parts; top < end; top += kStrip) {

@@ -10,10 +10,10 @@
 
 namespace fastmlr::FASTMLR_ISA {
 
-class Ahead {
+class Prefetcher {
  public:
   // `work` is the multiply-adds of the products that will be given this list.
-  explicit Ahead(int64_t work = 0)
+  explicit Prefetcher(int64_t work = 0)
       : product_steps_(work / (kLanes == 16 ? 24 * 16 : 12 * kLanes)) {}
 
   // Lists the first rows and columns of x. What does not fit in the list or in the time is skipped.

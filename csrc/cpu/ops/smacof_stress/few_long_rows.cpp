@@ -13,7 +13,7 @@ void centre_chunk(const Points& points, const float* centre, int64_t n, int64_t 
 
 }  // namespace
 
-void short_stress(const StressPlan& plan, Context& context) {
+void few_long_rows_stress(const StressPlan& plan, Context& context) {
   const int64_t n = plan.n, m = plan.m, product_stride = padded_stride(ShortGram::kChunk);
   const Batch batch(plan.batch, 1.5 * n * (n + 32) * m, context.threads);
   const Blocks blocks(n, ceil_div(n, kLongestBlock));

@@ -22,21 +22,23 @@ struct PackedPoints : Points {
 };
 
 // Lists what the next pair will read and this one has not.
-void list_next(const PackedPoints& points, BlockPair pair, BlockPair next, Ahead& ahead) {
+void list_next(const PackedPoints& points, BlockPair pair, BlockPair next, Prefetcher& prefetcher) {
   const bool new_rows = next.rows.number != pair.rows.number;
   const bool new_columns = next.columns.number != pair.columns.number;
   if (!new_rows && !new_columns) return;
   // On the diagonal, a block of Δᵀ is the same memory as that of Δ.
   for (int which = 0; which < points.pair_count; which += next.diagonal() ? 2 : 1) {
-    ahead.add(shifted(points.pairs[which], 0, next.rows.start, next.columns.start),
-              next.rows.length, next.columns.length);
+    prefetcher.add(shifted(points.pairs[which], 0, next.rows.start, next.columns.start),
+                   next.rows.length, next.columns.length);
   }
   const auto list_points = [&](Block block) {
-    ahead.add(points.centred.from(block.start, 0), block.length, points.m);
-    if (points.with_gradient) ahead.add(points.pull.from(block.start, 0), block.length, points.m);
+    prefetcher.add(points.centred.from(block.start, 0), block.length, points.m);
+    if (points.with_gradient)
+      prefetcher.add(points.pull.from(block.start, 0), block.length, points.m);
   };
   if (new_rows) list_points(next.rows);
-  if (new_columns) ahead.add(points.transposed_block(next.columns), points.m, next.columns.length);
+  if (new_columns)
+    prefetcher.add(points.transposed_block(next.columns), points.m, next.columns.length);
   if (new_columns && points.with_gradient) list_points(next.columns);
 }
 
@@ -46,25 +48,25 @@ double pair_stress(const PackedPoints& points, BlockPair pair, BlockPair next, T
   const int64_t m = points.m;
   const Block rows = pair.rows, columns = pair.columns;
   const int64_t products = points.with_gradient ? 3 : 1;
-  Ahead ahead(products * rows.length * columns.length * m / (pair.diagonal() ? 2 : 1));
-  list_next(points, pair, next, ahead);
+  Prefetcher prefetcher(products * rows.length * columns.length * m / (pair.diagonal() ? 2 : 1));
+  list_next(points, pair, next, prefetcher);
 
   const Tile left = points.centred.from(rows.start, 0),
              right = points.centred.from(columns.start, 0);
   const Tile others = points.transposed_block(columns);
   if (pair.diagonal()) {
-    multiply_upper(left, others, rows.length, m, factors, Into::overwrite, &ahead);
+    multiply_upper(left, others, rows.length, m, factors, Into::overwrite, &prefetcher);
   } else {
-    multiply(left, others, rows.length, columns.length, m, factors, Into::overwrite, &ahead);
+    multiply(left, others, rows.length, columns.length, m, factors, Into::overwrite, &prefetcher);
   }
   const double stress = find_factors(points, pair, factors, strip);
   if (!points.with_gradient) return stress;
   if (pair.diagonal()) mirror_upper(factors, rows.length);
   multiply(factors, right, rows.length, m, columns.length, points.pull.from(rows.start, 0),
-           Into::add, &ahead);
+           Into::add, &prefetcher);
   if (!pair.diagonal()) {
     multiply(transposed(factors), left, columns.length, m, rows.length,
-             points.pull.from(columns.start, 0), Into::add, &ahead);
+             points.pull.from(columns.start, 0), Into::add, &prefetcher);
   }
   return stress;
 }
@@ -212,9 +214,9 @@ class Workspace {
 
 }  // namespace
 
-void wide_stress(const StressPlan& plan, Context& context) {
+void tiled_stress(const StressPlan& plan, Context& context) {
   const int64_t n = plan.n;
-  if (ShortGram::suits(n, plan.m, context.threads)) return short_stress(plan, context);
+  if (ShortGram::suits(n, plan.m, context.threads)) return few_long_rows_stress(plan, context);
   const Batch batch(plan.batch, 1.5 * n * n * (plan.m + 16), context.threads);
   const int parts = count_parts(n, batch.team_size);
   if (parts > 1) {
