@@ -1,7 +1,7 @@
 """Takes a hand-written Triton kernel for `smacof_stress` through `check` and `bench`.
 
 Without a GPU the kernel runs in Triton's interpreter, where its time means nothing. The same from
-the command line: fastmlr check smacof_stress --with examples/own_kernel.py:stress
+the command line: fastmlr check smacof_stress --with examples/own_kernel.py:stress --quick
 """
 
 import os
@@ -60,16 +60,17 @@ class Stress(torch.autograd.Function):
 
 def stress(z, dissimilarity, weights=None):
     """The op's own signature, less `backend`."""
+    if z.shape[-1] > 512 or (z.ndim == 3 and len(z) > 65_535):  # `check` names what is skipped
+        raise NotImplementedError("a program holds whole rows, and a grid 65,535 problems")
     weights = torch.ones_like(dissimilarity) if weights is None else weights
     pairs = (x.expand(*z.shape[:-1], -1) for x in (dissimilarity, weights))
     return Stress.apply(*(x.float().contiguous() for x in (z, *pairs)))
 
 
 if __name__ == "__main__":
-    print(fastmlr.testing.check("smacof_stress", stress, device=DEVICE))
-    report = fastmlr.testing.bench(
-        "smacof_stress", stress, shape={"n": 128, "m": 64}, device=DEVICE
-    )
+    where = {"device": DEVICE, "quick": DEVICE == "cpu"}  # the long cases are slow to interpret
+    print(fastmlr.testing.check("smacof_stress", stress, **where))
+    report = fastmlr.testing.bench("smacof_stress", stress, shape={"n": 128, "m": 64}, **where)
     print(report)
     report.save("runs/own-kernel.json")
     report.plot("runs/own-kernel.png")

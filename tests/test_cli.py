@@ -7,7 +7,6 @@ from support import cli
 
 from fastmlr.cli import demo
 from fastmlr.ops.smacof_stress import cpu
-from fastmlr.testing._ops import OPS
 
 
 @pytest.fixture
@@ -36,7 +35,7 @@ def test_check_passes_and_writes_every_result(tmp_path):
 
 @pytest.mark.usefixtures("wrong_gradient")
 def test_check_fails_on_a_gradient_that_is_a_thousandth_off(capsys):
-    assert cli("check", "smacof_stress", "--device", "cpu", "--dtype", "float32") == 1
+    assert cli("check", "smacof_stress", "--device", "cpu", "--dtype", "float32", "--quick") == 1
     assert "MISMATCH smacof_stress" in capsys.readouterr().out
 
 
@@ -72,7 +71,7 @@ def test_bad_input_gets_one_line_with_the_cause(arguments, cause, capsys):
 
 
 def test_demo_learns_the_digits(capsys, monkeypatch):
-    monkeypatch.setattr(demo, "OPS", {"dcca_penalty": OPS["dcca_penalty"]})
+    monkeypatch.setattr(demo, "_TIMED", ["dcca_penalty"])
     assert cli("demo") == 0
     words = capsys.readouterr().out.split()
     assert float(words[words.index("micro_f1") + 1]) > 0.8

@@ -12,10 +12,11 @@ from support import DIFFERENTIABLE, cli, output_of
 import fastmlr
 from fastmlr import reference
 from fastmlr.ops._runtime import routing
-from fastmlr.testing import MismatchError, _hardware, bench, check
+from fastmlr.testing import MismatchError, _hardware, compare
 from fastmlr.testing._ops import OPS
 
 SHAPE = {"n": 30, "m": 8}
+check, bench = (partial(x, quick=True) for x in (fastmlr.testing.check, fastmlr.testing.bench))
 
 
 @pytest.fixture(autouse=True)
@@ -49,7 +50,7 @@ def spoiled(op, spoil):
 def test_a_right_function_passes(op, dtype):
     report = check(op, OPS[op].function, dtype=dtype)
     assert report.passed, report
-    assert [result.case for result in report.results] == list(map(str, OPS[op].checks))
+    assert [result.case for result in report.results] == list(map(OPS[op].name_of, OPS[op].checks))
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -79,7 +80,7 @@ def test_the_gram_trick_fails_on_tight_clusters():
 def test_an_exception_fails_its_case_by_name_and_the_rest_run():
     def unbatched(points, distances, w=None):
         if points.ndim == 3:
-            raise NotImplementedError("no \x1b[31mbatches\nsecond line")
+            raise ValueError("no \x1b[31mbatches\nsecond line")
         return reference.smacof_stress(points, distances, w)
 
     report = check("smacof_stress", unbatched)
@@ -87,7 +88,7 @@ def test_an_exception_fails_its_case_by_name_and_the_rest_run():
         x.case for x in report.results if "batch" in x.case
     ]
     assert 0 < len(report.failures) < len(report.results) / 2
-    assert "raised NotImplementedError: no \\x1b[31mbatches\n" in str(report)
+    assert "raised ValueError: no \\x1b[31mbatches\n" in str(report)
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,107 @@ def test_an_exception_fails_its_case_by_name_and_the_rest_run():
 def test_other_faults_are_named(function, cause):
     (result,) = check("dcca_penalty", function, shape=SHAPE).failures
     assert cause in result.cause
+
+
+@pytest.mark.parametrize("limit", [1024, 4096, 65_536])
+def test_a_kernel_that_drops_rows_fails(limit):
+    def dropping(p, e, alpha):
+        return fastmlr.dcca_penalty(p[..., :limit, :], e[..., :limit, :], alpha=alpha)
+
+    report = fastmlr.testing.check("dcca_penalty", dropping)
+    assert [x.case for x in report.failures] == ["n=70001,m=3 long"]
+
+
+def dense_bce(hidden, weight, targets, bias=None):
+    if not torch.is_tensor(targets) or targets.is_sparse:
+        raise NotImplementedError("dense targets only")
+    logits = torch.nn.functional.linear(hidden, weight, bias)
+    return torch.nn.functional.binary_cross_entropy_with_logits(logits, targets)
+
+
+def test_a_partial_kernel_skips_the_other_cases_by_name_and_is_timed():
+    report = fastmlr.testing.check("linear_loss", dense_bce)
+    assert report.passed, report
+    assert {"bce batch=1,n=1,d=1", "bce batch=5,n=70001,d=18 long"} < {
+        x.case for x in report.results
+    }
+    assert "asl batch=37,n=203,d=45 known: it has no argument loss" in str(report)
+    assert "bce batch=270,n=19,d=150 sparse: dense targets only" in str(report)
+
+    times = bench("linear_loss", dense_bce, shape={"batch": 9, "n": 40, "d": 8}, seconds=0)
+    assert times.passed
+    assert [row.case for row in times.results] == ["batch=9,n=40,d=8"]
+    assert "Skipped bce batch=9,n=40,d=8 indices: dense targets only" in str(times)
+
+
+def test_cases_are_chosen_by_name():
+    def only_bce(*arguments, loss="bce", **options):
+        return fastmlr.linear_loss(*arguments, **options)
+
+    assert not check("linear_loss", only_bce).passed
+    assert check("linear_loss", only_bce, cases="bce*").passed
+    assert len(check("linear_loss", only_bce, cases=["hill*", "splc*"]).failures) == 2
+
+
+def test_to_skip_every_case_is_to_fail():
+    def nothing(p, e, alpha):
+        raise NotImplementedError
+
+    report = check("dcca_penalty", nothing)
+    assert not report.passed
+    assert "every case was skipped" in str(report)
+    with pytest.raises(MismatchError, match="skipped every case"):
+        bench("dcca_penalty", nothing, shape=SHAPE)
+
+
+def test_a_wrong_keyword_inside_a_function_is_a_failure_and_no_skip():
+    report = check("dcca_penalty", lambda p, e, alpha: steeper(p, 1, alpha=alpha), shape=SHAPE)
+    assert "raised TypeError" in report.failures[0].cause
+
+
+def scaled_softmax(x, scale, mask):
+    scores = (x * scale).masked_fill(mask, -math.inf)
+    return {"log": scores.log_softmax(dim=1), "best": scores.argmax(dim=1)}
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda x, s, m: scaled_softmax(x, s, m), None),
+        (lambda x, s, m: scaled_softmax(x, 1.01 * s, m), "value log is"),
+        (lambda x, s, m: scaled_softmax(x, steeper(s, 1.01), m), "d input 1 is 1.0e-02 off"),
+        (lambda x, s, m: scaled_softmax(x.detach(), s, m), "d input 0 is 1.0e+00 off"),
+        (lambda x, s, m: scaled_softmax(x, s, m) | {"best": torch.zeros(30)}, "value best"),
+        (lambda x, s, m: scaled_softmax(x, s, m & False), "value log"),
+        (lambda x, s, m: scaled_softmax(x.as_strided((30, 8), (8, 1)), s, m), "value log"),
+        (lambda x, s, m: (scaled_softmax(x, s, m.clone()), m.zero_())[0], "changed input 2"),
+        (lambda x, s, m: 1 / 0, "raised ZeroDivisionError"),
+    ],
+)
+def test_compare_takes_any_two_functions(spoil, cause):
+    x, scale = torch.randn(30, 16)[:, ::2].requires_grad_(), torch.rand(8, requires_grad=True)
+    mask, state = torch.arange(8) == 3, torch.get_rng_state()
+    with torch.no_grad():
+        report = compare(spoil, scaled_softmax, (x, scale, mask))
+    assert report.passed == (cause is None)
+    assert (cause or "1 of 1 checks passed") in str(report)
+    assert (x.grad, mask.sum()) == (None, 1)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_compare_with_a_module_a_half_type_random_draws_and_work_in_place():
+    layer, x = torch.nn.Linear(8, 3), torch.randn(30, 8, requires_grad=True)
+    assert compare(lambda x: x @ layer.weight.T + layer.bias, layer, (x,)).passed
+    assert compare(torch.exp, torch.exp, (x.bfloat16(),)).passed
+    assert not compare(torch.exp, torch.exp, (x.bfloat16(),), tolerance=1e-4).passed
+    assert compare(*[lambda x: x[torch.randperm(30)]] * 2, (x,)).passed
+    doubling = lambda x: x.mul_(2).sum().item()  # noqa: E731
+    assert compare(doubling, doubling, (x.detach(),)).passed
+    assert not compare(lambda x: 2 * x.sum().item(), doubling, (x.detach(),)).passed
+    with pytest.raises(TypeError, match="inputs must be a tuple"):
+        compare(torch.exp, torch.exp, x)
+    with pytest.raises(ValueError, match="reference must return"):
+        compare(print, lambda x: None, (x.detach(),))
 
 
 def test_a_kernel_that_ignores_strides_fails():
@@ -130,6 +232,8 @@ def test_the_callers_modes_and_random_state_change_nothing():
         ({"dtype": torch.int32}, ValueError, "int32"),
         ({"device": "gpu"}, ValueError, "device"),
         ({"shape": {"d": 3}}, ValueError, "n, m, batch"),
+        ({"cases": "bse*"}, ValueError, "cases must match a name, such as 'n="),
+        ({"op": None}, ValueError, "the one op"),
         ({"shape": {"n": 0}}, ValueError, "at least 1"),
     ],
 )
@@ -203,12 +307,25 @@ def own_module(tmp_path, monkeypatch):
 
 @pytest.mark.usefixtures("own_module")
 def test_the_commands_take_a_function(tmp_path, capsys):
-    assert cli("check", "dcca_penalty", "--with", "mine:right") == 0
-    assert cli("check", "dcca_penalty", "--with", "mine.py:wrong", "--json", "a/check.json") == 1
+    assert cli("check", "dcca_penalty", "--with", "mine:right", "--quick") == 0
+    assert (
+        cli("check", "dcca_penalty", "--with", "mine.py:wrong", "--quick", "--json", "a/check.json")
+        == 1
+    )
     assert "MISMATCH dcca_penalty, wrong" in capsys.readouterr().out
     assert not json.loads((tmp_path / "a/check.json").read_text())["results"][0]["passed"]
 
-    options = "--shape", "n=9,m=4", "--seconds", "0", "--json", "b.json", "--plot", "b.png"
+    options = (
+        "--shape",
+        "n=9,m=4",
+        "--seconds",
+        "0",
+        "--quick",
+        "--json",
+        "b.json",
+        "--plot",
+        "b.png",
+    )
     assert cli("bench", "dcca_penalty", "--with", "mine:wrong", *options) == 1
     assert not (tmp_path / "b.json").exists()
     assert cli("bench", "dcca_penalty", "--with", "mine:right", *options) == 0

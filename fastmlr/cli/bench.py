@@ -3,14 +3,8 @@ from typing import Annotated
 
 import typer
 
-from fastmlr import testing
 from fastmlr.cli import options, selection
-from fastmlr.ops._runtime import routing
-from fastmlr.store import prove_writable
 from fastmlr.terminal import say
-from fastmlr.testing import _hardware
-from fastmlr.testing._measure import measure
-from fastmlr.testing._ops import find_dtype
 
 
 def bench(
@@ -29,38 +23,23 @@ def bench(
     routes: Annotated[
         bool, typer.Option("--routes", help="Also time each route by itself.")
     ] = False,
+    cases: selection.Cases = "*",
+    quick: selection.Quick = False,
 ) -> None:
     """Time the ops, or your own function, against the fastest plain-PyTorch forms.
 
     Everything that is timed is checked first. Exits with 1 on a mismatch.
     """
-    chosen = selection.select_ops(ops, backend)
-    place = selection.select_device(device, backend)
-    if backend == "triton" and routing.interpreting():
-        raise ValueError("the interpreter's times say nothing about a GPU; use fastmlr check")
-    function = selection.select_function(with_, ops, place)
-    precision = find_dtype(dtype or "float32", "--dtype")
-    if shape:
-        cases = selection.shaped_cases(shape, chosen, bool(ops))
-    else:
-        cases = [(op, case) for op in chosen for case in op.benchmarks]
-    for path in filter(None, (json, plot)):
-        prove_writable(path.parent)
+    from fastmlr import testing
 
-    rows = []
-    for number, (op, case) in enumerate(cases, start=1):
-        # A line and not a live bar, whose thread would disturb the timing.
-        say(f"timing {number}/{len(cases)}: {op.op} {case}", stderr=True)
-        rows.append(
-            measure(
-                op, case, place, precision, backend or "auto",
-                function=function, compiled=compiled, each_route=routes, seconds=seconds,
-            )
-        )  # fmt: skip
-    hard_cases = None
-    if function is not None:
-        hard_cases = testing.check(chosen[0].op, function, device=place, dtype=precision)
-    report = testing.BenchReport(rows, _hardware.describe(place), hard_cases)
+    place = selection.select_device(device, backend)
+    function = selection.select_function(with_, ops, place)
+    selection.check_outputs({"--json": json, "--plot": plot}, with_)
+    report = testing.bench(
+        ops or None, function, shape=selection.parse_shape(shape), device=place,
+        dtype=dtype or "float32", compiled=compiled, seconds=seconds, cases=cases,
+        quick=quick, backend=backend or "auto", routes=routes, progress=True,
+    )  # fmt: skip
     say(report)
     if json:
         report.save(json)

@@ -1,28 +1,28 @@
-import numpy as np
-import torch
+from typing import TYPE_CHECKING
 
-import fastmlr
 from fastmlr.cli import check, options, saved
 from fastmlr.terminal import say
-from fastmlr.testing import BenchReport, _hardware
-from fastmlr.testing._measure import measure
-from fastmlr.testing._ops import OPS
 
+if TYPE_CHECKING:
+    import numpy as np
+
+_TIMED = ("linear_loss", "linear_topk", "topk_prior", "propagate", "smacof_stress", "dcca_penalty")
 _TRAINING_IMAGES = 1300  # of 1,797; the test rows are made of the others
 
 
 def demo(device: options.Device = None) -> None:
     """Check the kernels, time them, and train DCSPE on overlaid digits. Needs no download."""
+    import numpy as np
     from sklearn.datasets import load_digits
+
+    import fastmlr
 
     place = options.parse_device(device)
     say("1. The kernels against float64")
-    check.check(device=str(place), dtype="float32")
+    check.check(device=str(place), dtype="float32", quick=True)
 
     say("\n2. Their speed")
-    timed = [op for op in OPS.values() if op.in_step]
-    rows = [measure(op, op.usual, place, torch.float32, seconds=0.3) for op in timed]
-    say(BenchReport(rows, _hardware.describe(place)))
+    say(fastmlr.testing.bench(_TIMED, shape="everyday", device=place, seconds=0.3))
 
     say("\n3. DCSPE finds which digits were written over one another")
     images, digits = load_digits(return_X_y=True)
@@ -36,13 +36,15 @@ def demo(device: options.Device = None) -> None:
 
 
 def _overlay(
-    images: np.ndarray,
-    digits: np.ndarray,
-    pool: np.ndarray,
+    images: "np.ndarray",
+    digits: "np.ndarray",
+    pool: "np.ndarray",
     count: int,
-    random: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
+    random: "np.random.Generator",
+) -> tuple["np.ndarray", "np.ndarray"]:
     """Rows that are each the sum of one to three images from `pool`, and their digits."""
+    import numpy as np
+
     picked = random.choice(pool, (count, 3))
     used = np.arange(3) < random.integers(1, 4, (count, 1))
     labels = (np.eye(10, dtype=int)[digits[picked]] * used[..., None]).max(axis=1)

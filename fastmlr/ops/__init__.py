@@ -1,1 +1,5 @@
-"""Private. One folder an op; docs/contributing.md says what each of its files holds."""
+"""One folder an op: its function, its reference, its launchers and its cases."""
+
+import pkgutil
+
+NAMES = tuple(sorted(x.name for x in pkgutil.iter_modules(__path__) if x.name[0] != "_"))

@@ -1,21 +1,22 @@
 """`bench`, and its report."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
-from fastmlr import store, terminal
+from fastmlr import terminal
 from fastmlr._core import checks
 from fastmlr.ops._runtime import routing
-from fastmlr.ops._runtime.cases import Function
+from fastmlr.ops._runtime.cases import Case, Function, Problem
 from fastmlr.testing import _hardware
-from fastmlr.testing._check import CheckReport, check
-from fastmlr.testing._measure import Measurement, measure
-from fastmlr.testing._ops import find_dtype, find_op, shaped_case
+from fastmlr.testing._check import CheckReport, check, write_json
+from fastmlr.testing._measure import Measurement, MismatchError, SkippedError, measure
+from fastmlr.testing._ops import find_dtype, find_ops, matching, shaped_case
 from fastmlr.testing._timing import Timing
 
 
@@ -28,6 +29,7 @@ class BenchReport:
             `median` in seconds and a `spread`; `best_torch` names the fastest of those forms.
         hardware: The processor or the GPU, and the versions.
         hard_cases: What `check` says of your function, if you gave one.
+        skipped: The name of each shape that your function does not compute, with the reason.
 
     Example:
         >>> import fastmlr
@@ -40,6 +42,7 @@ class BenchReport:
     results: list[Measurement]
     hardware: dict[str, Any]
     hard_cases: CheckReport | None = None
+    skipped: Sequence[tuple[str, str]] = ()
 
     @property
     def passed(self) -> bool:
@@ -55,8 +58,8 @@ class BenchReport:
         content = {"hardware": self.hardware, "results": [row.record() for row in self.results]}
         if self.hard_cases is not None:
             content["hard_cases"] = [verdict.record() for verdict in self.hard_cases.results]
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        store.write_json(Path(path), content)
+            content["skipped"] = dict(self.skipped)
+        write_json(path, content)
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Draws the speed-ups over best torch as a bar chart.
@@ -85,19 +88,26 @@ class BenchReport:
         if self.hard_cases is not None:
             failures = self.hard_cases.failures
             notes += [f"MISMATCH on the hard case {x.case}: {x.cause}" for x in failures]
+            notes += [f"Skipped {name}: {reason}" for name, reason in self.skipped]
+            notes += [f"Skipped the hard case {x.case}: {x.cause}" for x in self.hard_cases.skipped]
         facts = ", ".join(f"{name}: {value}" for name, value in self.hardware.items())
         return "\n".join([terminal.plain(facts), table, *map(terminal.plain, notes)])
 
 
 def bench(
-    op: str,
+    op: str | Sequence[str] | None = None,
     function: Function | None = None,
     *,
-    shape: Mapping[str, int] | None = None,
+    shape: Mapping[str, int] | Literal["everyday"] | None = None,
     device: torch.device | str = "cpu",
-    dtype: torch.dtype = torch.float32,
+    dtype: torch.dtype | str = torch.float32,
     compiled: bool = False,
     seconds: float = 1,
+    cases: str | Sequence[str] = "*",
+    quick: bool = False,
+    backend: str = "auto",
+    routes: bool = False,
+    progress: bool = False,
 ) -> BenchReport:
     """Times a function beside fastmlr's own and the fastest plain PyTorch, gradients included.
 
@@ -105,36 +115,70 @@ def bench(
     named. Your function also takes `check`'s hard cases, and the report lists those it fails.
 
     Args:
-        op: The op's name, such as "smacof_stress".
+        op: The op's name, such as "smacof_stress". Without a function, also several, or all.
         function: Has the op's signature, less `backend`. By default only fastmlr's is timed.
-        shape: Sizes such as {"n": 200, "m": 64}. By default, each of the op's benchmark shapes.
+            Where it skips a case, as in `check`, the same sizes are tried with plain inputs.
+        shape: Sizes such as {"n": 200, "m": 64}, or "everyday" for a modest size. By default, each
+            of the op's benchmark shapes.
         device: Where the inputs are made.
         dtype: Of the inputs: float32, float16, bfloat16 or float64.
         compiled: Also times the rivals under `torch.compile`, which is slow to start.
         seconds: Spent on timing each shape. At least five rounds are run.
+        cases: Chooses among the benchmark shapes and the hard cases by name, as in `check`.
+        quick: Leaves the long cases out of the hard ones.
+        backend: That of fastmlr's own function.
+        routes: Also times each of that back end's routes by itself.
+        progress: Prints a line as each shape starts.
 
     Returns:
         A `BenchReport`, which prints as a table, and can `save` JSON and `plot` a chart.
 
     Raises:
-        MismatchError: If your function is wrong at a shape that was to be timed.
+        MismatchError: If your function is wrong at a shape that was to be timed, or skips all.
 
     Example:
         >>> import fastmlr
         >>> mine = fastmlr.reference.dcca_penalty
-        >>> report = fastmlr.testing.bench("dcca_penalty", mine, shape={"n": 8, "m": 4}, seconds=0)
+        >>> sizes = {"n": 8, "m": 4}
+        >>> report = fastmlr.testing.bench("dcca_penalty", mine, shape=sizes, seconds=0, quick=True)
         >>> report.passed, report.results[0].yours.median > 0
         (True, True)
     """
-    problem, place, dtype = find_op(op), checks.device("device", device), find_dtype(dtype)
+    ops = find_ops(op, function, backend, None if shape == "everyday" else shape)
+    place, dtype = checks.device("device", device), find_dtype(dtype)
     seconds = checks.number("seconds", seconds, low=0)
-    cases = problem.benchmarks if shape is None else [shaped_case(problem, shape)]
-    results = [
-        measure(problem, case, place, dtype, function=function, compiled=compiled, seconds=seconds)
-        for case in cases
-    ]
-    hard_cases = None if function is None else check(op, function, device=place, dtype=dtype)
-    return BenchReport(results, _hardware.describe(place), hard_cases)
+    if backend == "triton" and routing.interpreting():
+        raise ValueError("the interpreter's times say nothing about a GPU; use fastmlr check")
+    if shape is None:
+        chosen = matching([(x, case) for x in ops for case in x.benchmarks], cases)
+    else:
+        chosen = [(x, x.usual if isinstance(shape, str) else shaped_case(x, shape)) for x in ops]
+
+    settings: dict[str, Any] = {"compiled": compiled, "each_route": routes, "seconds": seconds}
+    timed = partial(measure, device=place, dtype=dtype, backend=backend, function=function)
+    results, skipped = [], {}
+    for number, (kind, given) in enumerate(chosen, start=1):
+        if progress:  # a line and not a live bar, whose thread would disturb the timing
+            terminal.say(f"timing {number}/{len(chosen)}: {kind.op} {given}", stderr=True)
+        for case in _with_plain_form(kind, given):
+            try:
+                results.append(timed(kind, case, **settings))
+                break
+            except SkippedError as reason:
+                skipped[kind.name_of(case)] = str(reason)
+    if not results:
+        listing = "; ".join(f"{name}: {reason}" for name, reason in skipped.items())
+        raise MismatchError(f"nothing was timed, as the function skipped every case ({listing})")
+    hard_cases = None
+    if function is not None:
+        hard_cases = check(op, function, device=place, dtype=dtype, cases=cases, quick=quick)
+    return BenchReport(results, _hardware.describe(place), hard_cases, list(skipped.items()))
+
+
+def _with_plain_form(op: type[Problem], case: Case) -> list[Case]:
+    """The case, and then the same with no option but its variant, such as its loss."""
+    plain = Case(case.shape, case.data, tuple(x for x in case.options if x in op.variants))
+    return [case] if plain == case else [case, plain]
 
 
 def _contenders(row: Measurement) -> Iterator[tuple[str, Timing]]:

@@ -1,5 +1,6 @@
 """What a benchmark ran on, and what that machine can do at best."""
 
+import importlib.metadata
 import platform
 import time
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 import torch
 
 import fastmlr
-from fastmlr.ops._runtime import cpu
+from fastmlr.ops._runtime import cpu, routing
 from fastmlr.testing._timing import time_interleaved
 
 
@@ -23,6 +24,27 @@ def describe(device: torch.device) -> dict[str, Any]:
         "threads": torch.get_num_threads() if cpu.THREADED else 1,
     }
     return facts | (_gpu(device) if device.type == "cuda" else {})
+
+
+def describe_installation() -> dict[str, Any]:
+    """The versions, the processor, the GPU and the back ends that `fastmlr info` shows.
+
+    Example:
+        >>> import fastmlr
+        >>> fastmlr.testing.describe_installation()["fastmlr"] == fastmlr.__version__
+        True
+    """
+    has_gpu = torch.cuda.is_available()
+    facts = describe(torch.device("cuda" if has_gpu else "cpu"))
+    facts.setdefault("gpu", "none")
+    threading = "on torch's threads" if cpu.THREADED else "on one thread, as torch has no OpenMP"
+    facts["cpu back end"] = f"runs {', '.join(cpu.INSTRUCTION_SETS)} here, {threading}"
+    facts["triton back end"] = "Triton is not installed"
+    if routing.INSTALLED["triton"]:
+        where = "" if has_gpu else ", in its interpreter only"
+        facts["triton back end"] = f"Triton {importlib.metadata.version('triton')}{where}"
+    facts["cuda back end"] = "built" if routing.INSTALLED["cuda"] else "not built (needs nvcc)"
+    return facts
 
 
 def _processor() -> str:

@@ -11,7 +11,7 @@ import torch
 from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case, Form, Function, Peer, Problem
 from fastmlr.testing import _hardware, _subjects
-from fastmlr.testing._check import Verdict, judge, recording_gradients
+from fastmlr.testing._check import Verdict, judge, recording_gradients, run
 from fastmlr.testing._ops import dtype_name
 from fastmlr.testing._subjects import Subject
 from fastmlr.testing._timing import Step, Timing, capture, time_interleaved
@@ -34,6 +34,10 @@ class MismatchError(RuntimeError):
         ...     print("not timed")
         not timed
     """
+
+
+class SkippedError(Exception):
+    """A function that was to be timed does not compute that case."""
 
 
 @dataclass(frozen=True)
@@ -90,11 +94,12 @@ def measure(
     seconds: float = 1,
 ) -> Measurement:
     """`function` is a user's. `compiled` adds each plain-PyTorch form under torch.compile."""
-    subjects = {_OURS: Subject(backend)}
+    kernels = _subjects.kernel_backend(op, device, dtype) if backend == "auto" else backend
+    # On a GPU, `auto` would hide a wrong kernel behind the reference.
+    subjects = {_OURS: Subject(kernels if kernels and device.type == "cuda" else backend)}
     if function is not None:
         subjects = {_YOURS: _subjects.users(function)} | subjects
     if each_route:
-        kernels = _subjects.kernel_backend(op, device, dtype) if backend == "auto" else backend
         subjects |= {f"route {x.route}": x for x in _subjects.routes(op, kernels)}
 
     with recording_gradients(device):
@@ -143,9 +148,9 @@ def measure(
 
 
 def _checked_form(problem: Problem, subject: Subject) -> tuple[Form, Verdict]:
-    with subject.selected():
-        form = subject.form(problem)
-        verdict = judge(problem, form, str(subject), foreign=subject.function is not None)
+    form, verdict = run(problem, subject)
+    if verdict.skipped:
+        raise SkippedError(verdict.cause)
     if not verdict.passed:
         raise MismatchError(
             f"{problem.op} ({problem.case}) by {subject} was not timed: {verdict.cause}"

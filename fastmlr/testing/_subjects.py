@@ -1,9 +1,12 @@
 """What is checked or timed: a user's function, or one of fastmlr's own ways to compute an op."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -38,12 +41,26 @@ class Subject:
             os.environ["FASTMLR_CPU_ISA"] = before
 
     def form(self, problem: Problem) -> Form:
-        return problem.ours(self.backend) if self.function is None else problem.form(self.function)
+        if self.function is None:
+            return problem.ours(self.backend)
+        return problem.form(partial(_call_or_decline, self.function))
 
 
-def users(function: Function) -> Subject:
+def _call_or_decline(function: Function, /, *arguments: Any, **keywords: Any) -> Any:
+    """A function leaves out an option of the op by not having its keyword."""
+    try:
+        return function(*arguments, **keywords)
+    except TypeError as error:
+        for name in keywords:
+            is_refused = f"unexpected keyword argument '{name}'" in str(error)
+            if is_refused and name not in inspect.signature(function).parameters:
+                raise NotImplementedError(f"it has no argument {name}") from error
+        raise
+
+
+def users(function: Function, name: str = "function") -> Subject:
     if not callable(function):
-        raise TypeError(f"function must be callable, got {type(function).__name__}")
+        raise TypeError(f"{name} must be callable, got {type(function).__name__}")
     return Subject(function=function)
 
 

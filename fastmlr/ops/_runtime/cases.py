@@ -5,7 +5,7 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
@@ -17,6 +17,9 @@ Form = Callable[..., Any]  # takes a problem's `inputs` by name; `Problem.form` 
 HARD_DATA = ("duplicates", "clusters", "offset")
 # On both sides of the vector and tile sizes.
 ODD_SIZES = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 47, 49, 63, 64, 65, 97, 129)
+# Past 4,096 and 65,536 by enough that dropping the rest shows in the half types too. The first is
+# for an axis whose square a plain implementation may hold in memory.
+LONG, VERY_LONG = 4501, 70_001
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ class Case:
     data: str = "random"
     options: tuple[str, ...] = ()
     target: float | None = field(default=None, compare=False)  # on the CPU, over best torch
+
+    @property
+    def is_long(self) -> bool:
+        return "long" in self.options
 
     def __str__(self) -> str:
         sizes = ",".join(f"{name}={size}" for name, size in self.shape.items())
@@ -88,6 +95,12 @@ def index_error(indices: Tensor, n: int) -> float:
     return 0 if valid else math.inf
 
 
+def each_axis_long(case: Case, *axes: str, size: int = VERY_LONG) -> list[Case]:
+    """The case with one of `axes`, by default of all its sizes, made long at a time."""
+    options = *case.options, "long"
+    return [Case(case.shape | {x: size}, case.data, options) for x in axes or case.shape]
+
+
 def some(draw: random.Random, *options: str) -> tuple[str, ...]:
     return tuple(option for option in options if draw.random() < 0.5)
 
@@ -111,6 +124,7 @@ class Problem(ABC):
     keeps_dtype: ClassVar[bool] = False  # otherwise its result is at least float32
     optional_sizes: ClassVar[tuple[str, ...]] = ()
     options: ClassVar[tuple[str, ...]] = ()  # those that change which kernels are compiled
+    variants: ClassVar[tuple[str, ...]] = ()  # options that exclude each other, the default first
 
     # For `check`, and the tests.
     checks: ClassVar[list[Case]]  # small, odd and hard; the fourth is a typical one
@@ -153,6 +167,22 @@ class Problem(ABC):
     @abstractmethod
     def random_case(cls, draw: random.Random) -> Case:
         """A small case of `ODD_SIZES`, for the property tests."""
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        """For `check`: every axis of every argument is long in one of these, and the rest thin.
+
+        Those without options are for a kernel that computes only the plainest form of the op.
+        """
+        plain = each_axis_long(Case(cls.small.shape))
+        return [*plain, *(each_axis_long(cls.small) if cls.small.options else [])]
+
+    @classmethod
+    def name_of(cls, case: Case) -> str:
+        """In `check`'s reports. It starts with the variant, so that "bce*" selects by it."""
+        variant = [x for x in case.options if x in cls.variants][:1] or cls.variants[:1]
+        others = tuple(x for x in case.options if x not in variant)
+        return " ".join([*variant, str(replace(case, options=others))])
 
     @classmethod
     def grid_cases(cls) -> list[Case]:

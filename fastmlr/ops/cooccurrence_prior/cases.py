@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from fastmlr.ops._runtime.cases import (
+    LONG,
     ODD_SIZES,
     Case,
     Form,
     Function,
     Problem,
+    each_axis_long,
     relative_error,
     some,
     tolerance,
@@ -67,6 +69,16 @@ class CooccurrenceProblem(Problem):
     usual = Case({"rows": 5000, "n": 300, "k": 32}, options=("sparse",))
     grid: ClassVar = {"rows": (100, 10_000), "n": (6, 80, 983), "k": (2, 62)}
     eager_only = ("literal", "csr")
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        dense = Case({"rows": 30, "n": 19, "k": 7}, "crowded")
+        sparse = Case({"rows": 400, "n": 19, "k": 7}, options=("sparse",))
+        return [
+            *(x for case in (dense, sparse) for x in each_axis_long(case, "rows")),
+            *each_axis_long(sparse, "n", size=LONG),
+            Case({"rows": 30, "n": LONG, "k": LONG}, "crowded", ("long",)),
+        ]
 
     @classmethod
     def random_case(cls, draw: random.Random) -> Case:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
+    LONG,
     ODD_SIZES,
     Branch,
     Case,
@@ -14,6 +15,7 @@ from fastmlr.ops._runtime.cases import (
     Function,
     Ladder,
     Problem,
+    each_axis_long,
     maybe_batch,
 )
 from fastmlr.ops._runtime.gpu_settings import OWN_PRODUCT
@@ -100,6 +102,11 @@ class DccaProblem(Problem):
     grid: ClassVar = {"n": (1, 20, 200, 2000), "m": (1, 8, 64, 983)}
 
     @classmethod
+    def long_cases(cls) -> list[Case]:
+        plain = Case({"n": 5, "m": 3})
+        return [*each_axis_long(plain, "n", "batch"), *each_axis_long(plain, "m", size=LONG)]
+
+    @classmethod
     def random_case(cls, draw: random.Random) -> Case:
         shape = maybe_batch(draw) | {"n": draw.choice(ODD_SIZES), "m": draw.choice(ODD_SIZES)}
         return Case(shape, draw.choice(["random", *HARD_DATA]))
@@ -117,6 +124,11 @@ class DccaProblem(Problem):
 
     def form(self, function: Function) -> Form:
         return lambda p, e: function(p, e, alpha=_ALPHA)
+
+    def truth(self) -> dict[str, Tensor]:
+        """With a long m, by the n × n Gram matrices in place of the reference's m × m ones."""
+        is_wide = self.case.shape["m"] >= LONG
+        return self.step(_wide, self.in_float64()) if is_wide else super().truth()
 
     def cancelling_terms(self) -> dict[str, float]:
         norm = float(self.inputs["p"].detach().double().norm())

@@ -5,7 +5,15 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fastmlr.ops._runtime.cases import ODD_SIZES, Case, Form, Function, Problem
+from fastmlr.ops._runtime.cases import (
+    LONG,
+    ODD_SIZES,
+    Case,
+    Form,
+    Function,
+    Problem,
+    each_axis_long,
+)
 from fastmlr.ops.hamming_radii import hamming_radii
 
 _SHARES = {"random": 0.5, "sparse": 0.02, "dense": 0.9}  # of the labels that a set has
@@ -36,6 +44,15 @@ class RadiiProblem(Problem):
     usual = Case({"n": 1000, "labels": 159, "k": 10}, "sparse")
     grid: ClassVar = {"n": (200, 2000), "labels": (6, 80, 983), "k": (10,)}
     eager_only = ("literal",)
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        plain = Case({"n": 9, "labels": 70, "k": 3})
+        return [
+            *each_axis_long(plain, "labels"),
+            *each_axis_long(plain, "n", size=LONG),
+            Case({"n": LONG, "labels": 70, "k": LONG - 1}, options=("long",)),
+        ]
 
     @classmethod
     def random_case(cls, draw: random.Random) -> Case:

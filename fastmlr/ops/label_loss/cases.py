@@ -32,6 +32,7 @@ class LabelProblem(Problem):
 
     gpu_backend = "triton"
     options = ("known",)
+    variants = tuple(NAMED)
 
     def make_labels(self, rows: int, labels: int) -> dict[str, Tensor]:
         self.loss = next(filter(self.has, NAMED), "bce")

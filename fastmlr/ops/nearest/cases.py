@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
+    LONG,
     ODD_SIZES,
     Branch,
     Case,
@@ -21,6 +22,7 @@ from fastmlr.ops._runtime.cases import (
     Ladder,
     Peer,
     Problem,
+    each_axis_long,
     relative_error,
     some,
 )
@@ -61,6 +63,19 @@ class SearchProblem(Problem):
     }
 
     @classmethod
+    def long_cases(cls) -> list[Case]:
+        plain = Case(sized(21, 30, 9, 6))
+        full = replace(plain, options=(cls.own_option, "exclude"))
+        listing = replace(full, shape=full.shape | {"n": 2 * LONG})  # leaves rows to be found
+        return [
+            *each_axis_long(plain, "queries", "n", "d"),
+            Case(sized(3, 2 * LONG, 9, LONG), options=("long",)),
+            *each_axis_long(full, "queries", "n"),
+            *each_axis_long(replace(plain, options=("codebook",)), "n"),
+            *each_axis_long(listing, "excluded", size=LONG),
+        ]
+
+    @classmethod
     def random_case(cls, draw: random.Random) -> Case:
         queries, n, d = (draw.choice(ODD_SIZES) for _ in range(3))
         shape = sized(queries, n, d + 1, draw.randint(1, n))
@@ -90,7 +105,8 @@ class SearchProblem(Problem):
         if self.has("exclude"):  # the best row, repeats, padding and entries out of range
             table = self.rough_values(queries, inputs)
             best = table.topk(1, largest=self.largest_first).indices
-            inputs["exclude"] = torch.cat([self.integers(n + 4, count, 9) - 2, best, best], dim=1)
+            others = self.integers(n + 4, count, sizes.get("excluded", 9)) - 2
+            inputs["exclude"] = torch.cat([others, best, best], dim=1)
         return inputs
 
     def form(self, function: Function) -> Form:

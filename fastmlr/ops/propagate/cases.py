@@ -12,6 +12,7 @@ from torch.nn import functional
 from fastmlr._graph import LabelGraph, Structure
 from fastmlr._graph.ragged import Ragged
 from fastmlr.ops._runtime.cases import (
+    LONG,
     ODD_SIZES,
     Branch,
     Case,
@@ -19,6 +20,7 @@ from fastmlr.ops._runtime.cases import (
     Function,
     Ladder,
     Problem,
+    each_axis_long,
     maybe_batch,
     some,
 )
@@ -44,6 +46,16 @@ class GraphProblem(Problem):
     routes: ClassVar = {"cpu": ("gather", "dense"), "triton": ("gather", "dense", "vendor")}
     keeps_dtype = True
     eager_only = ("csr",)
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        """A row is long by naming its neighbours again and again, or as the centre of a star."""
+        thin = {name: min(size, 5) for name, size in cls.small.shape.items()}
+        others = [x for x in (*thin, *cls.optional_sizes) if x not in ("n", "k")]
+        cases = each_axis_long(Case(thin, options=("star",)), "n", size=LONG)
+        for case in (Case(thin), Case(thin, options=cls.small.options)):
+            cases += [*each_axis_long(case, "n", "k", size=LONG), *each_axis_long(case, *others)]
+        return cases
 
     def make_graph(self, n: int, k: int) -> dict[str, Tensor]:
         rows, sources = self.make_edges(n, k)

@@ -5,12 +5,14 @@ import torch
 from torch import Tensor
 
 from fastmlr.ops._runtime.cases import (
+    LONG,
     ODD_SIZES,
     Case,
     Form,
     Function,
     Peer,
     Problem,
+    each_axis_long,
     relative_error,
     some,
 )
@@ -51,6 +53,11 @@ class SmacofProblem(Problem):
     eager_only = ("literal",)
 
     @classmethod
+    def long_cases(cls) -> list[Case]:
+        plain = Case({"n": 9, "m": 2, "iterations": 1})
+        return [*each_axis_long(plain, "n", size=LONG), *each_axis_long(plain, "m")]
+
+    @classmethod
     def random_case(cls, draw: random.Random) -> Case:
         shape = {"n": draw.choice(ODD_SIZES) + 8, "m": draw.randint(2, 6), "iterations": 3}
         return Case(shape, options=some(draw, "weighted"))
@@ -71,6 +78,8 @@ class SmacofProblem(Problem):
 
     def truth(self) -> dict[str, Any]:
         """The reference's own loop, which `backend="reference"` does not run."""
+        if self.case.shape["n"] >= LONG:  # that loop's pseudo-inverse would take a minute
+            return super().truth()
         return self.step(self.form(reference.smacof), self.in_float64())
 
     def errors(self, form: Form) -> dict[str, float]:

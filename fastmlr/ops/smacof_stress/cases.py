@@ -7,6 +7,7 @@ from torch import Tensor
 
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
+    LONG,
     ODD_SIZES,
     Branch,
     Case,
@@ -14,6 +15,7 @@ from fastmlr.ops._runtime.cases import (
     Function,
     Ladder,
     Problem,
+    each_axis_long,
     maybe_batch,
     some,
 )
@@ -124,6 +126,13 @@ class StressProblem(Problem):
     }
     usual = Case({"n": 200, "m": 64})
     grid: ClassVar = {"n": (2, 20, 200, 700), "m": (1, 2, 5, 64, 983)}
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        plain = Case({"n": 5, "m": 5})
+        weighted = Case({"batch": 1} | plain.shape, options=("weighted",))
+        squares = (x for case in (plain, weighted) for x in each_axis_long(case, "n", size=LONG))
+        return [*squares, *each_axis_long(plain, "m", "batch"), *each_axis_long(weighted, "batch")]
 
     @classmethod
     def random_case(cls, draw: random.Random) -> Case:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
+    LONG,
     ODD_SIZES,
     Branch,
     Case,
@@ -18,6 +19,7 @@ from fastmlr.ops._runtime.cases import (
     Ladder,
     Peer,
     Problem,
+    each_axis_long,
     index_error,
     relative_error,
     some,
@@ -116,6 +118,17 @@ class PriorProblem(Problem):
     grid: ClassVar = {"n": (4, 20, 80, 312, 1000), "d": (8, 512), "k": (2, 20, 80, 312, 1000)}
 
     @classmethod
+    def long_cases(cls) -> list[Case]:
+        plain = Case({"n": 21, "d": 5, "k": 6}, options=("backward",))
+        given = Case(plain.shape, options=("precomputed",))
+        return [
+            *(x for case in (plain, given) for x in each_axis_long(case, "n", size=LONG)),
+            *each_axis_long(plain, "d"),
+            # Only positive similarities have a weight, so those of a long k are all positive.
+            Case({"n": LONG, "d": 5, "k": LONG}, "positive", ("long",)),
+        ]
+
+    @classmethod
     def random_case(cls, draw: random.Random) -> Case:
         # With one column, or one neighbour, the true gradient is only rounding error.
         n = draw.choice(ODD_SIZES)
@@ -130,6 +143,7 @@ class PriorProblem(Problem):
             loss_scale = {"offset": 1e7, "clusters": 1e4}.get(self.case.data, 1)
             self.upstream = loss_scale * self.normal(n, self.k)
         source = self.points(n, n if self.has("precomputed") else sizes["d"])
+        source = source.abs() if self.case.data == "positive" else source
         return {"source": self.leaf(source, self.has("backward"))}
 
     def form(self, function: Function) -> Form:
