@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from fastmlr import dcspe as dcspe
     from fastmlr import metrics as metrics
     from fastmlr import nn, reference
+    from fastmlr import optim as optim
     from fastmlr import scpnet as scpnet
     from fastmlr import testing as testing
     from fastmlr._graph import LabelGraph

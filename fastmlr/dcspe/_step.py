@@ -7,10 +7,11 @@ from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import label_source, source
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
-from fastmlr.dcspe._optimiser import AdamW
 from fastmlr.labels import LabelMatrix
+from fastmlr.optim import RowAdam
 
 _STEPS_BEFORE_CAPTURE = 3  # they create the optimiser's state and the libraries' workspaces
+_MOMENTUM, _MEMORY = 0.9, 0.99
 
 
 class Step:
@@ -27,8 +28,10 @@ class Step:
     ) -> None:
         self._network, self._objective = network, objective
         self._parameters = list(network.parameters())
-        self._optimiser = AdamW(self._parameters, weight_decay)
-        self.total = torch.zeros_like(self._optimiser.rate)
+        self._rate, self.total = self._parameters[0].new_zeros(2)
+        groups = [{"params": [x]} for x in self._parameters]
+        betas = _MOMENTUM, _MEMORY
+        self._optimiser = RowAdam(groups, self._rate, betas=betas, weight_decay=weight_decay)
         self._device = device = self.total.device
         self._x = source(x, device, batch_size)
         self._labels = label_source(labels, device, batch_size)
@@ -39,7 +42,7 @@ class Step:
 
     def __call__(self, rows: Tensor, rate: float) -> None:
         self._rows.copy_(rows)
-        self._optimiser.rate.fill_(rate)
+        self._rate.fill_(rate)
         self._done += 1
         if self._stream is None:
             return self._run()
@@ -60,5 +63,11 @@ class Step:
     def _run(self) -> None:
         rows, network = self._rows, self._network
         losses = self._objective.losses(network, self._x(rows), self._labels(rows), rows)
-        self._optimiser.step(torch.autograd.grad(losses, self._parameters, materialize_grads=True))
+        gradients = torch.autograd.grad(losses, self._parameters, materialize_grads=True)
+        for group, gradient in zip(self._optimiser.param_groups, gradients, strict=True):
+            group["params"][0].grad = gradient
+            if gradient.is_sparse:  # a row moves at once as far as momentum would take it later
+                group.update(betas=(0, _MEMORY), catch_up=True)
+        self._optimiser.step()
+        self._optimiser.zero_grad()
         self.total += losses[0].detach()

@@ -14,6 +14,7 @@ from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._settings import Settings
 from fastmlr.dcspe._step import Step
 from fastmlr.labels import LabelMatrix
+from fastmlr.ops.update_rows import BadGradientError
 
 FEWEST_HELD_OUT = 5
 _FEWEST_STEPS, _USUAL_STEPS, _MOST_STEPS = 150, 800, 10_000  # where `epochs` is left open
@@ -86,10 +87,13 @@ class Run:
         order = np.resize(self._shuffler.permutation(self._drawn(rows)), (steps, self._batch_size))
         self.network.train()
         self._step.total.zero_()
-        for number, batch in enumerate(torch.from_numpy(order).to(self.task.device)):
-            self._step(batch, peak * rate(done + (number + 0.5) / steps))
+        try:
+            for number, batch in enumerate(torch.from_numpy(order).to(self.task.device)):
+                self._step(batch, peak * rate(done + (number + 0.5) / steps))
+            loss = float(self._step.total) / steps
+        except BadGradientError:
+            loss = math.nan
         self.network.eval()
-        loss = float(self._step.total) / steps
         if not math.isfinite(loss):
             raise DivergedError(
                 f"the loss became {loss} in epoch {done + 1}; lower learning_rate or lam"

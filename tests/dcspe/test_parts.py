@@ -1,4 +1,4 @@
-"""The geometry, the loss, the optimiser and the step, each against a plain form."""
+"""The geometry, the loss and the step, each against a plain form."""
 
 from dataclasses import replace
 
@@ -14,14 +14,12 @@ from fastmlr.dcspe._batches import PaddedBatches, chunks, label_source
 from fastmlr.dcspe._calibration import Shortlist
 from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._objective import LabelSampler
-from fastmlr.dcspe._optimiser import AdamW
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._settings import resolve
 from fastmlr.dcspe._sparse import SparseRows
 from fastmlr.dcspe._step import Step
 from fastmlr.dcspe._training import Task
 from fastmlr.labels import Known, LabelMatrix
-from fastmlr.ops._runtime import cpu
 
 Y = (torch.rand(90, 9, generator=torch.Generator().manual_seed(0)) < 0.2).float()
 FORMS = [lambda y: y, torch.Tensor.to_sparse, lambda y: SparseRows.of(sparse.csr_array(y.numpy()))]
@@ -96,37 +94,6 @@ def test_dropout_keeps_the_mean():
     assert dropped.mean() == pytest.approx(1, abs=0.01)
 
 
-def test_the_optimiser_is_torchs_adamw():
-    ours, theirs = ([torch.ones(5, 3), torch.ones(3)] for _ in range(2))
-    optimiser = AdamW(ours, 0.1)
-    rival = torch.optim.AdamW(theirs, 0.01, (0.9, 0.99), weight_decay=0.1)
-    optimiser.rate.fill_(0.01)
-    for _ in range(5):
-        for x in theirs:
-            x.grad = torch.randn_like(x)
-        optimiser.step([x.grad for x in theirs])
-        rival.step()
-    for pair in zip(ours, theirs, strict=True):
-        assert_near(*pair, 1e-6)
-
-
-@pytest.mark.parametrize("instruction_set", cpu.INSTRUCTION_SETS)
-def test_a_row_catches_up_on_the_steps_that_it_missed(instruction_set, monkeypatch):
-    monkeypatch.setenv("FASTMLR_CPU_ISA", instruction_set)
-    weight, bias = torch.randn(70, 19), torch.ones(1)
-    expected, squares, optimiser = weight.double(), 0, AdamW([weight, bias], 0.5)
-    optimiser.rate.fill_(0.1)
-    for step, share in enumerate([0.3, 0, 0.3, 0.3, 1], 1):
-        gradient = torch.randn(70, 19) * (torch.rand(70, 1) < share)
-        optimiser.step([gradient.to_sparse(1), bias])
-        squares = 0.99 * squares + 0.01 * gradient.double() ** 2
-        spread = (squares / (1 - 0.99**step)).sqrt()
-        expected = 0.95 * expected - 0.1 * (gradient / spread).nan_to_num()
-    assert_near(weight, expected)
-    with pytest.raises(ValueError, match="within weight"):
-        optimiser._step_rows(0, torch.tensor([70]), weight[:1])
-
-
 def test_padded_batches_equal_the_sparse_rows():
     rows = torch.tensor([89, 0, 3, 3, int(Y.sum(dim=1).argmin()), int(Y.sum(dim=1).argmax())])
     batches = PaddedBatches(sparse.csr_array(Y.numpy()), Y.device)
@@ -166,20 +133,16 @@ def test_the_heads_loss_is_the_masked_bce_and_sampling_keeps_its_mean(share):
 
 
 @pytest.mark.parametrize("method", METHODS.values(), ids=METHODS)
-def test_a_step_off_the_cpu_never_reads_a_value(method, monkeypatch):
+def test_a_step_off_the_cpu_never_reads_a_value(method):
     """Meta tensors have no values, so whatever would stop a CUDA graph's capture raises here."""
-    updates = []
-    monkeypatch.setattr(
-        torch, "_fused_adamw_", lambda *lists, **rest: updates.append((lists, rest))
-    )
     known = Known.of(np.tri(90, 9) if method.masks_unknown_labels else np.ones((90, 9)))
     task = task_with(known, method, dropout=0.5, input_dropout=0.2)
     network = method.network(task).to("meta")
     objective = method.objective(task, method.geometry(task).to("meta"), 1.0)
-    Step(network, objective, task.x, task.labels, 8, 0.1)(torch.arange(8), 0.1)
-    [((_, gradients, *_, counts), options)] = updates
-    assert [x.shape for x in gradients] == [x.shape for x in network.parameters()]
-    assert all(x.is_meta for x in (*counts, options["lr"]))  # or a replay would keep old values
+    step = Step(network, objective, task.x, task.labels, 8, 0.1)
+    step(torch.arange(8), 0.1)
+    assert set(step._optimiser.state) == set(network.parameters())
+    assert step._optimiser.defaults["lr"].is_meta  # or a replay would keep the first rate
 
 
 def test_scaling_keeps_sparse_features_sparse():
