@@ -5,15 +5,16 @@ import, and is listed in `PRIVATE_NAMES`, where a test finds the ones that are g
 """
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 PRIVATE_NAMES = (
     "accelerate.state:AcceleratorState._shared_state",
     "accelerate.state:GradientState._shared_state",
@@ -81,6 +82,12 @@ def in_functional_gradient() -> bool:
 def backward_keeps_graph() -> bool:
     """Whether the running backward pass has `retain_graph=True`. True outside of one."""
     return torch._C._autograd._get_current_graph_task_keep_graph()
+
+
+def constant_when_compiled(function: _Function) -> _Function:
+    """`torch.compiler.assume_constant_result`, without the seconds of importing the compiler."""
+    function.__dict__["_dynamo_marked_constant"] = True
+    return function
 
 
 def below_autograd() -> Any:

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from fastmlr._core import checks, compat
+from fastmlr.ops._runtime import first_use
 
 Backend = Literal["auto", "cpu", "triton", "cuda", "reference"]
 BACKENDS = ("auto", "cpu", "triton", "cuda", "reference")
@@ -40,10 +41,13 @@ def interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def choose(backend: str, gpu_backend: str | None, name: str, x: Tensor) -> str:
-    """Resolves `auto`, or makes sure that the named back end can take the argument `name`."""
+def choose(backend: str, gpu_backend: str | None, name: str, x: Tensor, op: str = "") -> str:
+    """Resolves `auto`, or makes sure that the named back end can take the argument `name`.
+
+    An op with GPU kernels gives its name as `op`, under which they are checked on first use.
+    """
     if backend == "auto":
-        return _fastest(gpu_backend, x)
+        return _fastest(gpu_backend, x, op)
     checks.choice("backend", backend, BACKENDS)
     if backend == "reference":
         return backend
@@ -65,10 +69,12 @@ def choose(backend: str, gpu_backend: str | None, name: str, x: Tensor) -> str:
     return backend
 
 
-def choose_differentiable(backend: str, gpu_backend: str, name: str, x: Tensor) -> str:
+def choose_differentiable(
+    backend: str, gpu_backend: str, name: str, x: Tensor, op: str = ""
+) -> str:
     """`choose` for an op with a gradient. The kernels serve only autograd's reverse mode."""
     if not (compat.in_forward_mode() or compat.in_functional_gradient()):
-        return choose(backend, gpu_backend, name, x)
+        return choose(backend, gpu_backend, name, x, op)
     checks.choice("backend", backend, BACKENDS)
     if backend not in ("auto", "reference"):
         raise RuntimeError(
@@ -78,7 +84,7 @@ def choose_differentiable(backend: str, gpu_backend: str, name: str, x: Tensor) 
     return "reference"
 
 
-def _fastest(gpu_backend: str | None, x: Tensor) -> str:
+def _fastest(gpu_backend: str | None, x: Tensor, op: str) -> str:
     if x.dtype == torch.float64 or _exporting_to_onnx():
         return "reference"
     if x.is_cpu:
@@ -86,7 +92,7 @@ def _fastest(gpu_backend: str | None, x: Tensor) -> str:
     if gpu_backend is None or not has_kernels(x.device):
         return "reference"
     if INSTALLED[gpu_backend]:
-        return gpu_backend
+        return gpu_backend if first_use.passes(op, x.device, x.dtype) else "reference"
     if not torch.compiler.is_compiling() and gpu_backend not in _warned:
         _warned.add(gpu_backend)
         warnings.warn(f"Using the slow reference: {_HOW_TO_INSTALL[gpu_backend]}.", stacklevel=5)

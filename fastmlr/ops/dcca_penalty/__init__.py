@@ -41,7 +41,7 @@ def dcca_penalty(p: Tensor, e: Tensor, *, alpha: float = 0.5, backend: Backend =
     checks.same_device("e", e, "p", p)
     alpha = checks.number("alpha", alpha, low=0)
     name, widest = ("e", e) if e.dtype == torch.float64 else ("p", p)
-    chosen = routing.choose_differentiable(backend, "cuda", name, widest)
+    chosen = routing.choose_differentiable(backend, "cuda", name, widest, "dcca_penalty")
     if chosen == "reference":
         return reference.dcca_penalty(p, e, alpha=alpha)
     with_p, with_e = needs_gradient(p), needs_gradient(e)

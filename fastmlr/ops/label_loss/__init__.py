@@ -59,7 +59,8 @@ def label_loss(
 
 def choose(backend: str, name: str, x: Tensor, **constants: object) -> str:
     """The back end, given that only the reference has gradients for the `constants`."""
-    chosen = routing.choose_differentiable(backend, "triton", name, x)
+    op = "label_loss" if name == "logits" else "linear_loss"
+    chosen = routing.choose_differentiable(backend, "triton", name, x, op)
     for constant, value in constants.items():
         if chosen != "reference" and isinstance(value, Tensor) and needs_gradient(value):
             if backend != "auto":

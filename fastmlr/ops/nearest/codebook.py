@@ -42,7 +42,7 @@ class Codebook:
     ) -> None:
         check_rows("rows", rows)
         checks.choice("metric", metric, METRICS)
-        chosen = routing.choose(backend, "triton", "rows", rows)
+        chosen = routing.choose(backend, "triton", "rows", rows, "nearest")
         # Tensor cores take half types as they are.
         dtype = rows.dtype if chosen == "triton" else torch.promote_types(rows.dtype, torch.float32)
         self._rows = rows.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)

@@ -48,7 +48,8 @@ def check_search(
     if exclude is not None:
         _check_exclude(exclude, count)
         checks.same_device("exclude", exclude, queries_name, queries)
-    return k, routing.choose(backend, "triton", name, widest)
+    op = "nearest" if queries_name == "queries" else "linear_topk"
+    return k, routing.choose(backend, "triton", name, widest, op)
 
 
 def _check_exclude(exclude: Tensor, count: int) -> None:

@@ -64,7 +64,7 @@ def propagate(
         checks.tensor("residual", residual, (2, 3), "like that of h")
         checks.shape("residual", residual, h.shape, "like h")
         checks.same_device("residual", residual, "h", h)
-    chosen = routing.choose_differentiable(backend, "triton", "h", h)
+    chosen = routing.choose_differentiable(backend, "triton", "h", h, "propagate")
     if chosen == "reference":
         return reference.propagate(graph, h, negative_slope=negative_slope, residual=residual)
     return run(chosen, graph, h, residual, negative_slope, labels_last=False)

@@ -31,7 +31,9 @@ def sasc(graph: LabelGraph, probabilities: Tensor, *, backend: Backend = "auto")
     """
     checks.tensor("probabilities", probabilities, (2,), "[batch, n]")
     check_labels(graph, "probabilities", probabilities, axis=-1)
-    chosen = routing.choose_differentiable(backend, "triton", "probabilities", probabilities)
+    chosen = routing.choose_differentiable(
+        backend, "triton", "probabilities", probabilities, "sasc"
+    )
     if chosen == "reference":
         return reference.sasc(graph, probabilities)
     return run(chosen, graph, probabilities, None, None, labels_last=True)

@@ -70,7 +70,7 @@ def smacof(
         delta = _matrix("dissimilarity", dissimilarity, numpy_dtype, "[n, n]")
         n = len(delta)
         checks.shape("dissimilarity", delta, (n, n), "to be square")
-        chosen = routing.choose(backend, "cuda", "dissimilarity", delta)
+        chosen = routing.choose(backend, "cuda", "dissimilarity", delta, "smacof")
         if init is None:
             init = np.random.RandomState(seed).uniform(size=(n, n_components))
         start = _matrix("init", init, np.float64, "[n, n_components]")

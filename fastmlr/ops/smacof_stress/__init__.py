@@ -46,7 +46,7 @@ def smacof_stress(
     _check_pairs("dissimilarity", dissimilarity, z)
     if weights is not None:
         _check_pairs("weights", weights, z)
-    chosen = routing.choose_differentiable(backend, "cuda", "z", z)
+    chosen = routing.choose_differentiable(backend, "cuda", "z", z, "smacof_stress")
     if chosen == "reference" or (
         backend == "auto" and (needs_gradient(dissimilarity) or needs_gradient(weights))
     ):

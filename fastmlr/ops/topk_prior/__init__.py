@@ -53,7 +53,9 @@ def topk_prior(
     k = checks.integer("k", k, 1, n)
     s = checks.number("s", s, low=0, below=1)
     tau = None if tau is None else checks.positive("tau", tau)
-    chosen = routing.choose_differentiable(backend, "triton", "embeddings", embeddings)
+    chosen = routing.choose_differentiable(
+        backend, "triton", "embeddings", embeddings, "topk_prior"
+    )
     if chosen == "reference":
         return reference.topk_prior(embeddings, k, s=s, tau=tau, metric=metric)
     values, indices, _ = _topk_prior(chosen, embeddings, k, s, tau, precomputed)
