@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from fastmlr._core import checks
+from fastmlr.nn._given_buffers import GivenBuffers
 from fastmlr.nn._loss import Loss
 from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops.label_loss import label_loss
@@ -166,7 +167,7 @@ class GRLoss(Loss):
         return self._reduce(_bce(x, given).where(is_known, unknown))
 
 
-class ROLELoss(Loss):
+class ROLELoss(GivenBuffers, Loss):
     """Trains a table of every row's labels beside the model; each teaches the other (Cole et al.).
 
     Call it as `loss(logits, rows)`. With p the model's probabilities and q the table's, the loss is
@@ -175,6 +176,7 @@ class ROLELoss(Loss):
 
     The table is the parameter `estimates`, logits of [rows, classes]. Give it to the optimiser,
     usually at ten times the model's rate. It is dense, so it does not suit very many labels.
+    `targets` and `known` are buffers, which are saved and moved with it.
 
     Args:
         targets: all the training labels, [rows, classes], as a dense or sparse tensor. One between
@@ -196,6 +198,7 @@ class ROLELoss(Loss):
         tensor([ True, False, False,  True])
     """
 
+    _GIVEN_BUFFERS = "targets", "known"
     targets: Tensor
     known: Tensor
 
@@ -214,8 +217,8 @@ class ROLELoss(Loss):
         reach = math.log(_ROLE_UNSURE / (1 - _ROLE_UNSURE))
         start = torch.empty(targets.shape, device=targets.device).uniform_(-reach, reach)
         given, is_known = _labels(start, targets, known)
-        self.register_buffer("targets", given, persistent=False)
-        self.register_buffer("known", is_known, persistent=False)
+        self.register_buffer("targets", given)
+        self.register_buffer("known", is_known)
         self.estimates = nn.Parameter(given.logit(eps=1 - _ROLE_SURE).where(is_known, start))
 
     def forward(self, logits: Tensor, rows: Tensor) -> Tensor:

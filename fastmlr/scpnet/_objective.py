@@ -82,7 +82,8 @@ class Objective(nn.Module):
 
     def changing_state(self) -> dict[str, Tensor]:
         """What a checkpoint must hold, on its own memory, by the names that it has there."""
-        return {f"loss/{name}": x for name, x in self.classification.state_dict().items()}
+        state, given_labels = self.classification.state_dict(), ("loss.targets", "loss.known")
+        return {f"loss/{name}": x for name, x in state.items() if name not in given_labels}
 
     def _images(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Which rows are not padding, [rows, 1], and the image that each shows."""
