@@ -1,17 +1,20 @@
 import torch
 from torch import Tensor, nn
 
+from fastmlr._core import checks
+from fastmlr.nn._given_buffers import GivenBuffers
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss.labels import AnyLabels
 from fastmlr.ops.label_loss.rule import find_rule
 from fastmlr.ops.linear_loss import linear_loss
 
 
-class LinearLoss(nn.Linear):
+class LinearLoss(GivenBuffers, nn.Linear):
     """An output layer with its loss fused in, for many labels.
 
     Given targets it returns the loss, and never stores the logits. Without them it is the plain
-    `torch.nn.Linear`, whose state dict it shares.
+    `torch.nn.Linear`, whose state dict it loads. `pos_weight` and `class_weight` are buffers: they
+    are saved and moved with it, and stay as they are where a state dict lacks them.
 
     Args:
         in_features: The width of the hidden rows.
@@ -22,8 +25,10 @@ class LinearLoss(nn.Linear):
         pos_weight: [labels]. Multiplies the loss of each label's positives.
         class_weight: [labels]. Multiplies all of each label's loss.
         smoothing: In [0, 0.5). Targets of 0 and 1 become `smoothing` and 1 − `smoothing`.
+        negatives: In `train()` mode, a step takes the batch's own labels and this many others, as
+            in `fastmlr.linear_loss`. Its gradients are then sparse, for `fastmlr.optim`.
         backend: As for `fastmlr.linear_loss`.
-        device: Of the parameters.
+        device: Of the parameters and buffers.
         dtype: Of the parameters.
 
     Example:
@@ -32,10 +37,16 @@ class LinearLoss(nn.Linear):
         >>> head(hidden, fastmlr.LabelIndices(torch.tensor([[7, 4999], [12, -1]]))).backward()
         >>> head.weight.grad.shape, head(hidden).shape
         (torch.Size([5000, 16]), torch.Size([2, 5000]))
+        >>> head = fastmlr.nn.LinearLoss(16, 5000, negatives=100)
+        >>> head(hidden, fastmlr.LabelIndices(torch.tensor([[7, 4999], [12, -1]]))).backward()
+        >>> head.weight.grad.coalesce().values().shape  # the batch's 3 labels, and 100 others
+        torch.Size([103, 16])
     """
 
+    _GIVEN_BUFFERS = "pos_weight", "class_weight"
     pos_weight: Tensor | None
     class_weight: Tensor | None
+    negatives: int | None = None  # a pickle may have none
 
     def __init__(
         self,
@@ -48,6 +59,7 @@ class LinearLoss(nn.Linear):
         pos_weight: Tensor | None = None,
         class_weight: Tensor | None = None,
         smoothing: float = 0,
+        negatives: int | None = None,
         backend: Backend = "auto",
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -55,9 +67,14 @@ class LinearLoss(nn.Linear):
         super().__init__(in_features, out_features, bias, device, dtype)
         find_rule(loss)  # refuses an unknown one now, not at the first step
         self.loss, self.reduction, self.smoothing = loss, reduction, smoothing
+        self.negatives = None if negatives is None else checks.integer("negatives", negatives, 1)
         self.backend = backend
-        self.register_buffer("pos_weight", pos_weight, persistent=False)
-        self.register_buffer("class_weight", class_weight, persistent=False)
+        for name, values in {"pos_weight": pos_weight, "class_weight": class_weight}.items():
+            self.register_buffer(name, None)
+            if values is not None:
+                checks.tensor(name, values, (1,), "[labels]")
+                checks.shape(name, values, (out_features,), "to match out_features")
+                self._place(name, values, self.weight.device)
 
     def forward(
         self,
@@ -83,5 +100,11 @@ class LinearLoss(nn.Linear):
         return linear_loss(
             hidden, self.weight, targets, bias=self.bias, loss=self.loss, known=known,
             reduction=self.reduction, pos_weight=self.pos_weight, class_weight=self.class_weight,
-            row_weight=row_weight, smoothing=self.smoothing, backend=self.backend,
+            row_weight=row_weight, smoothing=self.smoothing,
+            negatives=self.negatives if self.training else None, backend=self.backend,
         )  # fmt: skip
+
+    def extra_repr(self) -> str:
+        """The sizes, and `negatives` if it is set."""
+        sample = "" if self.negatives is None else f", negatives={self.negatives}"
+        return super().extra_repr() + sample

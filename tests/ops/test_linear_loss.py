@@ -1,9 +1,11 @@
 import math
+import pickle
 
 import pytest
 import torch
 from support import assert_near, assert_same_bits
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from fastmlr import LabelIndices, linear_loss, nn
 from fastmlr.ops._runtime.cases import Case
@@ -92,45 +94,110 @@ def test_a_nan_weight_is_not_skipped_as_an_easy_negative(loss, layer, backend):
     assert torch.autograd.grad(value, layer[1])[0][[4, 6]].isfinite().all()
 
 
-@pytest.mark.parametrize("factor", [1, 0.25])
-@pytest.mark.parametrize("loss", ["bce", "squared_hinge"])
-@pytest.mark.parametrize("width", [9, 16])
-def test_a_buffer_gets_the_gradient_added(factor, loss, width, layer, backend, device):
-    hidden, weight = (torch.randn(n, width, device=device).div(3).requires_grad_() for n in (7, 40))
-    options = {"bias": torch.full((40,), -4.0, device=device), "loss": loss, "reduction": "sum"}
-    value = linear_loss(hidden, weight, layer[2], **options, backend="reference")
-    truths = torch.autograd.grad(factor * value, (hidden, weight))
-    buffer = torch.ones_like(weight)
-    value = linear_loss(
-        hidden, weight, layer[2], **options, weight_gradient=buffer, backend=backend
+def gradient_of(loss, weight):
+    return torch.autograd.grad(loss, weight)[0].to_dense()
+
+
+@pytest.mark.parametrize("negatives", [None, 5])
+def test_a_gradient_is_right_however_training_code_treats_it(negatives, layer, backend):
+    hidden, weight, targets = layer
+
+    def loss(hidden, targets=targets, **options):
+        torch.manual_seed(1)
+        return linear_loss(hidden, weight, targets, negatives=negatives, backend=backend, **options)
+
+    truth = gradient_of(loss(hidden), weight)
+    assert_near(gradient_of(loss(hidden, reduction="sum") / targets.numel(), weight), truth)
+    assert_near(gradient_of(checkpoint(loss, hidden, use_reentrant=False), weight), truth)
+
+    reused = targets.clone()
+    value = loss(hidden, reused)
+    reused.fill_(1)
+    assert_near(gradient_of(3 * value, weight), 3 * truth)
+
+    for set_to_none in (True, False):
+        value = loss(hidden)
+        torch.optim.SGD([weight]).zero_grad(set_to_none)
+        value.backward()
+        assert_near(weight.grad.to_dense(), truth)
+
+
+def test_targets_changed_before_a_second_order_pass_are_noticed():
+    logits, targets = torch.randn(2, 3, requires_grad=True), torch.zeros(2, 3)
+    loss = nn.PartialBCELoss()(logits, targets)
+    targets.fill_(1)
+    with pytest.raises(RuntimeError, match="changed in place"):
+        torch.autograd.grad(loss, logits, create_graph=True)
+
+
+def weighted_head(**options):
+    return nn.LinearLoss(4, 6, pos_weight=torch.rand(6), class_weight=torch.rand(6), **options)
+
+
+def loss_of(head):
+    return head(torch.ones(2, 4, dtype=head.weight.dtype), torch.eye(2, 6))
+
+
+@pytest.mark.parametrize("assign", [False, True])
+def test_label_weights_are_saved_with_the_module(assign):
+    saved, other = weighted_head(), weighted_head(device="meta")
+    assert other.pos_weight.is_meta
+    (other if assign else other.to_empty(device="cpu")).load_state_dict(
+        saved.state_dict(), assign=assign
     )
-    for passes in (1, 2):
-        (factor * value).backward(retain_graph=True)
-        assert_near(hidden.grad, passes * truths[0])
-        assert_near(buffer - 1, passes * truths[1])
-    assert weight.grad is None
-    before = buffer.clone()
-    with torch.no_grad():
-        linear_loss(hidden, weight, layer[2], weight_gradient=buffer, backend=backend)
-    assert_same_bits(buffer, before)
+    assert_same_bits(loss_of(other), loss_of(saved))
 
 
-def test_a_buffer_zeroed_too_late_is_noticed():
-    weight, buffer = torch.ones(3, 2, requires_grad=True), torch.zeros(3, 2)
-    loss = linear_loss(torch.ones(3, 2), weight, torch.eye(3), weight_gradient=buffer)
-    buffer.zero_()
-    with pytest.raises(RuntimeError, match="zero it before the call"):
-        loss.backward()
+@pytest.mark.parametrize("way", ["meta, then empty", "empty", "meta, then assigned"])
+def test_label_weights_outlast_a_state_dict_that_lacks_them(way):
+    head = weighted_head()
+    truth, state = loss_of(head), {name: x.detach().clone() for name, x in head.named_parameters()}
+    if "meta" in way:
+        head.to("meta")
+    if "empty" in way:
+        head.to_empty(device="cpu")
+    head.load_state_dict(state, assign="assigned" in way)
+    assert_same_bits(loss_of(head), truth)
+    assert list(state) == ["weight", "bias"]
 
 
-@pytest.mark.large
-def test_a_buffer_under_compilation(layer):
-    def step(hidden, weight, targets, buffer):
-        return linear_loss(hidden, weight, targets, weight_gradient=buffer)
+def test_label_weights_whose_values_were_never_given_are_reported_missing():
+    with torch.device("meta"):
+        head = weighted_head()
+    with pytest.raises(RuntimeError, match=r"Missing key.*pos_weight"):
+        head.load_state_dict(torch.nn.Linear(4, 6).state_dict(), assign=True)
 
-    buffer = torch.zeros_like(layer[1])
-    torch.compile(step, fullgraph=True, backend="aot_eager")(*layer, buffer).backward()
-    assert_near(buffer, torch.autograd.grad(linear_loss(*layer), layer[1])[0])
+
+def test_a_head_without_label_weights_takes_the_saved_ones():
+    saved, plain = weighted_head(), nn.LinearLoss(4, 6)
+    plain.load_state_dict(saved.state_dict())
+    assert_same_bits(loss_of(plain), loss_of(saved))
+
+
+@pytest.mark.parametrize("with_labels", [False, True])
+def test_the_labels_of_role_outlast_the_meta_device(with_labels):
+    saved, other = (nn.ROLELoss(torch.eye(3), expected_positives=1) for _ in range(2))
+    if with_labels:
+        other = nn.ROLELoss(torch.ones(3, 3), expected_positives=1)
+    state = saved.state_dict() if with_labels else {"estimates": saved.estimates.detach()}
+    other.to("meta").to_empty(device="cpu").load_state_dict(state)
+    assert_same_bits(*(loss(torch.ones(3, 3), torch.arange(3)) for loss in (other, saved)))
+
+
+def test_a_large_label_weight_survives_half_precision():
+    head = nn.LinearLoss(4, 6, pos_weight=torch.full((6,), 1e5))
+    assert_near(loss_of(head).detach(), loss_of(head.half()).item(), 1e-2)
+    assert head.double().pos_weight.dtype == torch.float64
+
+
+def test_a_pickle_from_before_sampling_loads():
+    head = weighted_head()
+    truth = loss_of(head)
+    del head.negatives
+    head.register_buffer("pos_weight", head.pos_weight, persistent=False)
+    loaded = pickle.loads(pickle.dumps(head))
+    assert_same_bits(loss_of(loaded.to("cpu")), truth)
+    assert "pos_weight" in loaded.state_dict()
 
 
 def test_the_module_is_a_linear_layer_that_can_take_targets():

@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 from released import interface
 
-# The changelog names these. Every call that worked still does.
+# The changelog names these, each with its upgrade step.
 ANNOUNCED = {
     name: ["changed the default of backbone"]
     for name in ("fastmlr.SCPNet", "fastmlr.scpnet.SCPNet")
-}
+} | {"fastmlr.linear_loss": ["lost weight_gradient"]}
 
 
 def recorded(file):

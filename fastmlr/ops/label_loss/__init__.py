@@ -3,7 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastmlr._core import checks
+from fastmlr._core import checks, compat
 from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import (
     Operator,
@@ -121,6 +121,7 @@ class LabelLoss(torch.autograd.Function):
     def forward(ctx: Any, backend: str, logits: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
         *labels, kind, settings, ctx.reduction, ctx.any_order, _ = rest
         ctx.labels, ctx.rule = (Labels(*labels[:4]), Labels(*labels[4:])), Rule(kind, *settings)
+        ctx.writes = _write_counts(ctx.labels)
         value, gradient = _label_loss(backend, logits, *rest[:-1], True)
         save(ctx, gradient, logits, constants=(gradient,))
         return value, gradient
@@ -129,6 +130,11 @@ class LabelLoss(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
         if not (ctx.any_order and torch.is_grad_enabled()) or upstream is None:
             return LabelLoss.first_order(ctx, upstream)
+        if _write_counts(ctx.labels) != ctx.writes:
+            raise RuntimeError(
+                "targets or known were changed in place after the loss was computed, and "
+                "create_graph=True needs them as they were"
+            )
         logits = ctx.saved_tensors[1]
         targets, known = (x.block(logits.shape[0], 0, logits.shape[1]) for x in ctx.labels)
         value = reference.label_loss(logits, targets, known, loss=ctx.rule, reduction=ctx.reduction)
@@ -140,6 +146,11 @@ class LabelLoss(torch.autograd.Function):
     def first_order(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         gradient = chain(ctx.saved_tensors[0], upstream)
         return None, gradient, *[None] * (len(ctx.needs_input_grad) - 2)
+
+
+def _write_counts(matrices: tuple[Labels, Labels]) -> list[int]:
+    values = (matrix.values for matrix in matrices)
+    return [compat.write_count(x) for x in values if x is not None and not x.is_inference()]
 
 
 _label_loss.register_autograd(LabelLoss)

@@ -12,7 +12,7 @@ from fastmlr.ops.label_loss import label_loss
 from fastmlr.ops.label_loss.labels import AnyLabels, LabelIndices
 from fastmlr.ops.label_loss.rule import NAMED
 
-_MOST_POSITIVES = 5  # of a row, where the targets are not soft
+MOST_POSITIVES = 5  # of a row, where the targets are not soft
 LOGITS, TARGETS = torch.ones(4, 3), torch.ones(4, 3, dtype=torch.bool)
 BAD_LABELS: list[tuple[str, Any, type[Exception]]] = [
     *((name, TARGETS.numpy(), TypeError) for name in ("targets", "known")),
@@ -36,7 +36,9 @@ class LabelProblem(Problem):
 
     def make_labels(self, rows: int, labels: int) -> dict[str, Tensor]:
         self.loss = next(filter(self.has, NAMED), "bce")
-        padded = self.integers(labels, rows, _MOST_POSITIVES)
+        padded = self.integers(labels, rows, MOST_POSITIVES)
+        if self.case.data == "popular":  # however many the rows, most labels are in none
+            padded -= padded % 4
         padded[self.uniform(*padded.shape) < 0.3] = -1
         targets = LabelIndices(padded).to_dense(labels).float()
         if self.has("soft"):

@@ -3,7 +3,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from fastmlr._core import checks, compat
+from fastmlr._core import checks
+from fastmlr._core.sparse_gradients import guard_optimisers
 from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import (
     Operator,
@@ -16,8 +17,7 @@ from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss import choose
 from fastmlr.ops.label_loss.labels import AnyLabels, Labels, check_labels, for_kernels
 from fastmlr.ops.label_loss.rule import REDUCTIONS, Rule
-from fastmlr.ops.linear_loss import reference
-from fastmlr.ops.linear_loss.buffered import AddedAtOnce, AddedInBackward
+from fastmlr.ops.linear_loss import reference, sampling
 
 
 def linear_loss(
@@ -33,13 +33,19 @@ def linear_loss(
     class_weight: Tensor | None = None,
     row_weight: Tensor | None = None,
     smoothing: float = 0,
-    weight_gradient: Tensor | None = None,
+    negatives: int | None = None,
+    generator: torch.Generator | None = None,
     backend: Backend = "auto",
 ) -> Tensor:
     """A multi-label loss of the logits hidden·weightᵀ + bias, without storing them.
 
-    One pass gives the value and the gradients. It is exact: no label is sampled. Where the loss has
-    no slope at easy negatives, as ASL and the hinge have none, the CPU kernels skip their work.
+    One pass gives the value and the gradients. Where the loss has no slope at easy negatives, as
+    ASL and the hinge have none, the CPU kernels skip their work.
+
+    With `negatives`, a step's cost does not grow with the labels. It takes the batch's own labels,
+    which are positive in any of its rows, and that many of the others at random, weighted to stand
+    for them all. The loss and its gradients are then right on average. Those of `weight` and `bias`
+    are sparse tensors with the sample's rows alone, for an optimiser of `fastmlr.optim`.
 
     Args:
         hidden: [batch, d].
@@ -56,10 +62,10 @@ def linear_loss(
         class_weight: [labels]. Multiplies all of each label's loss.
         row_weight: [batch]. Multiplies each row's loss.
         smoothing: In [0, 0.5). Targets of 0 and 1 become `smoothing` and 1 − `smoothing`.
-        weight_gradient: A contiguous float32 [labels, d] that you keep, such as `weight.grad`. By
-            the end of the backward pass the weight's gradient has been added to it, in place of
-            going through autograd, so no tensor of that size is made. Zero it before this call, not
-            between the call and `backward`: the CPU kernels add to it at once.
+        negatives: How many labels to draw, at least 1. By default, and with `reduction="none"`,
+            all labels count and the gradients are dense. So is the gradient of a weight or bias
+            that was computed from other tensors.
+        generator: Draws the sample, in place of torch's own generator for the device.
         backend: "auto", "cpu", "triton" or "reference".
 
     Returns:
@@ -73,6 +79,10 @@ def linear_loss(
         >>> loss.backward()
         >>> round(loss.item(), 4), weight.grad[3:5, 0]  # label 3 is pulled up, and label 4 down
         (1.0, tensor([-0.0020,  0.0020]))
+        >>> loss = fastmlr.linear_loss(hidden, weight, positives, negatives=10)
+        >>> (gradient,) = torch.autograd.grad(loss, weight)
+        >>> round(loss.item(), 4), gradient.values().shape  # the batch's 2 labels, and 10 others
+        (0.6931, torch.Size([12, 8]))
     """
     checks.tensor("hidden", hidden, (2,), "[batch, d]")
     checks.tensor("weight", weight, (2,), "[labels, d]")
@@ -91,6 +101,10 @@ def linear_loss(
         check_labels("known", known, shape, hidden)
     checks.choice("reduction", reduction, REDUCTIONS)
     smoothing = checks.number("smoothing", smoothing, low=0, below=0.5)
+    if negatives is not None:
+        negatives = checks.integer("negatives", negatives, 1)
+    if not (generator is None or isinstance(generator, torch.Generator)):
+        raise TypeError(f"generator must be a torch.Generator, got {type(generator).__name__}")
     rule, reduction = reference.settle(loss, smoothing, reduction)
     name, widest = ("weight", weight) if weight.dtype == torch.float64 else ("hidden", hidden)
     chosen = choose(backend, name, widest, targets=targets, **weights)
@@ -98,58 +112,59 @@ def linear_loss(
         checks.choice("backend with reduction='none'", backend, ("auto", "reference"))
         chosen = "reference"
 
-    if weight_gradient is not None and _check_buffer(weight_gradient, weight):
-        if chosen == "cpu" and _is_eager(hidden, weight, weight_gradient):
-            rest = (
-                tuple(weights.values()),
-                for_kernels(targets),
-                for_kernels(known),
-                rule,
-                reduction,
-            )
-            return AddedAtOnce.apply(hidden, weight, bias, weight_gradient, rest)
-        weight = AddedInBackward.apply(weight, weight_gradient)
     if chosen == "reference":
         return reference.linear_loss(
             hidden, weight, targets, bias=bias, loss=rule, known=known, reduction=reduction,
             pos_weight=pos_weight, class_weight=class_weight, row_weight=row_weight,
+            negatives=negatives, generator=generator,
         )  # fmt: skip
+    matrices = for_kernels(targets), for_kernels(known)
+    sample, sparse = (None, None), (False, False)
+    if negatives is not None:
+        draws = sampling.random_draws(matrices[0], labels, negatives, generator)
+        sample = _sample_labels(chosen, sampling.positive_columns(*matrices), labels, draws,
+                                sampling.has_fixed_size(matrices[0].columns))  # fmt: skip
+        # Few of torch's backward formulas take a sparse gradient, so only a leaf is given one.
+        sparse = weight.is_leaf, bias is None or bias.is_leaf
     value: Tensor = _linear_loss(
-        chosen, hidden, weight, bias, *weights.values(), *for_kernels(targets), *for_kernels(known),
-        rule.kind, list(rule[1:]), reduction, *map(needs_gradient, (hidden, weight, bias)),
+        chosen, hidden, weight, bias, *sample, *weights.values(), *matrices[0], *matrices[1],
+        rule.kind, list(rule[1:]), reduction, *sparse, *map(needs_gradient, (hidden, weight, bias)),
     )[0]  # fmt: skip
     return value
 
 
-def _is_eager(*tensors: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and all(map(compat.is_plain, tensors))
+@Operator
+def _sample_labels(
+    backend: str, positives: Tensor, labels: int, draws: Tensor, fixed_size: bool
+) -> tuple[Tensor, Tensor]:
+    """A size that depends on the data ends a compiled graph, unless `fullgraph=True`. The compiler
+    then meets this function itself, and is kept out of the kernel's launcher.
+    """
+    launch = torch.compiler.disable(_draw) if torch.compiler.is_compiling() else _draw
+    sampled_labels, weights = launch(backend, positives, labels, draws, fixed_size)
+    return sampled_labels, weights
 
 
-def _check_buffer(buffer: Tensor, weight: Tensor) -> bool:
-    """Whether this call has a gradient for it."""
-    checks.tensor("weight_gradient", buffer, (2,), "[labels, d]")
-    checks.shape("weight_gradient", buffer, weight.shape, "like weight")
-    checks.same_device("weight_gradient", buffer, "weight", weight)
-    if buffer.dtype != torch.promote_types(weight.dtype, torch.float32):
-        raise TypeError(
-            f"weight_gradient must be float32, or float64 beside such a weight, got {buffer.dtype}"
-        )
-    if not buffer.is_contiguous() or buffer.requires_grad:
-        raise ValueError(
-            "weight_gradient must be contiguous and need no gradient, got one that is not"
-        )
-    return needs_gradient(weight)
+def _draw(backend: str, *arguments: Any) -> Any:
+    guard_optimisers()
+    return routing.launchers(__name__, backend).sample_labels(*arguments)
+
+
+@_sample_labels.register_fake
+def _(backend: str, positives: Tensor, labels: int, draws: Tensor, fixed_size: bool) -> Any:
+    size = draws.shape[0] - 1 if fixed_size else torch.library.get_ctx().new_dynamic_size(min=1)
+    return draws.new_empty(size), outputs.floats(draws, (size,))
 
 
 def allocate(
-    hidden: Tensor, weight: Tensor, wanted: tuple[bool, ...]
+    hidden: Tensor, labels: int, wanted: tuple[bool, ...]
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The loss, and its gradients for `hidden`, `weight` and the bias."""
+    """The loss, and its gradients for `hidden` and for that many rows of the weight and bias."""
     return (
         outputs.floats(hidden, ()),
         outputs.floats(hidden, hidden.shape, wanted[0]),
-        outputs.floats(hidden, weight.shape, wanted[1]),
-        outputs.floats(hidden, weight.shape[:1], wanted[2]),
+        outputs.floats(hidden, (labels, hidden.shape[1]), wanted[1]),
+        outputs.floats(hidden, (labels,), wanted[2]),
     )
 
 
@@ -157,14 +172,20 @@ def allocate(
 def _linear_loss(
     backend: str,
     hidden: Tensor, weight: Tensor, bias: Tensor | None,
+    sampled_labels: Tensor | None, sample_weights: Tensor | None,
     pos_weight: Tensor | None, class_weight: Tensor | None, row_weight: Tensor | None,
     targets: Tensor, target_offsets: Tensor | None, target_columns: Tensor | None,
     targets_inverted: bool,
     known: Tensor | None, known_offsets: Tensor | None, known_columns: Tensor | None,
     known_inverted: bool,
     kind: int, settings: list[float], reduction: str,
+    sparse_weight: bool, sparse_bias: bool,  # the form that the backward pass gives their gradients
     with_hidden: bool, with_weight: bool, with_bias: bool,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:  # fmt: skip
+    """With a sample, the weight's and the bias's gradients have a row for each of its labels."""
+    sample = None
+    if sampled_labels is not None and sample_weights is not None:
+        sample = sampling.Sample(sampled_labels, sample_weights)
     return routing.launchers(__name__, backend).linear_loss(
         (hidden, weight, bias),
         (pos_weight, class_weight, row_weight),
@@ -173,12 +194,13 @@ def _linear_loss(
         Rule(kind, *settings),
         reduction,
         (with_hidden, with_weight, with_bias),
+        sample,
     )
 
 
 @_linear_loss.register_fake
-def _(backend: str, hidden: Tensor, weight: Tensor, *rest: Any) -> Any:
-    return allocate(hidden, weight, wanted=rest[-3:])
+def _(backend: str, hidden: Tensor, weight: Tensor, bias: Any, sampled: Any, *rest: Any) -> Any:
+    return allocate(hidden, (weight if sampled is None else sampled).shape[0], wanted=rest[-3:])
 
 
 class LinearLoss(torch.autograd.Function):
@@ -186,20 +208,41 @@ class LinearLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, ...]:
+        weight, bias, sampled_labels = arguments[2:5]
+        if sampled_labels is not None:
+            ctx.labels, ctx.sparse = weight.shape[0], arguments[-5:-3]
+            ctx.dtypes = weight.dtype, None if bias is None else bias.dtype
         wanted = ctx.needs_input_grad[1:4]  # vmap hides these from `linear_loss`
         value, *gradients = _linear_loss(*arguments[:-3], *wanted)
-        save(ctx, *gradients, constants=tuple(gradients))
+        save(ctx, sampled_labels, *gradients, constants=tuple(gradients))
         return value, *gradients
 
     @staticmethod
     @first_order_only
     def backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad
-        hidden, weight, bias = (
+        sampled_labels, *saved = ctx.saved_tensors
+        hidden, *by_label = (
             chain(gradient, upstream) if needed else None
-            for gradient, needed in zip(ctx.saved_tensors, wanted[1:4], strict=True)
+            for gradient, needed in zip(saved, wanted[1:4], strict=True)
         )
-        return None, hidden, weight, bias, *[None] * (len(wanted) - 4)
+        if sampled_labels is not None:
+            by_label = [
+                None if x is None else _for_all(ctx.labels, sampled_labels, x.to(dtype), sparse)
+                for x, dtype, sparse in zip(by_label, ctx.dtypes, ctx.sparse, strict=True)
+            ]
+        return None, hidden, *by_label, *[None] * (len(wanted) - 4)
+
+
+def _for_all(labels: int, sampled_labels: Tensor, rows: Tensor, sparse: bool) -> Tensor:
+    """A gradient for all the labels, which is 0 outside the sample's `rows`."""
+    shape = labels, *rows.shape[1:]
+    if not sparse:
+        return rows.new_zeros(shape).index_copy_(0, sampled_labels, rows)
+    return torch.sparse_coo_tensor(
+        sampled_labels[None].clone(),  # its own, as torch may later write into a gradient
+        rows, shape, device=rows.device, is_coalesced=True, check_invariants=False,
+    )  # fmt: skip
 
 
 _linear_loss.register_autograd(LinearLoss)

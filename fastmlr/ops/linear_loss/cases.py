@@ -1,6 +1,6 @@
 import math
 import random
-from functools import partial
+from functools import cached_property, partial
 from statistics import NormalDist
 from typing import Any, ClassVar
 
@@ -8,12 +8,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr.ops._runtime.cases import HARD_DATA, ODD_SIZES, Branch, Case, Form, Function, some
+from fastmlr.ops._runtime.cases import (
+    HARD_DATA,
+    LONG,
+    ODD_SIZES,
+    Branch,
+    Case,
+    Form,
+    Function,
+    each_axis_long,
+    relative_error,
+    some,
+)
 from fastmlr.ops._runtime.reference_math import result_dtype
 from fastmlr.ops._runtime.registration import chain
-from fastmlr.ops.label_loss.cases import BAD_LABELS, TARGETS, LabelProblem, random_options
+from fastmlr.ops.label_loss.cases import (
+    BAD_LABELS,
+    MOST_POSITIVES,
+    PLAIN,
+    TARGETS,
+    LabelProblem,
+    random_options,
+)
 from fastmlr.ops.label_loss.rule import NAMED
-from fastmlr.ops.linear_loss import linear_loss
+from fastmlr.ops.linear_loss import linear_loss, reference
 
 _SHARES = {"1%": 0.01, "5%": 0.05}  # kinds of data: how much of the gradient is not zero
 _FLAT_BELOW = {"asl": math.log(0.05 / 0.95), "squared_hinge": -1}  # a negative's logit
@@ -22,11 +40,16 @@ _TYPICAL = {"batch": 37, "n": 203, "d": 45}
 
 
 class LinearLossProblem(LabelProblem):
-    """Further options: "unbiased"; and "weighted", for all three weights and smoothing."""
+    """Further options: "unbiased"; and "weighted", for all three weights and smoothing.
+
+    A case with the size "negatives" is judged on the sample that the function itself has drawn,
+    which the rows of its weight's gradient show.
+    """
 
     function = staticmethod(linear_loss)
     routes: ClassVar = {"cpu": ("dense", "skipping", "vendor")}
-    eager_only = ("chunked",)
+    optional_sizes = ("negatives",)
+    eager_only = ("chunked", "sampled")
 
     checks: ClassVar = [
         Case({"batch": 1, "n": 1, "d": 1}),
@@ -37,12 +60,24 @@ class LinearLossProblem(LabelProblem):
         Case(_TYPICAL, options=("soft", "weighted")),
         *(Case(_TYPICAL, data) for data in HARD_DATA),
         Case({"batch": 21, "n": 18, "d": 17}, options=("strided",)),
+        *(
+            Case(_TYPICAL | {"n": 1003, "negatives": 70}, data, options)
+            for data, options in (
+                ("random", ("indices", "unbiased", "sum")),
+                ("random", ("hill", "sparse", "known", "weighted")),
+                ("random", ("splc", "strided")),
+                ("5%", ("asl", "indices")),
+            )
+        ),
+        Case({"batch": 3, "n": 40, "d": 16, "negatives": 1}, options=("indices",)),
+        Case({"batch": 3, "n": 40, "d": 16, "negatives": 50}, options=("indices", "known")),
     ]
     small = Case({"batch": 5, "n": 21, "d": 18}, options=("indices", "known", "weighted"))
     large: ClassVar = [
         Case({"batch": 600, "n": 1100, "d": 48}, "5%", ("squared_hinge", "indices")),
         Case({"batch": 300, "n": 500, "d": 133}, options=("known", "weighted")),
         Case({"batch": 40, "n": 50, "d": 40_000}, "5%", ("asl",)),
+        Case({"batch": 600, "n": 3000, "d": 40, "negatives": 500}, "popular", ("indices",)),
     ]
     valid_arguments: ClassVar = {
         "hidden": torch.ones(4, 2),
@@ -56,12 +91,13 @@ class LinearLossProblem(LabelProblem):
         ("row_weight", torch.ones(3), ValueError),
         ("pos_weight", 2.0, TypeError),
         ("smoothing", 0.5, ValueError),
-        ("weight_gradient", torch.ones(2, 3), ValueError),
-        ("weight_gradient", torch.ones(2, 3).T, ValueError),
-        ("weight_gradient", torch.ones(3, 2).half(), TypeError),
+        ("negatives", 0, ValueError),
+        ("negatives", 0.5, TypeError),
+        ("generator", 0, TypeError),
     ]
     branches: ClassVar = [
         Branch("weights", Case(_TYPICAL, options=("sparse", "known", "weighted")), torch.bfloat16),
+        Branch("sampled", Case(_TYPICAL | {"negatives": 20}, options=("indices", "weighted"))),
     ]
     busy = Case({"batch": 300, "n": 30_000, "d": 64}, options=("indices", "known", "weighted"))
 
@@ -83,7 +119,19 @@ class LinearLossProblem(LabelProblem):
     def random_case(cls, draw: random.Random) -> Case:
         shape = {name: draw.choice(ODD_SIZES) for name in ("batch", "n", "d")}
         options = *random_options(draw), *some(draw, "unbiased", "weighted", "sum")
+        if draw.random() < 0.3:
+            shape |= {"n": 10 * shape["n"], "negatives": draw.choice(ODD_SIZES)}
         return Case(shape, draw.choice(["random", "5%", *HARD_DATA]), options)
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        sampled = Case({"batch": 5, "n": 300, "d": 8, "negatives": 9}, "popular", ("indices",))
+        many = Case(sampled.shape | {"n": 100_003}, options=("indices", "weighted"))
+        return [
+            *super().long_cases(),
+            *each_axis_long(sampled, "batch", "n", "d", size=LONG),
+            *each_axis_long(many, "negatives"),
+        ]
 
     def make_inputs(self, **sizes: int) -> dict[str, Tensor]:
         rows, n, d = sizes["batch"], sizes["n"], sizes["d"]
@@ -109,16 +157,50 @@ class LinearLossProblem(LabelProblem):
 
     def form(self, function: Function) -> Form:
         settings = self.settings() | self.weights
+        if "negatives" in self.case.shape:
+            settings["negatives"] = self.case.shape["negatives"]
 
         def form(targets: Tensor, hidden: Tensor, weight: Tensor, **bias: Tensor) -> Tensor:
             return function(hidden, weight, self.targets(targets), **bias, **settings)
 
         return form
 
+    def errors(self, form: Form) -> dict[str, float]:
+        if "negatives" not in self.case.shape:
+            return super().errors(form)
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            results = self.step(form)
+        weights = self._sample_weights(results["d weight"])
+        if weights is None:
+            return {"sample": math.inf}
+        settings = self.weights | {"class_weight": weights * self.weights.get("class_weight", 1)}
+        exact = partial(reference.linear_loss, **self.settings() | settings)
+        truth = self.step(exact, self.in_float64())
+        return {
+            name: relative_error(None if x is None else x.to_dense(), truth[name])
+            for name, x in results.items()
+        }
+
+    def _sample_weights(self, gradient: Tensor | None) -> Tensor | None:
+        """Each label's weight in the sample that `gradient` names; None for no right sample."""
+        if gradient is None or not gradient.is_sparse or gradient.sparse_dim() != 1:
+            return None
+        own = (self.inputs["targets"] > 0).any(dim=0)
+        taken = torch.zeros_like(own).index_fill_(0, gradient.coalesce().indices()[0], True)
+        others, drawn = int((~own).sum()), int((taken & ~own).sum())
+        negatives = self.case.shape["negatives"]
+        spare = self.case.shape["batch"] * MOST_POSITIVES - int(own.sum())  # a GPU's free places
+        most = negatives + (0 if self.device.type == "cpu" else max(spare, 0))
+        if (own & ~taken).any() or not min(negatives, others) <= drawn <= most:
+            return None
+        return torch.where(own, 1, taken.double() * others / max(drawn, 1))
+
     def rivals(self) -> dict[str, Form]:
         """They are given dense targets, made beforehand."""
         if self.has("weighted"):
             return {}
+        if "negatives" in self.case.shape:
+            return {} if self.has("known") else {"sampled": self._sampled_by_hand}
         forms: dict[str, Form] = {
             name: partial(_layer_then_loss, loss) for name, loss in self.plain_losses().items()
         }
@@ -130,12 +212,40 @@ class LinearLossProblem(LabelProblem):
             )
         return forms
 
+    def _sampled_by_hand(
+        self, targets: Tensor, hidden: Tensor, weight: Tensor, bias: Tensor | None = None
+    ) -> Tensor:
+        """Its own labels, too, are found beforehand."""
+        own, others = self._own_and_others
+        order = torch.randperm(len(others), device=self.device)
+        chosen = torch.cat([own, others[order[: self.case.shape["negatives"]]]])
+        weights = torch.ones_like(chosen, dtype=result_dtype(hidden))
+        weights[len(own) :] = len(others) / max(len(chosen) - len(own), 1)
+        rows = functional.embedding(chosen, weight, sparse=True)
+        biases = None if bias is None else torch.gather(bias, 0, chosen, sparse_grad=True)
+        losses = _layer_then_loss(PLAIN[self.loss], targets[:, chosen], hidden, rows, biases)
+        return (losses * weights).sum() / (1 if self.has("sum") else targets.numel())
+
+    @cached_property
+    def _own_and_others(self) -> tuple[Tensor, Tensor]:
+        own = (self.inputs["targets"] > 0).any(dim=0)
+        return own.nonzero()[:, 0], (~own).nonzero()[:, 0]
+
+    def _labels_taken(self) -> int:
+        if "negatives" not in self.case.shape:
+            return self.case.shape["n"]
+        own, others = self._own_and_others
+        return len(own) + min(len(others), self.case.shape["negatives"])
+
     def flops(self) -> float:
         share = _SHARES.get(self.case.data, 1) if self.loss in _FLAT_BELOW else 1
-        return 2 * self.inputs["hidden"].numel() * self.case.shape["n"] * (1 + 2 * share)
+        return 2 * self.inputs["hidden"].numel() * self._labels_taken() * (1 + 2 * share)
 
     def bytes(self) -> int:
-        return super().bytes() - (0 if self.listed is None else self.inputs["targets"].nbytes)
+        hidden, targets = self.inputs["hidden"], self.inputs["targets"]
+        layer = sum(x.nbytes for name, x in self.inputs.items() if name in ("weight", "bias"))
+        taken = layer * self._labels_taken() // self.case.shape["n"]
+        return 2 * (hidden.nbytes + taken) + (targets.nbytes if self.listed is None else 0)
 
 
 def _layer_then_loss(

@@ -7,6 +7,7 @@ from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops.label_loss.cpu import flatten, label_loss
 from fastmlr.ops.label_loss.labels import Labels
 from fastmlr.ops.label_loss.rule import NAMED, REDUCTIONS, Rule
+from fastmlr.ops.linear_loss.sampling import Sample, sampled_columns, sampled_vectors
 
 _FIGURES = CROSSOVERS["linear_loss", "cpu"]
 _SKIPPING_SHARES = {
@@ -20,6 +21,10 @@ _MOST_STORED_LOGITS = 2**22  # with their slopes, 32 MB
 Layer = tuple[Tensor, Tensor, Tensor | None]  # hidden, weight and bias
 
 
+def sample_labels(positives: Tensor, labels: int, draws: Tensor, fixed_size: bool) -> Sample:
+    return Sample(*module.sample_labels(positives, labels, draws))
+
+
 def linear_loss(
     layer: Layer,
     weights: tuple[Tensor | None, ...],
@@ -28,20 +33,25 @@ def linear_loss(
     rule: Rule,
     reduction: str,
     wanted: tuple[bool, bool, bool],
-    buffer: Tensor | None = None,
+    sample: Sample | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """With a `buffer`, the weight's gradient is added to that."""
-    route = routing.forced_route()
-    if (
-        (route == "vendor" or (route not in ("dense", "skipping") and _vendor_wins(layer, rule)))
-        and buffer is None
-        and _vendor_serves(layer, weights)
-    ):
+    route, chosen = routing.forced_route(), None
+    if sample is not None:
+        # The kernel gathers the weight's rows, and the columns of sparse labels.
+        chosen = sample.labels
+        bias, weights = sampled_vectors(layer[2], weights, sample)
+        layer = layer[0], layer[1], bias
+        targets, known = (
+            sampled_columns(x, chosen) if x.columns is None else x for x in (targets, known)
+        )
+    elif (
+        route == "vendor" or (route not in ("dense", "skipping") and _vendor_wins(layer, rule))
+    ) and _vendor_serves(layer, weights):
         return _by_vendor(layer, targets, known, rule, reduction, wanted)
     share = _SKIPPING_SHARES.get(route, _SKIPPING_SHARES[None])
     return module.linear_loss(
         *layer, *weights, *flatten(targets), *flatten(known), *rule, REDUCTIONS.index(reduction),
-        share, *wanted, buffer,
+        share, *wanted, chosen,
     )  # fmt: skip
 
 

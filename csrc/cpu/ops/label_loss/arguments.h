@@ -13,10 +13,12 @@
 
 namespace fastmlr {
 
-inline Labels read_labels(const Call& call, const std::string& name, int64_t rows, int64_t count) {
+// A dense matrix has `count` columns. A sparse one has `all`, of which a sample is `chosen`.
+inline Labels read_labels(const Call& call, const std::string& name, int64_t rows, int64_t count,
+                          int64_t all, const int64_t* chosen = nullptr) {
   using enum Labels::Form;
   const auto form = static_cast<Labels::Form>(call.integer((name + "_form").c_str(), 0, 3));
-  Labels labels{.form = form, .count = count};
+  Labels labels{.form = form, .count = count, .chosen = chosen};
   if (form == floats) labels.floats = call.matrix(name.c_str(), {rows, count});
   if (form == bytes) labels.bytes = call.array<uint8_t>(name.c_str(), {rows, count});
   if (form != sparse) return labels;
@@ -30,11 +32,11 @@ inline Labels read_labels(const Call& call, const std::string& name, int64_t row
   for (int64_t i = 0; i < rows; ++i) valid &= labels.offsets[i] <= labels.offsets[i + 1];
   for (int64_t i = 0; valid && i < rows; ++i) {
     for (int64_t at = labels.offsets[i], previous = -1; at < labels.offsets[i + 1]; ++at) {
-      valid &= previous <= labels.columns[at] && labels.columns[at] < count;
+      valid &= previous <= labels.columns[at] && labels.columns[at] < all;
       previous = labels.columns[at];
     }
   }
-  const std::string limits = " must hold label indices below " + std::to_string(count) + ", or -1";
+  const std::string limits = " must hold label indices below " + std::to_string(all) + ", or -1";
   call.require(valid, (name + limits).c_str());
   return labels;
 }

@@ -36,6 +36,9 @@ void unpack(const Labels& source, Block block, Layout layout, Tile to) {
     }
   }
   const int64_t label_step = by_row ? 1 : to.stride;
+  const int64_t* chosen = source.chosen ? source.chosen + block.first_label : nullptr;
+  const int64_t lowest = chosen ? chosen[0] : block.first_label;
+  const int64_t highest = chosen ? chosen[block.labels - 1] : lowest + block.labels - 1;
   for (int64_t i = 0; i < block.rows; ++i) {
     const int64_t row = block.first_row + i;
     float* target = by_row ? to.row(i) : to.data + i;
@@ -49,9 +52,11 @@ void unpack(const Labels& source, Block block, Layout layout, Tile to) {
       continue;
     }
     const int64_t end = source.offsets[row + 1];
-    for (int64_t at = first_from(source.columns, source.offsets[row], end, block.first_label);
-         at < end && source.columns[at] < block.first_label + block.labels; ++at) {
-      target[(source.columns[at] - block.first_label) * label_step] = source.values[at];
+    for (int64_t at = first_from(source.columns, source.offsets[row], end, lowest);
+         at < end && source.columns[at] <= highest; ++at) {
+      const int64_t column = source.columns[at];
+      const int64_t j = chosen ? first_from(chosen, 0, block.labels, column) : column - lowest;
+      if (!chosen || chosen[j] == column) target[j * label_step] = source.values[at];
     }
   }
 }

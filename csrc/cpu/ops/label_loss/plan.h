@@ -25,6 +25,7 @@ struct Labels {
   const int64_t *offsets = nullptr, *columns = nullptr;
   const float* values = nullptr;
   float background = 0;
+  const int64_t* chosen = nullptr;  // if given, label j is the sparse matrix's column chosen[j]
 };
 
 enum class Reduction { none, sum, mean };

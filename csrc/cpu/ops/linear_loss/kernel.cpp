@@ -3,6 +3,7 @@
 // For each block of rows, a tile holds W·Hᵀ for a few labels, so W is read in place and only H is
 // packed. The tile's slopes G replace its logits, and give G·H for W and Gᵀ·W for H. The labels are
 // cut into fixed parts, each with its own sum for H, so the threads' order changes no bit.
+// A sample's rows of W are gathered a tile at a time, and fetched during the tile before.
 #include "cpu/common/schedule.h"
 #include "cpu/ops/label_loss/entries.h"
 #include "cpu/ops/linear_loss/plan.h"
@@ -33,6 +34,19 @@ struct Totals {
   int64_t non_zero;
 };
 
+Matrix weights_from(const LinearLossPlan& plan, int64_t label) {
+  return shifted(plan.weight, 0, plan.chosen ? plan.chosen[label] : label, 0);
+}
+
+// Starts loading a sampled label's row of W, which no prefetcher could foresee.
+FASTMLR_INLINE void request_weights(const LinearLossPlan& plan, int64_t label) {
+  if (!plan.chosen || label >= plan.labels || plan.weight.column_stride != 1) return;
+  const char* row = static_cast<const char*>(weights_from(plan, label).data);
+  for (int64_t byte = 0; byte < plan.d * element_bytes(plan.weight.dtype); byte += 64) {
+    __builtin_prefetch(row + byte, 0, 2);
+  }
+}
+
 // Turns the tile's logits, less their bias, into slopes.
 Totals take_slopes(const LinearLossPlan& plan, Block block, const Rows& rows, const Part& part) {
   Vec total = {};
@@ -41,6 +55,7 @@ Totals take_slopes(const LinearLossPlan& plan, Block block, const Rows& rows, co
   with_entries(plan.rule, plan.known, [&](const auto entries) {
     for (int64_t j = 0; j < block.labels; ++j) {
       const int64_t label = block.first_label + j;
+      request_weights(plan, label + block.labels);
       const float bias = plan.bias ? plan.bias[label] : 0;
       const float class_weight = plan.class_weight ? plan.class_weight[label] : 1;
       const Vec positive_weight = splat(plan.positive_weight ? plan.positive_weight[label] : 1);
@@ -75,7 +90,7 @@ void add_non_zero(const LinearLossPlan& plan, Block block, const Rows& rows, con
                   Tile weights, Tile gradient, Into into) {
   constexpr int kSlab = kLanes == 16 ? 8 : 4;  // vectors
   const bool for_hidden = plan.hidden_mode == Gradient::wanted;
-  const bool for_weight = plan.weight_mode != WeightGradient::skipped;
+  const bool for_weight = plan.weight_mode == Gradient::wanted;
   const uint32_t* non_zero = part.non_zero;
   for (int64_t j = 0; j < block.labels; ++j) {
     int32_t chosen[kMostRows];
@@ -114,21 +129,27 @@ void add_non_zero(const LinearLossPlan& plan, Block block, const Rows& rows, con
 double run_tile(const LinearLossPlan& plan, Block block, const Rows& rows, const Part& part) {
   const int64_t d = plan.d;
   const bool whole_vectors = d % kLanes == 0;
-  const Matrix own = shifted(plan.weight, 0, block.first_label, 0);
+  const Matrix own = weights_from(plan, block.first_label);
   Tile weights = part.weights;
-  if (whole_vectors && has_plain_rows(own)) {
+  if (plan.chosen) {
+    for (int64_t j = 0; j < block.labels; ++j) {
+      Matrix row = weights_from(plan, block.first_label + j);
+      row.row_stride = 0;  // or `pack` would request the rows after it
+      pack(row, 1, d, weights.from(j, 0));
+    }
+  } else if (whole_vectors && has_plain_rows(own)) {
     weights = {const_cast<float*>(static_cast<const float*>(own.data)), own.row_stride};
   } else {
     pack(own, block.labels, d, weights);
   }
   const bool for_hidden = plan.hidden_mode == Gradient::wanted;
-  const bool for_weight = plan.weight_mode != WeightGradient::skipped;
+  const bool for_weight = plan.weight_mode == Gradient::wanted;
   const Tile result{for_weight ? plan.weight_gradient + block.first_label * d : nullptr, d};
   const int64_t next = block.first_label + block.labels;
   Prefetcher prefetcher(block.labels * block.rows * d);
   if (for_weight) prefetcher.add(result, block.labels, d);
-  if (next < plan.labels) {
-    prefetcher.add(shifted(plan.weight, 0, next, 0), smaller(block.labels, plan.labels - next), d);
+  if (!plan.chosen && next < plan.labels) {
+    prefetcher.add(weights_from(plan, next), smaller(block.labels, plan.labels - next), d);
   }
   multiply(weights, rows.hidden_by_column, block.labels, block.rows, d, part.slopes,
            Into::overwrite, &prefetcher);
@@ -137,7 +158,7 @@ double run_tile(const LinearLossPlan& plan, Block block, const Rows& rows, const
   const Totals totals = take_slopes(plan, block, rows, part);
 
   if (!for_hidden && !for_weight) return totals.loss;
-  const bool adding = plan.weight_mode == WeightGradient::added || block.first_row > 0;
+  const bool adding = block.first_row > 0;
   const Into into = adding ? Into::add : Into::overwrite;
   const Tile gradient = whole_vectors ? result : part.weight_gradient;
   if (for_weight && !whole_vectors && adding) pack(result, block.labels, d, gradient);
@@ -161,11 +182,13 @@ void linear_loss(const LinearLossPlan& plan, Context& context) {
   const int64_t fitting = larger(kLanes, kBlockFloats / d / kLanes * kLanes);
   const int64_t row_blocks = ceil_div(plan.rows, smaller(kMostRows, fitting));
   const int64_t height = round_up(ceil_div(plan.rows, row_blocks), kLanes);
-  const double entries = static_cast<double>(plan.rows) * plan.labels;
+  const double entries = static_cast<double>(plan.rows) * plan.all_labels;
   const Team team{useful_threads(height * (3. * d + 40) * plan.labels, context.threads)};
   const int64_t wanted_parts = team.size == 1 ? 1 : kPartsPerThread * team.size;
-  const int64_t tile_labels =
-      smaller(smaller(kMostLabels, fitting), ceil_div(plan.labels, wanted_parts));
+  // Equally many tiles for each part, in whole register tiles of the product.
+  const int64_t fewest_tiles = ceil_div(plan.labels, smaller(kMostLabels, fitting));
+  const int64_t even = ceil_div(plan.labels, round_up(fewest_tiles, wanted_parts));
+  const int64_t tile_labels = even < 24 ? even : round_up(even, 6);
   const int64_t tiles = ceil_div(plan.labels, tile_labels), parts = smaller(tiles, wanted_parts);
   const int64_t tall = padded_stride(height);
 

@@ -4,19 +4,17 @@
 
 namespace fastmlr {
 
-enum class WeightGradient { skipped, written, added };
-
 struct LinearLossPlan {
-  int64_t rows, labels, d;
-  Matrix hidden, weight;  // [rows, d], [labels, d]
+  int64_t rows, labels, all_labels, d;
+  Matrix hidden, weight;  // [rows, d], [all_labels, d]
+  const int64_t* chosen;  // [labels]: the rising rows of `weight` in a sample, or null for all
   // Optional, so null where there is none. `row_weight` is [rows], and the others are [labels].
   const float *bias, *positive_weight, *class_weight, *row_weight;
   Labels targets, known;
   LossRule rule;
   Reduction reduction;   // sum or mean
   float skipping_share;  // a tile with at most this share of non-zero slopes skips the others
-  Gradient hidden_mode, bias_mode;
-  WeightGradient weight_mode;
+  Gradient hidden_mode, weight_mode, bias_mode;
   float *value, *hidden_gradient, *weight_gradient, *bias_gradient;
 };
 
