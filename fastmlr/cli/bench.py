@@ -28,22 +28,37 @@ def bench(
 ) -> None:
     """Time the ops, or your own function, against the fastest plain-PyTorch forms.
 
+    `fastmlr bench step` times a wide output layer's whole training step, against the plain step
+    and one that is sampled by hand. Its sizes are n, batch, d, negatives and positives.
+
     Everything that is timed is checked first. Exits with 1 on a mismatch.
     """
     from fastmlr import testing
 
     place = selection.select_device(device, backend)
-    function = selection.select_function(with_, ops, place)
-    selection.check_outputs({"--json": json, "--plot": plot}, with_)
-    report = testing.bench(
-        ops or None, function, shape=selection.parse_shape(shape), device=place,
-        dtype=dtype or "float32", compiled=compiled, seconds=seconds, cases=cases,
-        quick=quick, backend=backend or "auto", routes=routes, progress=True,
-    )  # fmt: skip
+    sizes, dtype = selection.parse_shape(shape), dtype or "float32"
+    report: testing.BenchReport | testing.StepReport
+    if "step" in (ops or []):
+        others = ops != ["step"], backend != "auto", cases != "*", with_, compiled, routes, quick
+        if any(others):
+            raise ValueError(
+                "step takes only --shape, --device, --dtype, --seconds, --json, --plot"
+            )
+        selection.check_outputs({"--json": json, "--plot": plot}, None)
+        say("timing the step", stderr=True)
+        report = testing.bench_step(shape=sizes, device=place, dtype=dtype, seconds=seconds)
+    else:
+        function = selection.select_function(with_, ops, place)
+        selection.check_outputs({"--json": json, "--plot": plot}, with_)
+        report = testing.bench(
+            ops or None, function, shape=sizes, device=place, dtype=dtype, compiled=compiled,
+            seconds=seconds, cases=cases, quick=quick, backend=backend or "auto", routes=routes,
+            progress=True,
+        )  # fmt: skip
     say(report)
     if json:
         report.save(json)
     if plot:
         report.plot(plot)
-    if not report.passed:
+    if isinstance(report, testing.BenchReport) and not report.passed:
         raise typer.Exit(1)

@@ -74,7 +74,6 @@ class BenchReport:
             for name, timing in _contenders(row):
                 if speed_up := row.speed_up(row.best_torch, timing):
                     bars.setdefault(name, {})[f"{row.op}  {row.case}"] = speed_up
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
         draw_speed_ups(bars, Path(path))
 
     def __repr__(self) -> str:
@@ -193,22 +192,24 @@ def _lines(row: Measurement) -> Iterator[list[str]]:
     if row.best_torch and len(timed) > 1:
         timed.append((f"torch: {row.best_torch}", row.torch_forms[row.best_torch]))
     for place, (name, timing) in enumerate(timed):
-        ratios = (_ratio(row.speed_up(rival, timing)) for rival in (row.best_torch, "literal"))
+        ratios = (
+            format_ratio(row.speed_up(rival, timing)) for rival in (row.best_torch, "literal")
+        )
         share = f"{row.roofline_seconds / timing.median:.0%}"
         heading = ["", ""] if place else [row.op, row.case]
         yield [*heading, name, f"{1000 * timing.median:.3f}", *ratios, share]
 
 
 def _notes(row: Measurement) -> list[str]:
-    notes = [f"fastmlr is {_ratio(row.speed_up(peer))} over {peer}" for peer in row.peers]
+    notes = [f"fastmlr is {format_ratio(row.speed_up(peer))} over {peer}" for peer in row.peers]
     notes += [f"{name} is {error:.1e} off float64" for name, error in row.imprecise.items()]
     notes += [f"{name} was not timed: {reason}" for name, reason in row.not_timed.items()]
     if replayed := row.record()["speed_up_replayed"]:
-        notes.append(f"fastmlr is {_ratio(replayed)} as CUDA graphs")
+        notes.append(f"fastmlr is {format_ratio(replayed)} as CUDA graphs")
     if row.yours and routing.interpreting():
         notes.append("Triton's interpreter is on, and its times say nothing about a GPU")
     return notes
 
 
-def _ratio(value: float | None) -> str:
+def format_ratio(value: float | None) -> str:
     return "" if value is None else f"{value:.1f}×" if value >= 0.95 else f"{value:.2g}×"

@@ -6,7 +6,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 
-def draw_speed_ups(series: Mapping[str, Mapping[str, float]], path: Path) -> None:
+def draw_speed_ups(
+    series: Mapping[str, Mapping[str, float]],
+    path: Path,
+    measure: str = "speed-up over the best PyTorch form",
+) -> None:
     """Each series, such as a function or a processor, maps its rows' names to their speed-ups."""
     rows = list(dict.fromkeys(row for bars in series.values() for row in bars))
     height = 0.8 / max(len(series), 1)
@@ -21,9 +25,10 @@ def draw_speed_ups(series: Mapping[str, Mapping[str, float]], path: Path) -> Non
     axes.set_yticks(range(len(rows)), rows)
     axes.invert_yaxis()
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("speed-up over the best PyTorch form")
+    axes.set_xlabel(measure)
     axes.margins(x=0.1, y=0.02)
     axes.spines[["top", "right"]].set_visible(False)
     if len(series) > 1:
         figure.legend(first_bars, list(series), loc="outside upper center", ncols=2, frameon=False)
+    path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=120)

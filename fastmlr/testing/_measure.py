@@ -124,7 +124,7 @@ def measure(
             if op.in_step and timings[_OURS].median < _REPLAY_BELOW:
                 # A user's function need not be safe to capture.
                 names = [name for name in steps if name not in (_YOURS, *op.eager_only)]
-                replayed = _time_replays({name: steps[name] for name in names}, device, seconds / 2)
+                replayed = time_replays({name: steps[name] for name in names}, device, seconds / 2)
         roofline = _hardware.roofline(device, dtype)
     return Measurement(
         op=op.op,
@@ -196,7 +196,7 @@ def _on_route(route: str, step: Step) -> None:
         step()
 
 
-def _time_replays(
+def time_replays(
     steps: dict[str, list[Step]], device: torch.device, seconds: float
 ) -> dict[str, Timing]:
     graphs = {name: [capture(partial(_run_all, group))] for name, group in steps.items()}
