@@ -6,6 +6,7 @@ import torch
 from scipy import sparse
 
 import fastmlr
+from fastmlr.ops.update_rows.update import Update
 from fastmlr.testing._ops import OPS
 
 pytestmark = pytest.mark.large
@@ -19,6 +20,9 @@ def cut(x, size, limit):
         return x.with_values(cut(x.values, len(x.values) if x.values.ndim == 1 else size, limit))
     if isinstance(x, fastmlr.LabelIndices):
         return fastmlr.LabelIndices(cut(x.indices + 1, size, limit) - 1)
+    if isinstance(x, list) and isinstance(x[0], Update):
+        kept = 1 if x[0].rows is None else (x[0].rows < max(limit, len(x[0].rows)))[:, None]
+        return [x[0]._replace(gradient=kept * cut(x[0].gradient, size, limit))]
     if sparse.issparse(x):
         return sparse.csr_array(np.asarray(cut(torch.tensor(x.toarray()), size, limit)))
     if not torch.is_tensor(x):

@@ -117,7 +117,7 @@ def mismatch(op: str, device: torch.device, dtype: torch.dtype, backend: str | N
     backend = backend or kind.gpu_backend
     trials = [(kind.small, route) for route in (None, *kind.routes.get(backend, ()))]
     trials += [(branch.case, branch.route) for branch in kind.branches]
-    trials += [(kind.busy, None)] if kind.busy and device.type == "cuda" else []
+    trials += [(kind.busy or kind.usual, None)] if device.type == "cuda" else []
     for case, route in trials:
         with forcing(route):
             problem = kind(case, device, dtype)

@@ -124,6 +124,10 @@ class LinearLossProblem(LabelProblem):
         return Case(shape, draw.choice(["random", "5%", *HARD_DATA]), options)
 
     @classmethod
+    def name_of(cls, case: Case) -> str:
+        return ("sampled " if "negatives" in case.shape else "") + super().name_of(case)
+
+    @classmethod
     def long_cases(cls) -> list[Case]:
         sampled = Case({"batch": 5, "n": 300, "d": 8, "negatives": 9}, "popular", ("indices",))
         many = Case(sampled.shape | {"n": 100_003}, options=("indices", "weighted"))

@@ -57,7 +57,7 @@ def gradient_norm(gradients: Sequence[tuple[Tensor | None, Tensor, int]]) -> flo
     norms = []
     for rows, values, height in gradients:
         if values.numel():
-            chosen = routing.choose("auto", "triton", "gradient", values)
+            chosen = routing.choose("auto", "triton", "gradient", values, "update_rows")
             merge = routing.launchers(__name__, chosen).merge
             norms.append(merge(rows, as_matrix(_readable(values)), height).norm)
     return _combine(norms)
@@ -102,7 +102,7 @@ def _check(update: Update) -> None:
 
 def _launcher(update: Update, backend: Backend) -> ModuleType:
     weight = update.weight
-    chosen = routing.choose(backend, "triton", "weight", weight)
+    chosen = routing.choose(backend, "triton", "weight", weight, "update_rows")
     if chosen != "reference" and not compat.is_plain(weight):
         checks.choice("backend for a subclass of Tensor", backend, ("auto", "reference"))
         return reference

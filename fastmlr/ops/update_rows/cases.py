@@ -8,6 +8,7 @@ from torch.optim.adamw import adamw
 
 from fastmlr.ops._runtime.cases import (
     ODD_SIZES,
+    VERY_LONG,
     Branch,
     Case,
     Form,
@@ -69,6 +70,15 @@ class UpdateProblem(Problem):
     usual = _case(10_000, 128, 1000)
     grid: ClassVar = {"n": (2000, 50_000), "d": (1, 64, 768), "k": (100, 2000)}
     eager_only = ("literal", "fused AdamW")
+
+    @classmethod
+    def long_cases(cls) -> list[Case]:
+        shapes = (VERY_LONG, 3, 999), (9, VERY_LONG, 4), (2 * VERY_LONG, 3, VERY_LONG)
+        return [
+            *(_case(*shape, *rule, "long") for shape in shapes for rule in ((), ("adagrad",))),
+            _case(VERY_LONG, 3, 1, "dense", "long"),
+            _case(999, 3, VERY_LONG, "catch-up", "long", data="duplicates"),
+        ]
 
     @classmethod
     def random_case(cls, draw: random.Random) -> Case:
