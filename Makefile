@@ -45,7 +45,7 @@ check-arm:
 
 # Needs no network and no virtual environment: it uses the torch that $(PYTHON) has.
 gpu-report:
-	$(PYTHON) tools/gpu_report.py "$(OUT)" $(STAGES)
+	$(PYTHON) tools/gpu_report.py "$(OUT)" $(STAGES) --seconds inf
 
 gpu-publish: install
 	$(BIN)/python bench/gpu_results.py "$(OUT)"

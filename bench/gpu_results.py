@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import tarfile
 from pathlib import Path
 
 from measuring import RESULTS, milliseconds, ratio
@@ -11,14 +12,21 @@ from fastmlr.testing._chart import draw_speed_ups
 
 FOLDER = RESULTS / "gpu"  # a file for each kind of card
 TUNED_FILE = Path(__file__).parents[1] / "fastmlr" / "ops" / "_runtime" / "tuned.json"
-OP_STAGES, TRAINER_STAGES = ("bench", "large", "compiled"), ("dcspe", "scpnet")
+OP_STAGES, TRAINER_STAGES = ("headline", "bench", "large", "compiled"), ("dcspe", "scpnet")
 
 
 def publish(report):
-    """Replaces the card's rows of each stage that the report has. Returns the card's file."""
+    """Replaces the card's rows of each stage that the report has. Returns the card's file.
+
+    `report` is an archive, or a folder whose newest archive is meant.
+    """
+    archives = sorted(report.glob("gpu-report-*.tar.gz"), key=lambda path: path.stat().st_mtime)
+    with tarfile.open(archives[-1] if archives else report) as packed:
+        files = {x.name: packed.extractfile(x).read() for x in packed if x.isfile()}
     stages = {
-        path.stem: [json.loads(line) for line in path.read_text("utf-8").splitlines()]
-        for path in sorted(report.glob("*.jsonl"))
+        name.removesuffix(".jsonl"): [json.loads(line) for line in text.splitlines()]
+        for name, text in files.items()
+        if name.endswith(".jsonl")
     }
     machines = [row.pop("hardware") for rows in stages.values() for row in rows]
     names = {machine.get("gpu") for machine in machines}
@@ -34,9 +42,9 @@ def publish(report):
     path.write_text(
         f'{{"hardware": {json.dumps(machines[-1])},\n"rows": [\n{lines}\n]}}\n', "utf-8"
     )
-    if (tuned := report / "tuned.json").exists():
-        architecture = f"sm_{machines[-1]['compute capability'].replace('.', '')}"
-        table = _read(TUNED_FILE) | {architecture: _read(tuned)[architecture]}
+    architecture = f"sm_{machines[-1]['compute capability'].replace('.', '')}"
+    if tuned := json.loads(files.get("tuned.json", "{}")).get(architecture):
+        table = _read(TUNED_FILE) | {architecture: tuned}
         TUNED_FILE.write_text(json.dumps(table, indent=2, sort_keys=True) + "\n", "utf-8")
     return path
 
@@ -50,7 +58,7 @@ def runs():
 
 
 def _op_rows(run):
-    """A case that was also timed against compiled rivals stands once, with those."""
+    """A case that several stages timed stands once, from the last of them."""
     rows = [row for stage in OP_STAGES for row in run["rows"] if row["stage"] == stage]
     return {(row["op"], row["case"], row["dtype"]): row for row in rows}.values()
 
@@ -70,6 +78,27 @@ def ops(runs):
         }
         for run in runs
         for row in _op_rows(run)
+    ]
+
+
+def steps(runs):
+    def time_of(row, name):
+        return milliseconds(row["times"][name]["median"]) if name in row["times"] else None
+
+    return [
+        {
+            "card": run["hardware"]["gpu"],
+            "labels × width": "{n:,} × {d}".format(**row["setting"]),
+            "weights, optimiser": "{dtype}, `{optimiser}`".format(**row["setting"]),
+            "ms": time_of(row, "fastmlr"),
+            "ms as a CUDA graph": time_of(row, "fastmlr, captured"),
+            "over hand-sampled": ratio(row["speed_ups"].get("hand-sampled")),
+            "over plain": ratio(row["speed_ups"].get("plain")),
+            "peak GB": row["peak_gpu_bytes"] and f"{row['peak_gpu_bytes'] / 1e9:.1f}",
+        }
+        for run in runs
+        for row in run["rows"]
+        if row["stage"] == "step"
     ]
 
 
@@ -105,12 +134,14 @@ def draw_chart(path):
         draw_speed_ups(series, path)
 
 
-TABLES = {"gpu-ops": ops, "gpu-trainers": trainers}
+TABLES = {"gpu-steps": steps, "gpu-ops": ops, "gpu-trainers": trainers}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("report", type=Path, help="the folder that `make gpu-report` wrote")
+    parser.add_argument(
+        "report", type=Path, help="the archive of tools/gpu_report.py, or its folder"
+    )
     try:
         print(f"Wrote {publish(parser.parse_args().report)}")
-    except ValueError as error:
+    except (OSError, ValueError, tarfile.TarError) as error:
         parser.error(str(error))

@@ -1,5 +1,6 @@
 """One measuring stage of the GPU report. Each row goes into OUT/STAGE.jsonl as soon as it is done.
 
+A stage yields named jobs, and those that have their row already are not run again.
 Without a GPU it rehearses: on the CPU kernels, and for `tune` in Triton's interpreter.
 """
 
@@ -15,7 +16,7 @@ from pathlib import Path
 import torch
 
 from fastmlr.ops._runtime import gpu_settings
-from fastmlr.testing import _hardware
+from fastmlr.testing import _hardware, bench_step
 from fastmlr.testing._measure import measure
 from fastmlr.testing._ops import OPS
 
@@ -27,15 +28,42 @@ SECONDS = 0.4 if GPU else 0  # of timing for each row
 
 
 def timed(op, case, dtype, compiled=False):
-    case = case if GPU else op.small
-    return measure(op, case, DEVICE, dtype, compiled=compiled, seconds=SECONDS).record()
+    def job():
+        chosen = case if GPU else op.small
+        return measure(op, chosen, DEVICE, dtype, compiled=compiled, seconds=SECONDS).record()
+
+    return f"{op.op} {case} {dtype}", job
+
+
+def step(*_):
+    """The sampled step, eagerly and as a CUDA graph, up to 3 million labels of width 768."""
+
+    def job(shape, **settings):
+        if GPU:
+            torch.cuda.empty_cache()
+            torch.cuda.reset_peak_memory_stats()
+        shape = shape if GPU else {"n": shape["n"] // 1000, "d": 8, "negatives": 20}
+        row = bench_step(shape=shape, device=DEVICE, seconds=5 * SECONDS, **settings).record()
+        alone = GPU and not settings.get("rivals", True)
+        return row | {"peak_gpu_bytes": torch.cuda.max_memory_allocated() if alone else None}
+
+    for n in (100_000, 1_000_000):
+        for dtype in ("float32", "bfloat16"):
+            yield f"{n} {dtype}", partial(job, {"n": n}, dtype=dtype)
+    largest = {"n": 3_000_000, "d": 768}
+    yield "largest", partial(job, largest, dtype="bfloat16", optimiser="RowAdagrad", rivals=())
+
+
+def headline(ops, _):
+    """Each op's last benchmark, before any tuning."""
+    return [timed(op, op.benchmarks[-1], torch.float32) for op in ops]
 
 
 def bench(ops, _):
     for dtype in (torch.float32, torch.bfloat16):
         for op in ops:
             for case in op.benchmarks if GPU else op.benchmarks[:1]:
-                yield partial(timed, op, case, dtype)
+                yield timed(op, case, dtype)
 
 
 def large(ops, _):
@@ -43,7 +71,7 @@ def large(ops, _):
     for dtype in (torch.float32, torch.bfloat16) if GPU else (torch.float32,):
         for op in ops:
             case = replace(op.usual, shape=op.usual.shape | {"n": 10 * op.usual.shape["n"]})
-            yield partial(timed, op, case, dtype)
+            yield timed(op, case, dtype)
 
 
 def compiled(ops, _):
@@ -51,7 +79,7 @@ def compiled(ops, _):
     for place in (-1, 0) if GPU else (0,):
         for op in ops if GPU else [OPS["dcca_penalty"]]:
             if op.in_step:
-                yield partial(timed, op, op.benchmarks[place], torch.float32, compiled=True)
+                yield timed(op, op.benchmarks[place], torch.float32, compiled=True)
 
 
 def tune(ops, out):
@@ -65,29 +93,37 @@ def tune(ops, out):
 def dcspe(*_):
     import gpu_trainers
 
-    return [partial(job, DEVICE) for job in (gpu_trainers.dcspe_step, gpu_trainers.dcspe_fit)]
+    return [
+        ("step", partial(gpu_trainers.dcspe_step, DEVICE)),
+        ("fit", partial(gpu_trainers.dcspe_fit, DEVICE)),
+    ]
 
 
 def scpnet(*_):
     import gpu_trainers
 
-    return [partial(gpu_trainers.scpnet_step, DEVICE)]
+    return [("step", partial(gpu_trainers.scpnet_step, DEVICE))]
 
 
-STAGES = {stage.__name__: stage for stage in (tune, bench, large, compiled, dcspe, scpnet)}
+STAGES = {
+    stage.__name__: stage for stage in (step, headline, tune, bench, large, compiled, dcspe, scpnet)
+}
 
 
 def run(jobs, path):
     """True if every job gave its row. One that fails costs only its own."""
-    good = True
-    for job in jobs:
+    lines = path.read_text("utf-8").splitlines() if path.exists() else []
+    good, done = True, {json.loads(line)["job"] for line in lines}
+    for name, job in jobs:
+        if name in done:
+            continue
         try:
             row = job()
         except Exception:
             traceback.print_exc()
             good = False
             continue
-        line = json.dumps(row | {"hardware": _hardware.describe(DEVICE)}, ensure_ascii=False)
+        line = json.dumps(row | {"job": name, "hardware": _hardware.describe(DEVICE)})
         with path.open("a", encoding="utf-8") as file:
             print(line, file=file)
     return good

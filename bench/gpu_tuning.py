@@ -1,6 +1,5 @@
 """Measures a card's crossovers and launch settings, and writes them as routing reads them."""
 
-import json
 import math
 from functools import partial
 from unittest import mock
@@ -11,6 +10,7 @@ from triton.runtime.errors import OutOfResources
 from fastmlr.ops._runtime import gpu_settings, routing
 from fastmlr.ops._runtime.cases import tolerance
 from fastmlr.ops._runtime.crossovers import CROSSOVERS
+from fastmlr.store import write_json
 from fastmlr.testing._timing import capture, time_interleaved
 
 ENOUGH_GAIN = 0.03  # a setting that gains less may have been lucky
@@ -19,23 +19,23 @@ PIPELINED = ("cosine_tiles", "packed_tiles", "in_place_tiles", "dense_product")
 
 
 def jobs(ops, device, path):
-    """Each gives a row of the report, and rewrites the table at `path`."""
+    """Named jobs. Each gives a row of the report, and rewrites the table at `path`."""
     table = gpu_settings.TUNED.setdefault(gpu_settings.properties(device).architecture, {})
     for op in ops:
         for name in op.ladders:
-            yield partial(saving, path, tune_crossover, op, name, device, table)
+            yield f"{op.op}: {name}", partial(saving, path, tune_crossover, op, name, device, table)
     tuned = set()
     for op in ops:
         if op.gpu_backend == "triton":
             for kernel, problems in launched_by(op, device).items():
                 if kernel not in tuned:
                     tuned.add(kernel)
-                    yield partial(saving, path, tune_launch, kernel, problems, table)
+                    yield kernel, partial(saving, path, tune_launch, kernel, problems, table)
 
 
 def saving(path, tune, *arguments):
     row = tune(*arguments)
-    path.write_text(json.dumps(gpu_settings.TUNED, indent=2, sort_keys=True) + "\n", "utf-8")
+    write_json(path, gpu_settings.TUNED)  # in one step, so that a kill cannot lose it
     return row
 
 

@@ -1,4 +1,7 @@
-"""Builds the checkout offline, then tests, checks, sanitizes, tunes and times its GPU kernels.
+"""Builds the checkout offline, then checks, times, tests, tunes and sanitizes its GPU kernels.
+
+A run stops in time, leaves one archive in OUT, and the next run carries on from there. It exits
+with 0 when all has passed, with 3 while work is left, and otherwise with 1.
 
 It uses the torch of the Python that runs it, and installs nothing there. Without a GPU it
 rehearses the same stages on small shapes.
@@ -13,6 +16,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 import tempfile
 import threading
 import time
@@ -23,19 +27,30 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
-OPS = sorted(path.parent.name for path in ROOT.glob("fastmlr/ops/[!_]*/cases.py"))
+# The ops with GPU kernels. Those that share kernels share a process, which compiles them once.
+FAMILIES = [
+    ["linear_loss", "label_loss", "update_rows"], ["nearest", "linear_topk"], ["topk_prior"],
+    ["propagate", "sasc"], ["smacof_stress", "smacof", "dcca_penalty"],
+]  # fmt: skip
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTMLR = [sys.executable, "-m", "fastmlr"]
 ROWS = [sys.executable, "bench/gpu_rows.py"]
-BUILD = ROOT / "build" / "gpu-report"  # kept, so that a later run of other stages need not build
+BUILD = ROOT / "build" / "gpu-report"  # holds the build and the report between runs
+NEEDED = (
+    "torch", "triton", "scipy", "sklearn", "typer", "rich", "pynvml", "safetensors", "filelock",
+    "pydantic", "matplotlib", "pip", "scikit_build_core", "pybind11", "pytest",
+)  # fmt: skip
+STATE, TUNED = "state.json", "tuned.json"
+LEAST_SECONDS = 20  # a command that has less would only start
 GRACE = 5  # seconds for an interrupted command to print what it has
-LOG_BYTES = 2**20  # kept of each command's output
+LOG_BYTES = 2**18  # kept of each command's output
 # An editable install's import hook would come before PYTHONPATH.
 WITHOUT_EDITABLE_INSTALL = """import sys
 sys.meta_path[:] = [hook for hook in sys.meta_path if "fastmlr" not in type(hook).__module__]
 """
 _running: set[int] = set()  # process groups
 _saving = threading.Lock()
+_stopping = threading.Event()
 
 
 @dataclass
@@ -50,21 +65,14 @@ class Step:
 @dataclass
 class Stage:
     name: str
-    seconds: float  # the most that it may take
+    seconds: float  # the most that each step may take, over all runs
     steps: list[Step]
     at_once: bool = False
-    writes_json: bool = False  # its commands take --json, and their results are joined
 
 
-@dataclass
-class Outcome:
-    status: str  # passed, failed, timed out, not run or unfinished
-    note: str = ""
-    seconds: float = 0
-    output: str = ""
-
-
-def plan(scratch: Path, out: Path, gpu: bool) -> list[Stage]:
+def plan(scratch: Path, gpu: bool) -> list[Stage]:
+    """What matters most comes first. A stage's files in the report start with its name."""
+    report = scratch / "report"
     device = "cuda" if gpu else "cpu"
     no_gpu = None if gpu else "no GPU"
     no_kernels = no_gpu or _missing_tool("nvcc")
@@ -79,8 +87,10 @@ def plan(scratch: Path, out: Path, gpu: bool) -> list[Stage]:
     def tests(name: str, core_share: float, *arguments: str, missing: str | None = None) -> Step:
         workers = min(8, int(core_share * (os.cpu_count() or 1)))
         spread = [f"-n{workers}"] if workers > 1 and importlib.util.find_spec("xdist") else []
-        command = [*PYTEST, *spread, *arguments, f"--device={device}"]
-        return Step(name, command, missing, variables={"OMP_NUM_THREADS": "1"})
+        command = [*PYTEST, "-p", "passed_tests", *spread, *arguments, f"--device={device}"]
+        passed = report / f"tests-{name.replace(' ', '-')}.passed"
+        variables = {"OMP_NUM_THREADS": "1", "PASSED_TESTS": str(passed)}
+        return Step(name, command, missing, variables=variables)
 
     def sanitizer(tool: str, chosen: str, missing: str | None) -> Step:
         # torch takes long to reach its first CUDA call, and makes some that are meant to fail.
@@ -94,13 +104,20 @@ def plan(scratch: Path, out: Path, gpu: bool) -> list[Stage]:
             variables={"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"},  # or tensors share an allocation
         )
 
-    def check(name: str, *arguments: str) -> Step:
-        return Step(name, [*FASTMLR, "check", *arguments, "--device", device])
+    def checks(stage: str, *dtypes: str) -> list[Step]:
+        return [
+            Step(f"{op} {dtype}", [
+                *FASTMLR, "check", op, "--dtype", dtype, "--device", device,
+                "--json", str(report / f"{stage}-{op}-{dtype}.json"),
+            ])
+            for op in (op for ops in FAMILIES for op in ops if gpu or op == "dcca_penalty")
+            for dtype in dtypes
+        ]  # fmt: skip
 
     def rows(stage: str, groups: list[list[str]]) -> list[Step]:
         """A process for each group of ops, so that a crash costs only the rest of its group."""
         return [
-            Step(", ".join(ops) or stage, [*ROWS, stage, str(out), *ops])
+            Step(", ".join(ops) or stage, [*ROWS, stage, str(report), *ops])
             for ops in (groups if gpu else [[]])
         ]
 
@@ -112,6 +129,7 @@ def plan(scratch: Path, out: Path, gpu: bool) -> list[Stage]:
         tests("Triton ops" if gpu else "CPU ops", 1 / 2, *op_tests),
         tests("CUDA ops", 1 / 8, "tests/ops", *cuda_tests, missing=no_kernels),
         tests("hardware", 1 / 4, "tests/gpu/test_hardware.py", missing=no_gpu),
+        tests("step", 0, "tests/gpu/test_step.py", missing=no_gpu),
         tests("DCSPE", 0, "tests/dcspe/test_gpu.py", missing=no_gpu),
     ]
     # Triton's compiler places its own barriers around shared memory.
@@ -120,23 +138,16 @@ def plan(scratch: Path, out: Path, gpu: bool) -> list[Stage]:
         sanitizer("racecheck", "test_each_cuda_branch", no_kernels),
         sanitizer("synccheck", "test_each_cuda_branch", no_kernels),
     ]
-    checks = [check(op, op) for op in OPS] if gpu else [check("every op", "--dtype", "float32")]
-    # Ops that share kernels share a process, which compiles those once.
-    families = [
-        ["topk_prior"], ["nearest", "linear_topk"], ["propagate", "sasc"],
-        ["linear_loss", "label_loss"], ["smacof_stress", "smacof", "dcca_penalty"],
-    ]  # fmt: skip
-    return [  # under nine minutes each, and an hour in all
-        Stage("build", 500, [Step("install", install), Step("info", [*FASTMLR, "info"])]),
-        Stage("tests", 520, suites, at_once=True),
-        Stage("check", 240, checks, at_once=True, writes_json=True),
-        Stage("sanitizer", 240, sanitizers, at_once=True),
-        Stage("tune", 520, rows("tune", families)),
-        Stage("bench", 300, rows("bench", families)),
-        Stage("large", 300, rows("large", families)),
-        Stage("compiled", 520, rows("compiled", families)),
-        Stage("dcspe", 200, rows("dcspe", [[]])),
-        Stage("scpnet", 200, rows("scpnet", [[]])),
+    return [
+        Stage("build", 1000, [Step("install", install), Step("info", [*FASTMLR, "info"])]),
+        Stage("check", 400, checks("check", "float32"), at_once=True),
+        Stage("step", 300, rows("step", [[]])),
+        Stage("headline", 200, rows("headline", FAMILIES)),
+        Stage("halves", 400, checks("halves", "bfloat16", "float16"), at_once=True),
+        Stage("tests", 1000, suites, at_once=True),
+        Stage("sanitizer", 400, sanitizers, at_once=True),
+        *(Stage(x, 400, rows(x, FAMILIES)) for x in ("tune", "bench", "large", "compiled")),
+        *(Stage(x, 300, rows(x, [[]])) for x in ("dcspe", "scpnet")),
     ]
 
 
@@ -144,34 +155,31 @@ def _missing_tool(name: str) -> str | None:
     return None if shutil.which(name) else f"{name} is not on PATH"
 
 
-def run_step(step: Step, options: list[str], seconds: float, scratch: Path) -> Outcome:
-    began = time.monotonic()
+def run_step(step: Step, seconds: float, scratch: Path) -> tuple[str, str, str]:
+    """Its status, a note and its output."""
     if step.missing:
-        return Outcome("not run", step.missing)
-    if seconds <= 0:
-        return Outcome("timed out", "no time was left to start it")
-    # With a safe path, the checkout's unbuilt package is not imported from the working folder.
+        return "not run", step.missing, ""
+    paths = [scratch / "site", ROOT / "tools", *filter(None, [os.environ.get("PYTHONPATH")])]
     variables = {
-        "PYTHONPATH": str(scratch / "site"),
-        "PYTHONSAFEPATH": "1",
+        "PYTHONPATH": os.pathsep.join(map(str, paths)),
+        "PYTHONSAFEPATH": "1",  # or the working folder's unbuilt package would be imported
         "PYTHONUNBUFFERED": "1",
+        "FASTMLR_TRUST_KERNELS": "1",  # a wrong kernel must show, and not give way to the reference
+        "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE": "0",
     }
     with tempfile.TemporaryFile(dir=scratch) as log:
         process = subprocess.Popen(
-            [*step.command, *options], cwd=ROOT, env=os.environ | variables | step.variables,
+            step.command, cwd=ROOT, env=os.environ | variables | step.variables,
             stdin=subprocess.DEVNULL, stdout=log, stderr=log, process_group=0,
         )  # fmt: skip
         code = _wait(process, seconds)
         log.seek(max(0, log.seek(0, os.SEEK_END) - LOG_BYTES))
         output = log.read().decode(errors="replace")
-    status, note = "passed", ""
     if step.refusal and step.refusal in output:
-        status, note = "not run", step.refusal
-    elif code is None:
-        status = "timed out"
-    elif code:
-        status, note = "failed", f"exit status {code}"
-    return Outcome(status, note, time.monotonic() - began, output)
+        return "not run", step.refusal, output
+    if code is None or _stopping.is_set():
+        return "unfinished", "", output
+    return ("failed", f"exit status {code}", output) if code else ("passed", "", output)
 
 
 def _wait(process: subprocess.Popen[bytes], seconds: float) -> int | None:
@@ -194,127 +202,183 @@ def _kill(group: int) -> None:
         os.killpg(group, signal.SIGKILL)
 
 
-def _abandon(number: int, _: object) -> None:
+def _stop(*_: object) -> None:
     """The commands have process groups of their own, which Ctrl-C does not reach."""
+    _stopping.set()
     for group in list(_running):
         _kill(group)
-    sys.exit(128 + number)
 
 
-def run_stage(stage: Stage, scratch: Path, out: Path, title: str) -> bool:
-    """Saves each step's log, results and outcome as it ends. True if none failed or timed out."""
-    deadline = time.monotonic() + stage.seconds - GRACE
-    log, joined = out / f"{stage.name}.log", out / f"{stage.name}.json"
-    for old in (log, joined, out / f"{stage.name}.jsonl"):  # they must not pass for this run's
-        old.unlink(missing_ok=True)
-    outcomes = [Outcome("unfinished") for _ in stage.steps]
-    summarise(stage, outcomes, out, title)
+class Report:
+    """A folder of results, with what became of each step. An archive of it is kept up to date."""
 
-    def run(number: int) -> None:
-        step, seconds = stage.steps[number], deadline - time.monotonic()
-        if not stage.at_once:  # so that one which hangs leaves time for those after it
-            seconds *= min(1, 2 / (len(outcomes) - number))
-        part = scratch / f"{stage.name}-{number}.json"
-        part.unlink(missing_ok=True)
-        done = run_step(step, ["--json", str(part)] if stage.writes_json else [], seconds, scratch)
-        with _saving:
-            print(f"{stage.name}, {step.name}: {done.status} {done.note}".rstrip(), flush=True)
-            with log.open("a", encoding="utf-8") as file:
-                file.write(f"==== {step.name}: {done.status} {done.note}\n")
-                file.write(f"$ {subprocess.list2cmdline(step.command)}\n{done.output}\n")
-            if part.exists():
-                found = _read(part)
-                _write(
-                    joined, found | {"results": _read(joined).get("results", []) + found["results"]}
-                )
-            outcomes[number] = done
-            summarise(stage, outcomes, out, title)
+    def __init__(self, scratch: Path, out: Path, title: str, resume: Path | None = None) -> None:
+        """Carries on from the latest report of these sources and this card, if there is one."""
+        self.scratch, self.folder, self.title = scratch, scratch / "report", title
+        self.sources = fingerprint(title)
+        self.archive = out / f"gpu-report-{self.sources}.tar.gz"
+        for folder in (self.folder, out):
+            folder.mkdir(parents=True, exist_ok=True)
+        for archive in filter(None, [resume, self.archive.exists() and self.archive]):
+            with tempfile.TemporaryDirectory() as copy, tarfile.open(archive) as packed:
+                packed.extractall(copy, filter="data")
+                theirs = json.loads(Path(copy, STATE).read_text("utf-8"))
+                if self._rank(theirs) > self._rank(self._saved_state()):
+                    self._remove_files("*")
+                    shutil.copytree(copy, self.folder, dirs_exist_ok=True)
+                elif Path(copy, TUNED).exists() and not (self.folder / TUNED).exists():
+                    shutil.copy(Path(copy, TUNED), self.folder)
+        if self._saved_state().get("sources") != self.sources:
+            self._remove_files("*")
+        self.outcomes: dict[str, dict[str, Any]] = self._saved_state().get("outcomes", {})
 
-    with ThreadPoolExecutor(len(outcomes) if stage.at_once else 1) as pool:
-        list(pool.map(run, range(len(outcomes))))
-    return all(done.status in ("passed", "not run") for done in outcomes)
+    def _saved_state(self) -> dict[str, Any]:
+        path = self.folder / STATE
+        return dict(json.loads(path.read_text("utf-8"))) if path.exists() else {}
 
+    def _rank(self, state: dict[str, Any]) -> tuple[bool, float]:
+        return state.get("sources") == self.sources, state.get("saved at", 0)
 
-def summarise(stage: Stage, outcomes: list[Outcome], out: Path, title: str) -> None:
-    """Rewrites summary.md, keeping the stages of earlier runs into the same folder."""
-    stages = _read(out / "summary.json")
-    stages[stage.name] = [
-        [step.name, done.status, f"{done.seconds:.0f}", done.note]
-        for step, done in zip(stage.steps, outcomes, strict=True)
-    ]
-    _write(out / "summary.json", stages)
-    lines = [f"# {title}", "", "| Stage | Step | Result | Seconds | Note |", "|---" * 5 + "|"]
-    lines += [f"| {' | '.join([name, *row])} |" for name, rows in stages.items() for row in rows]
-    (out / "summary.md").write_text("\n".join([*lines, ""]), "utf-8")
+    def _remove_files(self, pattern: str) -> None:
+        """The tuning stays whatever else goes: it is dear, and holds for the card."""
+        for path in self.folder.glob(pattern):
+            if path.name != TUNED:
+                path.unlink()
 
+    def forget(self, stage: Stage) -> None:
+        self.outcomes.pop(stage.name, None)
+        self._remove_files(f"{stage.name}[.-]*")
 
-def _read(path: Path) -> dict[str, Any]:
-    return dict(json.loads(path.read_text("utf-8"))) if path.exists() else {}
+    def outcome(self, stage: Stage, step: Step) -> dict[str, Any]:
+        """Its status is passed, failed, timed out, not run or unfinished."""
+        new = {"status": "unfinished", "seconds": 0, "note": ""}
+        return dict(self.outcomes.get(stage.name, {}).get(step.name, new))
 
+    def statuses(self, stages: list[Stage]) -> set[str]:
+        return {self.outcome(stage, step)["status"] for stage in stages for step in stage.steps}
 
-def _write(path: Path, content: dict[str, Any]) -> None:
-    path.write_text(json.dumps(content, indent=2) + "\n", "utf-8")
+    def summary(self, stages: list[Stage]) -> str:
+        lines = [
+            f"# {self.title}",
+            "",
+            "| Stage | Step | Result | Seconds | Note |",
+            "|---" * 5 + "|",
+        ]
+        for stage in stages:
+            for step in stage.steps:
+                status, seconds, note = self.outcome(stage, step).values()
+                lines.append(f"| {stage.name} | {step.name} | {status} | {seconds:.0f} | {note} |")
+        return "\n".join([*lines, ""])
+
+    def save(self, stages: list[Stage]) -> None:
+        """Each file is written aside first, so that a kill leaves the last one whole."""
+        state = {"sources": self.sources, "saved at": time.time(), "outcomes": self.outcomes}
+        (self.folder / "summary.md").write_text(self.summary(stages), "utf-8")
+        (aside := self.scratch / STATE).write_text(json.dumps(state, indent=2), "utf-8")
+        aside.replace(self.folder / STATE)
+        with tarfile.open(aside := self.archive.with_suffix(".part"), "w:gz") as packed:
+            for path in sorted(self.folder.glob("[!.]*")):
+                packed.add(path, path.name)
+        aside.replace(self.archive)
 
 
 def fingerprint(title: str) -> str:
-    """Of all that a build depends on."""
-    digest = hashlib.sha256(f"{title} {sys.executable}".encode())
+    """Of the card, torch, and all that a build depends on. A copy of the checkout has the same."""
+    digest = hashlib.sha256(title.encode())
     sources = [ROOT / "pyproject.toml", ROOT / "CMakeLists.txt"]
     sources += [
         path for name in ("fastmlr", "kernels", "csrc") for path in (ROOT / name).rglob("*")
     ]
     for path in sorted(sources):
         if path.is_file() and path.suffix not in (".pyc", ".so"):
-            digest.update(str(path).encode() + path.read_bytes())
-    return digest.hexdigest()
+            digest.update(str(path.relative_to(ROOT)).encode() + path.read_bytes())
+    return digest.hexdigest()[:10]
 
 
-def report(stages: list[Stage], chosen: list[str], title: str, scratch: Path, out: Path) -> bool:
-    """Runs the chosen stages, whatever came of those before. True if nothing failed or timed out.
+def run_stage(stage: Stage, stages: list[Stage], report: Report, deadline: float) -> None:
+    """Runs the unfinished steps while there is time, and saves the report as each ends."""
 
-    The first stage is the build. It is also run where the last one was of other sources.
-    """
-    build, site, stamp = stages[0], scratch / "site", scratch / "built"
-    out.mkdir(parents=True, exist_ok=True)
-    good, sources = True, fingerprint(title)
-    if build.name in chosen or not stamp.exists() or stamp.read_text() != sources:
+    def run(step: Step) -> None:
+        began, before = time.monotonic(), report.outcome(stage, step)
+        left = deadline - GRACE - began
+        if before["status"] != "unfinished" or left < LEAST_SECONDS or _stopping.is_set():
+            return
+        allowed = min(left, stage.seconds - before["seconds"])
+        status, note, output = run_step(step, allowed, report.scratch)
+        seconds = before["seconds"] + time.monotonic() - began
+        status = "timed out" if status == "unfinished" and seconds >= stage.seconds else status
+        with _saving:
+            print(f"{stage.name}, {step.name}: {status} {note}".rstrip(), flush=True)
+            with (report.folder / f"{stage.name}.log").open("a", encoding="utf-8") as file:
+                file.write(f"==== {step.name}: {status} {note}\n")
+                file.write(f"$ {subprocess.list2cmdline(step.command)}\n{output}\n")
+            outcome = {"status": status, "seconds": seconds, "note": note}
+            report.outcomes.setdefault(stage.name, {})[step.name] = outcome
+            report.save(stages)
+
+    with ThreadPoolExecutor(max(4, os.cpu_count() or 1) if stage.at_once else 1) as pool:
+        list(pool.map(run, stage.steps))
+
+
+def run_stages(stages: list[Stage], chosen: list[str], report: Report, deadline: float) -> int:
+    """The exit status. The first stage is the build, which runs wherever there is none yet."""
+    build, site, stamp = stages[0], report.scratch / "site", report.scratch / "built"
+    wanted = [build, *(stage for stage in stages[1:] if stage.name in chosen)]
+    identity = f"{report.sources} {sys.executable}"
+    is_built = stamp.exists() and stamp.read_text() == identity
+    if not (is_built and report.statuses([build]) == {"passed"}):
+        report.forget(build)
         stamp.unlink(missing_ok=True)
         shutil.rmtree(site, ignore_errors=True)
-        site.mkdir(parents=True)
+        site.mkdir()
         (site / "sitecustomize.py").write_text(WITHOUT_EDITABLE_INSTALL)
-        if good := run_stage(build, scratch, out, title):
-            stamp.write_text(sources)
-    for stage in stages[1:]:
-        if stage.name in chosen:
-            good = run_stage(stage, scratch, out, title) and good
-    return good
+        run_stage(build, stages, report, deadline)
+    if report.statuses([build]) == {"passed"}:
+        stamp.write_text(identity)
+        for stage in wanted[1:]:
+            run_stage(stage, stages, report, deadline)
+    else:
+        wanted = [build]
+    report.save(stages)
+    statuses = report.statuses(wanted)
+    return 3 if "unfinished" in statuses else 1 if statuses & {"failed", "timed out"} else 0
 
 
 def main() -> None:
-    names = [stage.name for stage in plan(BUILD, BUILD, False)]
+    began, names = time.monotonic(), [stage.name for stage in plan(BUILD, False)]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="the folder for the results")
+    parser.add_argument("out", type=Path, help="the folder for the archive")
     parser.add_argument("stages", nargs="*", help=f"by default all: {' '.join(names)}")
-    parser.add_argument("--seconds", type=float, help="for each stage, in place of its own limit")
+    parser.add_argument("--seconds", type=float, default=540, help="that this run may take (540)")
+    parser.add_argument("--resume", type=Path, help="an earlier run's archive, on a new machine")
+    parser.add_argument("--again", action="store_true", help="forget these stages' results first")
     arguments = parser.parse_args()
     if unknown := set(arguments.stages) - set(names):
         parser.error(f"no stage is called {', '.join(sorted(unknown))}; they are {' '.join(names)}")
-    if not importlib.util.find_spec("torch"):
-        parser.error(f"{sys.executable} has no torch; use a Python that does (make PYTHON=...)")
+    if lacking := [name for name in NEEDED if not importlib.util.find_spec(name)]:
+        parser.error(
+            f"{sys.executable} cannot import {', '.join(lacking)}; PYTHONPATH may add them"
+        )
     import torch
 
-    gpu, out = torch.cuda.is_available(), arguments.out.resolve()
-    title = "GPU report" if gpu else "No GPU was found: a rehearsal on small shapes"
+    gpu = torch.cuda.is_available()
+    title = torch.cuda.get_device_name() if gpu else "No GPU was found: a rehearsal on small shapes"
     title += f" (torch {torch.__version__})"
     print(title, flush=True)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, _abandon)
-    stages = plan(BUILD, out, gpu)
+    stages, chosen = plan(BUILD, gpu), arguments.stages or names
+    try:
+        report = Report(BUILD, arguments.out.resolve(), title, arguments.resume)
+    except (OSError, ValueError, EOFError, tarfile.TarError) as error:
+        parser.error(f"cannot start or resume the report: {error}")
     for stage in stages:
-        stage.seconds = arguments.seconds or stage.seconds
-    good = report(stages, arguments.stages or names, title, BUILD, out)
-    print(f"{'Nothing' if good else 'Something'} failed. See {arguments.out / 'summary.md'}.")
-    sys.exit(not good)
+        if arguments.again and stage.name in chosen:
+            report.forget(stage)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    status = run_stages(stages, chosen, report, began + arguments.seconds)
+    endings = {0: "Nothing failed.", 1: "Something failed.", 3: "Work is left: run this again."}
+    print(f"{report.summary(stages)}\n{endings[status]} The report is in {report.archive}.")
+    sys.exit(status)
 
 
 if __name__ == "__main__":

@@ -141,7 +141,8 @@ def test_a_full_card_is_right_and_repeats_its_bits(op, dtype):
 
 def assert_independent_of_new_memory(problem):
     form = kernels_of(problem)
-    first = results_of(problem, form)
+    with torch.random.fork_rng([GPU]):  # so that a sampled loss draws the same labels again
+        first = results_of(problem, form)
     torch.use_deterministic_algorithms(True)  # also fills every new tensor with NaN, or a maximum
     try:
         second = results_of(problem, form)

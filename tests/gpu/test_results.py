@@ -2,6 +2,7 @@
 
 import json
 import math
+import tarfile
 
 import gpu_results
 import gpu_rows
@@ -55,11 +56,13 @@ def test_a_setting_must_gain_enough_and_lose_nowhere(tuning):
     assert tuning.best_setting([usual, uneven, [0.8, 1]]) == 2
 
 
-def test_rows_are_saved_as_they_finish_and_a_failure_costs_only_its_own(tmp_path):
+def test_rows_are_saved_as_they_finish_and_only_a_failed_one_is_run_again(tmp_path):
     path = tmp_path / "rows.jsonl"
-    jobs = [dict, lambda: 1 / 0, lambda: {"before": len(path.read_text().splitlines())}]
-    assert not gpu_rows.run(jobs, path)
-    assert json.loads(path.read_text().splitlines()[1])["before"] == 1
+    jobs = {"a": dict, "b": lambda: 1 / 0, "c": lambda: {"before": path.read_text().count("\n")}}
+    assert not gpu_rows.run(jobs.items(), path)
+    assert gpu_rows.run((jobs | {"b": dict}).items(), path)
+    rows = [json.loads(line) for line in path.read_text().splitlines()]
+    assert ([row["job"] for row in rows], rows[1]["before"]) == (["a", "c", "b"], 1)
 
 
 @pytest.fixture
@@ -73,6 +76,9 @@ def publish(tmp_path, monkeypatch):
         machine = gpu_rows._hardware.describe(gpu_rows.DEVICE) | card
         (folder / f"{stage}.jsonl").write_text(json.dumps(row | {"hardware": machine}))
         (folder / "tuned.json").write_text('{"sm_90": {"launches": {"pack_rows": {"warps": 4}}}}')
+        with tarfile.open(folder / "gpu-report-1.tar.gz", "w:gz") as packed:
+            for path in folder.glob("*.json*"):
+                packed.add(path, path.name)
         return gpu_results.publish(folder)
 
     return publish
@@ -81,6 +87,8 @@ def publish(tmp_path, monkeypatch):
 def test_reports_become_results_tables_a_chart_and_the_routing_table(publish, tmp_path):
     row = {"op": "sasc", "case": "n=8", "dtype": "float32", "ours": {"median": 0.002}}
     publish("bench", row | {"speed_up": 3, "speed_up_replayed": None, "roofline_share": 0.5})
+    publish("step", dict(gpu_rows.step())["100000 float32"]())
+    assert "| float32, `RowAdam` |" in report.markdown("gpu-steps")
     path = publish("dcspe", {"work": "fit", "ours": 1, "rival": "the CPU", "plain": 4})
     assert path.name == "a-made-up-card.json"
     assert "| `sasc` | n=8 | float32 | 2 | eager | 3.0× |  | 50% |" in report.markdown("gpu-ops")
