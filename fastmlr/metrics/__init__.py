@@ -1,8 +1,8 @@
 """Multi-label metrics, as fractions in [0, 1].
 
 Each takes 0/1 `truth` and then 0/1 predictions or real scores, all [rows, labels], as NumPy, SciPy
-sparse, pandas or torch arrays. Entries where the optional mask `known` is false are left out, and
-a row or label with no known entry is left out of a mean.
+sparse, pandas or torch arrays. Those of 0 and 1 may also be a `LabelIndices`. Entries where the
+optional mask `known` is false are left out, and so is a row or label with no known entry.
 """
 
 from fastmlr.metrics._f1 import PrecisionRecallF1, macro_f1, micro_f1, precision_recall_f1

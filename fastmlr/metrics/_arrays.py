@@ -7,6 +7,7 @@ import torch
 from scipy import sparse
 
 from fastmlr.labels import Known
+from fastmlr.ops.label_loss.labels import TRAINER_PADDING, LabelIndices
 
 _CHUNK = 1 << 20  # entries that are copied or made dense at a time
 
@@ -38,6 +39,32 @@ def as_matrix(name: str, array: Any, shape: tuple[int, int] | None = None) -> An
             array = array.copy()
             array.sum_duplicates()
     return array
+
+
+def from_indices(name: str, array: Any, width: int) -> Any:
+    """A `LabelIndices` as a matrix of that width. Any other array comes back as it is."""
+    if not isinstance(array, LabelIndices):
+        return array
+    indices = array.indices.cpu().numpy()
+    rows, places = np.nonzero((indices != -1) & (indices != TRAINER_PADDING))
+    columns = indices[rows, places]
+    if (wrong := columns[(columns < 0) | (columns >= width)]).size:
+        raise ValueError(f"{name} must hold labels in [0, {width}) or −1, got {wrong[0]}")
+    listed = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (len(indices), width))
+    if name == "known":
+        return Known(listed, array._inverted)
+    return ~listed.toarray() if array._inverted else listed
+
+
+def label_count(*arrays: Any) -> int:
+    """From the first of them that has a column for each label."""
+    for array in arrays:
+        if array is not None and not isinstance(array, LabelIndices):
+            return int((np.shape(array) or (0,))[-1])
+    raise ValueError(
+        "the number of labels cannot be told from LabelIndices alone; give one argument as a "
+        "matrix, such as its to_dense(labels)"
+    )
 
 
 def as_vector(name: str, array: Any, length: int) -> np.ndarray:

@@ -59,7 +59,7 @@ def precision_recall_f1(
     """
     if average is not None:
         checks.choice("average", average, ("micro", "macro"))
-    return from_counts(count_by_label(read_truth(truth, known), predicted), average)
+    return from_counts(count_by_label(read_truth(truth, known, predicted), predicted), average)
 
 
 def micro_f1(truth: Any, predicted: Any, *, known: Any = None) -> float:

@@ -61,7 +61,7 @@ def psp_at_k(truth: Any, scores: Any, k: int, weights: Any, *, known: Any = None
         >>> metrics.psp_at_k(truth, scores, 1, [1, 2, 4])  # (1 + 2) / (4 + 2)
         0.5
     """
-    k, labels = checks.integer("k", k, 1), read_truth(truth, known)
+    k, labels = checks.integer("k", k, 1), read_truth(truth, known, scores)
     return _share_of_best(labels, scores, weights, np.ones(min(k, labels.shape[1])), False)
 
 
@@ -83,7 +83,7 @@ def psndcg_at_k(truth: Any, scores: Any, k: int, weights: Any, *, known: Any = N
         >>> round(metrics.psndcg_at_k([[1, 1]], [[0.9, 0.2]], 2, [1, 4]), 3)  # the rare one is late
         0.761
     """
-    k, labels = checks.integer("k", k, 1), read_truth(truth, known)
+    k, labels = checks.integer("k", k, 1), read_truth(truth, known, scores)
     return _share_of_best(labels, scores, weights, rank_discounts(min(k, labels.shape[1])), True)
 
 

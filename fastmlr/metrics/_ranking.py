@@ -30,7 +30,7 @@ def ranking_loss(truth: Any, scores: Any, *, known: Any = None) -> float:
         >>> metrics.ranking_loss(truth, scores)  # no pair of the first row, and both of the second
         0.5
     """
-    labels = read_truth(truth, known)
+    labels = read_truth(truth, known, scores)
     return total_ranking_loss(labels, scores) / labels.judged_rows
 
 
@@ -55,7 +55,7 @@ def average_precision(truth: Any, scores: Any, *, known: Any = None) -> np.ndarr
         >>> metrics.average_precision(truth, scores).tolist()
         [1.0, 0.5, nan]
     """
-    return precision_by_label(read_truth(truth, known), scores)
+    return precision_by_label(read_truth(truth, known, scores), scores)
 
 
 def mean_average_precision(truth: Any, scores: Any, *, known: Any = None) -> float:

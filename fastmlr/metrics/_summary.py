@@ -31,7 +31,7 @@ def summary(truth: Any, scores: Any, predicted: Any, *, known: Any = None) -> di
         >>> round(figures["micro_f1"], 3), figures["precision_at_1"], figures["map"]
         (0.667, 0.5, 1.0)
     """
-    labels = read_truth(truth, known)
+    labels = read_truth(truth, known, scores)
     scores = labels.matching("scores", scores)
     return row_totals(labels, scores, predicted).summary(precision_by_label(labels, scores))
 

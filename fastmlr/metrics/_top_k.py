@@ -29,7 +29,7 @@ def precision_at_k(truth: Any, scores: Any, k: int, *, known: Any = None) -> flo
         >>> metrics.precision_at_k(truth, scores, 2)  # one of the best two in each row
         0.5
     """
-    k, labels = checks.integer("k", k, 1), read_truth(truth, known)
+    k, labels = checks.integer("k", k, 1), read_truth(truth, known, scores)
     return len(top_hits(labels, scores, k)[0]) / (k * labels.judged_rows)
 
 
@@ -76,7 +76,7 @@ def ndcg_at_k(truth: Any, scores: Any, k: int, *, known: Any = None) -> float:
         >>> metrics.ndcg_at_k([[0, 0, 1]], [[0.9, 0.5, 0.2]], 3)  # at rank 3: 1 / log₂ 4
         0.5
     """
-    k, labels = checks.integer("k", k, 1), read_truth(truth, known)
+    k, labels = checks.integer("k", k, 1), read_truth(truth, known, scores)
     rows, ranks, _ = top_hits(labels, scores, k)
     discounts = rank_discounts(min(k, labels.shape[1]))
     ideal = discounts.cumsum()[np.minimum(labels.positives_by_row[rows], len(discounts)) - 1]

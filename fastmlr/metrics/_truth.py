@@ -7,7 +7,16 @@ import numpy as np
 from scipy import sparse
 
 from fastmlr.labels import Known
-from fastmlr.metrics._arrays import as_binary, as_matrix, dense, row_chunks, transpose
+from fastmlr.metrics._arrays import (
+    as_binary,
+    as_matrix,
+    dense,
+    from_indices,
+    label_count,
+    row_chunks,
+    transpose,
+)
+from fastmlr.ops.label_loss.labels import LabelIndices
 
 
 class Truth(NamedTuple):
@@ -33,15 +42,18 @@ class Truth(NamedTuple):
         return Truth(transpose(self.positives), known, self.known_by_label, self.known_by_row)
 
     def matching(self, name: str, array: Any) -> Any:
-        return as_matrix(name, array, self.shape)
+        return as_matrix(name, from_indices(name, array, self.shape[1]), self.shape)
 
 
-def read_truth(truth: Any, known: Any) -> Truth:
+def read_truth(truth: Any, known: Any, judged: Any = None) -> Truth:
+    """`judged`, the scores or predictions, tells the number of labels where `truth` does not."""
+    if isinstance(truth, LabelIndices):
+        truth = from_indices("truth", truth, label_count(judged, known))
     truth = as_matrix("truth", truth)
     height, width = truth.shape
     by_row, by_label = np.full(height, width), np.full(width, height)
     if known is not None:
-        known = _read_mask(known, truth.shape)
+        known = _read_mask(from_indices("known", known, width), truth.shape)
     if isinstance(known, Known):
         by_row, by_label = known.by_row(), known.by_label()
     elif known is not None:

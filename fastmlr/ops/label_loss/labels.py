@@ -1,19 +1,24 @@
 """Targets and masks in the forms that users hold them, and in the one form that kernels take."""
 
-from typing import NamedTuple
+import operator
+from types import GeneratorType
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from fastmlr._core import checks
 
+TRAINER_PADDING = -100  # with which transformers evens out the widths of batches
 
-class LabelIndices:
+
+class LabelIndices(tuple[Tensor]):
     """Each row's labels by number, padded with −1: sparse labels of a fixed shape.
 
     Any label loss takes this as its `targets` or as `known`. Unlike a sparse tensor, it can be
     compiled and captured in a CUDA graph. `~labels` stands for all the other labels, so
-    `known=~LabelIndices(unknown)` lists only the few that are not known.
+    `known=~LabelIndices(unknown)` lists only the few that are not known. `fastmlr.metrics` takes it
+    too, and data loaders, `DistributedDataParallel`, Accelerate and `Trainer` move it with a batch.
 
     Args:
         indices: int64 or int32 [rows, p], in any order. A repeated index counts once. The tensor is
@@ -26,20 +31,49 @@ class LabelIndices:
         ([[1, 0, 1, 0], [0, 1, 0, 0]], [[0, 1, 0, 1], [1, 0, 1, 1]])
     """
 
+    # DistributedDataParallel, Accelerate and Trainer find tensors only in standard containers. So
+    # this is a named tuple of one tensor, which they take apart, and build again from its type.
     __module__ = "fastmlr"
+    _fields = ("indices",)
+    _inverted = False
+    __eq__, __ne__, __hash__ = object.__eq__, object.__ne__, object.__hash__
+
+    def __new__(cls, indices: Any = None) -> Self:
+        if isinstance(indices, GeneratorType):  # from Trainer, which may have made it NumPy's
+            (indices,) = map(torch.as_tensor, indices)
+            indices = indices.masked_fill(indices == TRAINER_PADDING, -1)
+        if indices is None:  # `__setstate__` is to follow
+            indices = torch.empty(0, dtype=torch.int64, device="cpu")
+        return tuple.__new__(cls, (indices,))
 
     def __init__(self, indices: Tensor) -> None:
-        if not isinstance(indices, Tensor) or indices.dtype not in (torch.int64, torch.int32):
-            got = indices.dtype if isinstance(indices, Tensor) else type(indices).__name__
+        given: Any = None if indices is None else self[0]  # Accelerate may give only a description
+        if getattr(given, "dtype", None) not in (torch.int64, torch.int32):
+            got = given.dtype if isinstance(given, Tensor) else type(given).__name__
             raise TypeError(f"indices must be an int64 or int32 torch.Tensor, got {got}")
-        if indices.ndim != 2:
-            raise ValueError(f"indices must have the shape [rows, p], got {list(indices.shape)}")
-        self.indices, self._inverted = indices, False
+        if len(given.shape) != 2:
+            raise ValueError(f"indices must have the shape [rows, p], got {list(given.shape)}")
+
+    @property
+    def indices(self) -> Tensor:
+        """The tensor that was given."""
+        return self[0]
 
     def __invert__(self) -> "LabelIndices":
-        others = LabelIndices(self.indices)
-        others._inverted = not self._inverted
-        return others
+        return (LabelIndices if self._inverted else _OtherLabels)(self.indices)
+
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
+        """The same labels on another device.
+
+        Args:
+            device: As for `Tensor.to`.
+            non_blocking: As for `Tensor.to`.
+        """
+        return type(self)(self.indices.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        """The same labels in page-locked memory, as `DataLoader(pin_memory=True)` asks for."""
+        return type(self)(self.indices.pin_memory())
 
     def to_dense(self, labels: int) -> Tensor:
         """The same labels as a boolean mask.
@@ -56,6 +90,21 @@ class LabelIndices:
 
     def __repr__(self) -> str:
         return f"{'~' * self._inverted}LabelIndices({self.indices!r})"
+
+    def _asdict(self) -> dict[str, Tensor]:
+        return {"indices": self.indices}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (operator.invert, (~self,)) if self._inverted else (LabelIndices, (self.indices,))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """For the pickles of 0.2, in which this was no tuple."""
+        self.indices.data = state["indices"]
+        self.__class__ = _OtherLabels if state["_inverted"] else LabelIndices
+
+
+class _OtherLabels(LabelIndices):
+    _inverted = True
 
 
 AnyLabels = Tensor | LabelIndices  # the tensor may be sparse
