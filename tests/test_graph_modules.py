@@ -5,8 +5,10 @@ import io
 
 import numpy as np
 import pytest
+import safetensors.torch
 import scipy.sparse
 import torch
+import torch.distributed.checkpoint as dcp
 from support import assert_near
 from torch.optim import swa_utils
 
@@ -90,14 +92,72 @@ def test_a_state_dict_replaces_the_graph(dtype, assign, make):
         assert_one_frozen_graph(module)
 
 
-def test_a_state_dict_follows_the_edges_and_owns_its_tensors(make):
-    module = make()
-    before, state = observed(module), module.state_dict()
+def test_a_state_dict_follows_the_edges_and_is_saved_as_plain_tensors(make):
+    state = make().state_dict()
     assert max(x.numel() for x in state.values()) <= 6 * N
-    for key, x in state.items():
-        if not key.endswith("weight"):
-            x.zero_()
-    assert torch.equal(observed(module), before)
+    torch.save(state, file := io.BytesIO())
+    assert b"fastmlr" not in file.getvalue()
+    for loaded in (
+        torch.load(io.BytesIO(file.getvalue()), weights_only=True),
+        safetensors.torch.load(safetensors.torch.save(state)),
+        copy.deepcopy(state),
+    ):
+        assert {type(x) for x in loaded.values()} == {torch.Tensor}
+        torch.testing.assert_close(loaded, state, rtol=0, atol=0)
+
+
+def through_dcp(module, other, folder):
+    dcp.save(other.state_dict(), checkpoint_id=folder, no_dist=True)
+    dcp.load(module.state_dict(), checkpoint_id=folder, no_dist=True)
+
+
+def through_accelerate(module, other, folder, device_map=None):
+    safetensors.torch.save_file(other.state_dict(), file := folder / "model.safetensors")
+    pytest.importorskip("accelerate").load_checkpoint_in_model(module, str(file), device_map)
+
+
+def through_a_device_map(module, other, folder):
+    through_accelerate(module, other, folder, {"": "cpu"})
+
+
+def through_data(module, other, _):
+    for own, given in zip(module.state_dict().values(), other.state_dict().values(), strict=True):
+        own.data.copy_(given)
+
+
+LOADERS = [through_dcp, through_accelerate, through_a_device_map, through_data]
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("load", LOADERS)
+@pytest.mark.parametrize("start", ["used", "emptied", "inference"])
+def test_the_graph_loads_as_any_buffer(start, load, make, tmp_path):
+    module, other = make(), make()
+    observed(module)
+    if start == "emptied":
+        module = copy.deepcopy(module.to("meta"))
+        if load is not through_a_device_map:
+            module.to_empty(device="cpu")
+    with torch.inference_mode(start == "inference" and load is through_data):
+        load(module, other, tmp_path)
+    assert torch.equal(observed(module), observed(other))
+    assert torch.equal(observed(copy.deepcopy(module)), observed(other))
+    assert_one_frozen_graph(module)
+
+
+def test_a_bad_index_that_is_written_into_a_buffer_is_refused():
+    layer = nn.GraphConv(regular(), WIDTH, WIDTH)
+    layer.indices[0, 0] = N
+    with pytest.raises(ValueError, match="indices must lie in"):
+        observed(layer)
+
+
+def test_an_ensemble_maps_over_its_graphs():
+    layers = [nn.GraphConv(regular(), WIDTH, WIDTH) for _ in range(2)]
+    h = torch.randn(N, WIDTH)
+    states = torch.func.stack_module_state(layers)
+    both = torch.vmap(lambda state: torch.func.functional_call(layers[0], state, h))(states)
+    assert_near(both, torch.stack([layer(h) for layer in layers]).detach())
 
 
 @pytest.mark.parametrize(
@@ -155,26 +215,36 @@ def test_layers_made_from_one_graph_share_it_until_one_is_changed(graph):
         second.values = second.values.requires_grad_()
 
 
-def test_a_functional_call_takes_a_state_dict_or_refuses_it(make, graph):
+def test_a_functional_call_takes_a_state_dict(make):
     module, other, h = make(), make(), torch.randn(N, WIDTH)
     before = module(h)
-    assert torch.equal(torch.func.functional_call(module, module.state_dict(), h), before)
-    if graph is regular:
-        assert torch.equal(torch.func.functional_call(module, other.state_dict(), h), other(h))
-    else:
-        with pytest.raises(ValueError, match="use load_state_dict"):
-            torch.func.functional_call(module, other.state_dict(), h)
+    assert torch.equal(torch.func.functional_call(module, other.state_dict(), h), other(h))
     assert torch.equal(module(h), before)
     assert_one_frozen_graph(module)
 
 
-def test_a_compiled_module_sees_a_graph_that_is_loaded_later(make):
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_compiled_module_sees_a_graph_that_is_loaded_later(make, tmp_path):
     torch.compiler.reset()
     module, other = make(), make()
     compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
-    assert_near(observed(compiled), observed(module))
-    module.load_state_dict(other.state_dict())
+    for own, given in zip(module.state_dict().values(), other.state_dict().values(), strict=True):
+        own[:] = given  # unannounced, like DistributedDataParallel's broadcast
     assert_near(observed(compiled), observed(other))
+    for load in (
+        lambda a, b, _: a.load_state_dict(b.state_dict()),
+        through_dcp,
+        through_a_device_map,
+    ):
+        load(module, other := make(), tmp_path)
+        assert_near(observed(compiled), observed(other))
+
+
+def test_an_exported_module_has_the_graph_that_was_loaded(graph, tmp_path):
+    layer, other = (nn.GraphConv(graph(), WIDTH, WIDTH) for _ in range(2))
+    through_a_device_map(layer, other, tmp_path)
+    h = torch.randn(N, WIDTH)
+    assert_near(torch.export.export(layer, (h,)).module()(h), other(h).detach())
 
 
 @pytest.mark.filterwarnings("ignore")  # tracing is deprecated, and warns of each check

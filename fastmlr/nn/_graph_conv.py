@@ -13,7 +13,7 @@ class GraphConv(GraphModule):
     """A graph convolution ρ(A·H·W) + R with no bias, which propagates on the narrower side of W.
 
     The layer holds the graph frozen, as `layer.graph`; layers with equal graphs share one copy. The
-    graph moves with the layer and is in its state dict. To learn its values, call `propagate`.
+    graph is also its buffers `indices` and `values`. To learn its values, call `propagate`.
 
     Args:
         graph: A, over n labels.
@@ -45,7 +45,7 @@ class GraphConv(GraphModule):
             checks.integer("in_features", in_features, 1),
             checks.integer("out_features", out_features, 1),
             bias=False,
-            device=self._anchor.device,
+            device=self.values.device,
         )
         self.negative_slope = negative_slope
         self.backend = backend
