@@ -11,13 +11,15 @@ from torch import Tensor
 from torch.nn import functional
 
 from fastmlr.dcspe._arrays import Matrix
-from fastmlr.dcspe._sparse import Rows, SparseRows
+from fastmlr.dcspe._sparse_rows import Rows, SparseRows
 from fastmlr.labels import LabelMatrix
+from fastmlr.ops.label_loss.labels import AnyLabels
 
 Source = Callable[[Tensor], Rows]  # from row numbers to those rows
 
 _CHUNK = 2**22  # entries of the widest array that a chunk of rows may need
 _RARELY_TOUCHED = 0.25  # of a weight's rows per batch; below it, only those are updated
+_FEW_LISTED = 0.05  # of the labels; below it, their numbers cost less than a mask
 _TILE_ROWS = 24  # a multiple of the rows in MKL's register tiles: 4, 6, 8 or 12
 _NARROW = 16  # columns
 
@@ -30,7 +32,7 @@ def source(matrix: Matrix, device: torch.device, batch_size: int) -> Source:
         return PaddedBatches(matrix, device)
     shares = np.bincount(matrix.indices, minlength=matrix.shape[1]) / matrix.shape[0]
     touched = (1 - (1 - shares) ** batch_size).mean()
-    return lambda rows: SparseRows.of(matrix[rows.numpy()], touched < _RARELY_TOUCHED)
+    return lambda rows: SparseRows.of(matrix, rows.numpy(), touched < _RARELY_TOUCHED)
 
 
 class PaddedBatches:
@@ -65,16 +67,19 @@ class LabelBatch(NamedTuple):
     listed: Rows | None  # None where all are known
     lists_unknown: bool
 
-    def masks(self, columns: np.ndarray | None) -> tuple[Tensor, Tensor | None]:
-        """The targets and the known entries, both [rows, columns]. None stands for all columns."""
+    def for_loss(self) -> tuple[AnyLabels, AnyLabels | None]:
+        """The targets and the known entries, as `linear_loss` takes them."""
 
-        def dense(rows: Rows) -> Tensor:
-            return rows.to_dense(columns) if isinstance(rows, SparseRows) else rows
+        def marks(rows: Rows) -> AnyLabels:
+            if isinstance(rows, Tensor):
+                return rows.bool()
+            few = len(rows.values) < _FEW_LISTED * len(rows) * rows.width
+            return rows.to_indices() if few else rows.to_dense().bool()
 
         if self.listed is None:
-            return dense(self.positives), None
-        listed = dense(self.listed).bool()
-        return dense(self.positives), ~listed if self.lists_unknown else listed
+            return marks(self.positives), None
+        listed = marks(self.listed)
+        return marks(self.positives), ~listed if self.lists_unknown else listed
 
 
 def label_source(

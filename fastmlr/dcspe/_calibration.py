@@ -16,7 +16,7 @@ from torch import Tensor
 
 from fastmlr.dcspe._batches import chunks
 from fastmlr.dcspe._decoding import VoteDecoder
-from fastmlr.dcspe._linear import fit_linear
+from fastmlr.dcspe._linear_model import fit_linear
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._training import Task
 from fastmlr.labels import LabelMatrix
@@ -169,7 +169,7 @@ def _cross_validated(task: Task) -> tuple[Shortlist, np.ndarray]:
     columns = np.empty(margins.shape, np.int64)
     for fold in range(_FOLDS):
         own, others = task.rows[folds == fold], task.rows[folds != fold]
-        [model] = fit_linear(task.x, task.labels, task.weights, [others], task.seed)
+        [model] = fit_linear(task, [others])
         best = model.suited_to(task.x).margins(task.x[own]).topk(k)
         margins[own], columns[own] = best.values.numpy(), best.indices.numpy()
     entries, kept = Shortlist.of(task.labels, task.weights, columns)

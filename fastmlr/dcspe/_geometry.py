@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from fastmlr._core import checks
 from fastmlr.dcspe._arrays import binary_rows
-from fastmlr.dcspe._sparse import Rows, SparseRows
+from fastmlr.dcspe._sparse_rows import Rows, SparseRows
 from fastmlr.ops.hamming_radii import hamming_radii
 
 
@@ -65,8 +65,7 @@ class LabelGeometry(nn.Module):
             Δ, float32 [n, n], and W, which is [n, n] with `Y` and None without.
         """
         if isinstance(y, SparseRows):
-            used, y = y.compact()
-            overlap = y @ y.transposed().to_dense() if len(used) else torch.zeros(len(y), len(y))
+            overlap = y.overlaps()
         else:
             with torch.autocast(y.device.type if y.is_cuda else "cpu", enabled=False):
                 y = y.to_dense().float()

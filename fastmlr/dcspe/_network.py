@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from fastmlr._core import checks
 from fastmlr.dcspe._batches import affine
-from fastmlr.dcspe._sparse import Rows, SparseRows
+from fastmlr.dcspe._sparse_rows import Rows, SparseRows
 
 
 def _unit(x: Tensor) -> Tensor:
@@ -135,7 +135,7 @@ class DCSPENetwork(nn.Module):
 
     def _hidden(self, x: Rows) -> Tensor:
         if isinstance(x, SparseRows):
-            x = replace(x, values=self._drop(x.values, self.input_dropout))
+            x = x.with_values(self._drop(x.values, self.input_dropout))
         elif x.layout == torch.strided:
             x = self._drop(x, self.input_dropout)
         else:
@@ -156,7 +156,7 @@ class DCSPENetwork(nn.Module):
             return x
         words = x.new_empty(x.numel() // 8 + 1, dtype=torch.int64)
         noise = words.random_(-(2**63), None, generator=self.generator).view(torch.uint8)
-        kept = (noise[: x.numel()].view(x.shape) >= cut).view(torch.uint8).to(x.dtype)
+        kept = noise[: x.numel()].view(x.shape).ge_(cut).to(x.dtype)
         return x * kept.mul_(256 / (256 - cut))
 
 
@@ -200,7 +200,7 @@ class _Layer(nn.Module):
         if self.bias is None:
             return x @ self.weight
         if isinstance(x, SparseRows):
-            return x @ self.weight + self.bias
+            return (x @ self.weight).add_(self.bias)
         return (
             torch.addmm(self.bias, x, self.weight)
             if self.training

@@ -12,7 +12,7 @@ from torch import Tensor
 from fastmlr.data._tabular.numbered import Numbered, column_names, numbered
 from fastmlr.dcspe._arrays import compressed
 from fastmlr.dcspe._decoding import Decoder
-from fastmlr.dcspe._linear import LinearModel
+from fastmlr.dcspe._linear_model import LinearModel
 from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._scaling import Scaler

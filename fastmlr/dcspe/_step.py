@@ -8,6 +8,7 @@ from fastmlr.dcspe._batches import label_source, source
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
 from fastmlr.labels import LabelMatrix
+from fastmlr.ops._runtime.routing import Backend
 from fastmlr.optim import RowAdam
 
 _STEPS_BEFORE_CAPTURE = 3  # they create the optimiser's state and the libraries' workspaces
@@ -25,13 +26,16 @@ class Step:
         labels: LabelMatrix,
         batch_size: int,
         weight_decay: float,
+        backend: Backend = "auto",
     ) -> None:
         self._network, self._objective = network, objective
         self._parameters = list(network.parameters())
         self._rate, self.total = self._parameters[0].new_zeros(2)
         groups = [{"params": [x]} for x in self._parameters]
-        betas = _MOMENTUM, _MEMORY
-        self._optimiser = RowAdam(groups, self._rate, betas=betas, weight_decay=weight_decay)
+        self._optimiser = RowAdam(
+            groups, self._rate, betas=(_MOMENTUM, _MEMORY), weight_decay=weight_decay,
+            backend=backend,
+        )  # fmt: skip
         self._device = device = self.total.device
         self._x = source(x, device, batch_size)
         self._labels = label_source(labels, device, batch_size)

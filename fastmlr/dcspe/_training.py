@@ -72,8 +72,9 @@ class Run:
         self._shuffler = np.random.default_rng([task.seed, 1])
         self._batch_size = min(task.settings.batch_size, task.x.shape[0])
         self._step = Step(
-            network, objective, task.x, task.labels, self._batch_size, task.settings.weight_decay
-        )
+            network, objective, task.x, task.labels, self._batch_size, task.settings.weight_decay,
+            task.settings.backend,
+        )  # fmt: skip
         report(0, self.epochs)
 
     def steps_for(self, rows: np.ndarray) -> int:

@@ -13,13 +13,13 @@ from fastmlr.dcspe import DCSPE, DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._batches import PaddedBatches, chunks, label_source
 from fastmlr.dcspe._calibration import Shortlist
 from fastmlr.dcspe._methods import METHODS
-from fastmlr.dcspe._objective import LabelSampler
 from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._settings import resolve
-from fastmlr.dcspe._sparse import SparseRows
+from fastmlr.dcspe._sparse_rows import SparseRows
 from fastmlr.dcspe._step import Step
 from fastmlr.dcspe._training import Task
 from fastmlr.labels import Known, LabelMatrix
+from fastmlr.ops._runtime import cpu
 
 Y = (torch.rand(90, 9, generator=torch.Generator().manual_seed(0)) < 0.2).float()
 FORMS = [lambda y: y, torch.Tensor.to_sparse, lambda y: SparseRows.of(sparse.csr_array(y.numpy()))]
@@ -74,7 +74,11 @@ def test_the_loss_and_its_ablations():
 def test_the_sparse_product(sparse_gradient):
     x = sparse.random_array((7, 30), density=0.1, dtype=np.float32, format="csr", random_state=0)
     weight, upstream = torch.randn(30, 5, requires_grad=True), torch.randn(7, 5)
-    product = SparseRows.of(x, sparse_gradient) @ weight
+    rows = np.array([6, 0, 0, 3, 1, 5, 2])
+    values = torch.randn(x[rows].nnz).relu()
+    product = SparseRows.of(x, rows, sparse_gradient).with_values(values) @ weight
+    x = x[rows]
+    x.data = values.numpy()
     assert_near(product, x @ weight.detach().numpy())
     assert_near(
         torch.autograd.grad(product, weight, upstream)[0].to_dense(), x.T @ upstream.numpy()
@@ -123,7 +127,7 @@ def test_the_heads_loss_is_the_masked_bce_and_sampling_keeps_its_mean(share):
     expected = functional.binary_cross_entropy_with_logits(network(Y[rows])[1], Y[rows], mask)
     assert_near(objective.losses(network, *batch)[1], 9 * expected)
 
-    sampled = replace(objective, sampler=LabelSampler(task.labels.shares(), 6, seed=0))
+    sampled = replace(objective, negatives=4)
     losses = torch.stack([sampled.losses(network, *batch)[1] for _ in range(150)])
     assert losses.std() > 0
     found = torch.autograd.grad(losses.mean(), weight)[0].to_dense()
@@ -173,3 +177,11 @@ def test_the_threshold_of_true_probabilities_is_half_their_f1():
     entries, kept = Shortlist.of(labels, None, np.indices(scores.shape)[1])
     threshold, f1 = entries.best_threshold(scores[kept])
     assert threshold == pytest.approx(f1 / 2, abs=0.03)
+
+
+def test_the_reference_back_end_trains_without_the_kernels(rows, small, monkeypatch):
+    expected = small().fit(*rows[:2]).score(*rows[2:])
+    for name in ("update_rows", "merge_rows", "linear_svm", "linear_loss"):
+        monkeypatch.delattr(cpu.module, name)
+    model = small(backend="reference").fit(*rows[:2])
+    assert model.score(*rows[2:]) == pytest.approx(expected, abs=0.02)

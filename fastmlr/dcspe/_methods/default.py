@@ -12,10 +12,10 @@ from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._calibration import calibrate, micro_f1_of_head
 from fastmlr.dcspe._decoding import VoteDecoder
 from fastmlr.dcspe._geometry import LabelGeometry
-from fastmlr.dcspe._linear import LinearModel, fit_linear
+from fastmlr.dcspe._linear_model import LinearModel, fit_linear
 from fastmlr.dcspe._methods.base import Method, embedding_loss, seeded_network
 from fastmlr.dcspe._network import DCSPENetwork, HeadByLabel
-from fastmlr.dcspe._objective import LabelSampler, ObjectiveWithHead
+from fastmlr.dcspe._objective import ObjectiveWithHead
 from fastmlr.dcspe._scaling import looks_like_text
 from fastmlr.dcspe._training import Run, Task
 
@@ -67,10 +67,9 @@ class Default(Method):
         return network
 
     def objective(self, task: Task, geometry: LabelGeometry, lam: float) -> ObjectiveWithHead:
-        sampler = None
-        if task.device.type == "cpu" and task.labels.shape[1] > _SAMPLE_FROM:
-            sampler = LabelSampler(task.labels.shares(task.weights), _SAMPLED, task.seed)
-        return ObjectiveWithHead(geometry, embedding_loss(task, lam, "mean"), sampler)
+        sampling = task.device.type == "cpu" and task.labels.shape[1] > _SAMPLE_FROM
+        loss = embedding_loss(task, lam, "mean")
+        return ObjectiveWithHead(geometry, loss, _SAMPLED if sampling else None)
 
     def train(self, run: Run) -> VoteDecoder:
         """The rate warms up and then falls to 0. Some rows are kept out until they have chosen
@@ -108,8 +107,7 @@ def _choose_decoding(
     """The user's choices, or else the held-out rows'. With the linear model of all rows."""
     task, before, linear = run.task, None, None
     if task.settings.linear_share != 0:
-        groups = [fitting, held_out]
-        before, linear = fit_linear(task.x, task.labels, task.weights, groups, task.seed)
+        before, linear = fit_linear(task, [fitting, held_out])
     given = {name: getattr(task.settings, name) for name in (*_SHARES, "threshold")}
     start: dict[str, Any] = _SHARES_FOR_TEXT if looks_like_text(task.x) else _SHARES
     start = start | {name: value for name, value in given.items() if value is not None}

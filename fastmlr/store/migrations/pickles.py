@@ -13,6 +13,7 @@ from typing import Any
 # For each old module, its names and where they are now. All are under `fastmlr`.
 MOVED: dict[str, dict[str, str]] = {
     "_core.labels": {"Known": "labels:Known", "Labels": "labels:LabelMatrix"},
+    "dcspe._linear": {"LinearModel": "dcspe._linear_model:LinearModel"},
     "ops.dcca": {"dcca_penalty": ":dcca_penalty"},
     "ops.prior": {"topk_prior": ":topk_prior"},
     "ops.propagate": {"sasc": ":sasc"},
