@@ -19,7 +19,6 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import fastmlr
-from fastmlr.data._documents.label_matrix import binarise
 from fastmlr.dcspe import _text
 from fastmlr.dcspe._calibration import Shortlist
 from fastmlr.labels import LabelMatrix
@@ -67,7 +66,7 @@ def _load_texts(folder, words, rows):
     )
     if words:
         x, test_x = ([" ".join(text.split()[:words]) for text in part] for part in (x, test_x))
-    labels = binarise(y + test_y)[0].astype(np.float32)
+    labels = fastmlr.data.as_dataset(x + test_x, y + test_y).labels.positives
     kept = np.sort(np.random.default_rng(0).permutation(len(x))[:rows])
     return [x[row] for row in kept], labels[kept], test_x, labels[len(x) :]
 

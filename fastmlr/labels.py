@@ -1,12 +1,40 @@
-"""Labels as the readers, DCSPE and the metrics share them, at the cost of what is listed."""
+"""Labels as the readers, the models and the metrics share them, at the cost of what is listed."""
 
-from dataclasses import dataclass
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 _CHUNK = 1 << 22  # entries that are dense at a time
+_GAPS = re.compile(r"(?<!\d) | (?!\d)|(?<=[^\W\d])-(?=[^\W\d])")  # but 1_11 is not 11_1
+
+
+def name_key(name: str) -> str:
+    """Equal for two spellings of a name that differ only in letter case, spaces, _ and -."""
+    if name.startswith(("/m/", "/g/")):  # Open Images' ids, in which _ is a digit
+        return name
+    words = unicodedata.normalize("NFKC", name).replace("_", " ").split()
+    return _GAPS.sub("", " ".join(words)).casefold()
+
+
+def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[int | None]:
+    """Each wanted name's place: as it is spelled or else, if only one fits, by its `name_key`."""
+    exact = {name: place for place, name in enumerate(names)}
+    places = list(map(exact.get, wanted))
+    if None in places:
+        taken, by_key = set(places), dict[str, int | None]()
+        for place, name in enumerate(names):
+            if place not in taken:
+                key = name_key(name)
+                by_key[key] = None if key in by_key else place
+        for at, name in enumerate(wanted if by_key else ()):
+            if places[at] is None:
+                places[at] = by_key.pop(name_key(name), None)
+    return places
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +135,8 @@ class LabelMatrix:
 
     positives: sparse.csr_array  # float32 ones, sorted, and all of them known
     known: Known
+    names: Sequence[str] | None = None  # None where the columns are known only by their places
+    from_lists: bool = False  # each row listed all its labels, so any other name is a negative
 
     @staticmethod
     def complete(positives: sparse.csr_array) -> "LabelMatrix":
@@ -118,7 +148,52 @@ class LabelMatrix:
 
     def __getitem__(self, index: Any) -> "LabelMatrix":
         """Whole rows or whole columns."""
-        return LabelMatrix(self.positives[index].sorted_indices(), self.known[index])
+        names = self.names
+        if names is not None and isinstance(index, tuple):
+            names = [names[column] for column in np.arange(len(names))[index[1]].tolist()]
+        positives = self.positives[index].sorted_indices()
+        return LabelMatrix(positives, self.known[index], names, self.from_lists)
+
+    def aligned(self, names: Sequence[str]) -> "LabelMatrix":
+        """The columns of `names`, followed by those of its other labels that have a positive.
+
+        A name that it lacks is negative if it came from lists, and otherwise unknown.
+        """
+        if self.names is None and self.shape[1] != len(names):
+            raise ValueError(
+                f"labels without names are matched by position, so there must be {len(names)}, "
+                f"got {self.shape[1]}"
+            )
+        if self.names is None or self.names == names:
+            return replace(self, names=names)
+        return self.placed(find_names(names, self.names), names)
+
+    def placed(self, columns: Sequence[int | None], names: Sequence[str]) -> "LabelMatrix":
+        """As `aligned`, given the column that each of `names` has here, or None."""
+        sources = np.array([-1 if column is None else column for column in columns], int)
+        others = np.setdiff1d(self.positives.indices, sources)
+        if len(others):
+            own = range(self.shape[1]) if self.names is None else self.names
+            names = [*names, *(str(own[column]) for column in others.tolist())]
+        sources = np.concatenate([sources, others])
+        known, lacking = self.known, sources < 0
+        negative_rows = self.from_lists & (known.by_row() >= min(1, self.shape[1]))
+        if known.lists_unknown and not self.from_lists and 2 * lacking.sum() > len(sources):
+            known = Known(sparse.csr_array(known.toarray()), False)
+        added = _outer(negative_rows != known.lists_unknown, lacking)
+        known = Known(select_columns(known.listed, sources) + added, known.lists_unknown)
+        return LabelMatrix(select_columns(self.positives, sources), known, names, self.from_lists)
+
+    def hiding(self, rows: np.ndarray) -> "LabelMatrix":
+        """With every label unknown in the rows of a mask."""
+        if not rows.any():
+            return self
+        if self.known.lists_unknown:
+            known = self.known.without(_outer(rows, np.ones(self.shape[1], bool)))
+        else:
+            listed = sparse.csr_array(self.known.listed.multiply(~rows[:, None]) != 0)
+            known = Known(listed.sorted_indices(), False)
+        return replace(self, positives=known.keep(self.positives), known=known)
 
     def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Whether each of these entries is a positive."""
@@ -133,3 +208,19 @@ class LabelMatrix:
 def entries_at(matrix: sparse.csr_array, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     # For no entries at all, SciPy would return a sparse array.
     return matrix[rows, columns] if len(rows) else np.zeros(0, matrix.dtype)
+
+
+def select_columns(matrix: Any, sources: np.ndarray) -> Any:
+    """Those columns of a dense or CSR matrix, with zeros for each -1."""
+    rows, width = matrix.shape
+    if len(sources) == width and (sources == np.arange(width)).all():
+        return matrix
+    if not sparse.issparse(matrix):
+        return np.where(sources < 0, 0, matrix.take(sources, axis=1))
+    padded = sparse.csr_array((matrix.data, matrix.indices, matrix.indptr), (rows, width + 1))
+    return padded[:, np.where(sources < 0, width, sources)].sorted_indices()
+
+
+def _outer(rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
+    """True where both masks are."""
+    return (sparse.csr_array(rows[:, None]) @ sparse.csr_array(columns[None])).sorted_indices()

@@ -45,7 +45,7 @@ def images(path: Path, *arguments: Any, **options: Any) -> "fastmlr.data.ImageSe
 
 def _lines(path: Path, rows: str, names: Sequence[str], y: Any, known: Any) -> list[str]:
     """`rows` counts them in words. `y` is 0/1 [rows, labels], or each row's list of labels."""
-    from fastmlr.data._text.messages import quoted
+    from fastmlr.data.messages import quoted
 
     if y.ndim == 1:
         uses = Counter(str(label) for row in y for label in row)

@@ -46,19 +46,16 @@ class Incomplete(NamedTuple):
 def for_training(
     path: Path, text: str | None, labels: str | None, separator: str | None, categories: str | None
 ) -> Training:
-    from fastmlr.data._documents import holds_text
-
     if text and categories:
         raise ValueError("choose one of --text and --categories")
-    if categories or not (text or separator or holds_text(path, labels)):
-        table = fastmlr.data.load_tabular(path, labels=labels, categories=categories)
+    layout: dict[str, Any] = {"labels": labels, "separator": separator, "categories": categories}
+    table = fastmlr.data.load(path, kind=("table", "text"), text=text, **layout)
+    if isinstance(table, fastmlr.data.Table):
         columns = Columns(table.feature_names, table.label_names)
         summary = "{:,} rows of {:,} features".format(*table.X.shape)
         return Training(table.X, table.Y, table.sparse_known, columns, summary)
-    unnamed = Columns([], [], (None, None))
-    x, y, _ = to_measure(path, unnamed, text=text, labels=labels, separator=separator)
-    if not (names := sorted({str(label) for row in y for label in row})):
-        raise ValueError(f"{path} has no labels")
+    x, y = table  # type: ignore[misc]
+    names = list(table.schema.label_names)
     columns = Columns([], names, (x.name, y.name))
     return Training(x, y, None, columns, f"{len(x):,} texts")
 
@@ -87,8 +84,7 @@ def to_predict(path: Path, columns: Columns, **layout: str) -> Any:
 
 def to_complete(path: Path, columns: Columns, **layout: str) -> Incomplete:
     """The candidates are the unknown labels or, if there are none, all that are not positive."""
-    from fastmlr.data._documents.label_matrix import binarise
-    from fastmlr.data._tabular.table import dense
+    from fastmlr.data.matrices import dense
 
     if columns.text_fields is None:
         table = fastmlr.data.load_tabular(path, labels=layout.get("labels"), like=columns)
@@ -98,7 +94,10 @@ def to_complete(path: Path, columns: Columns, **layout: str) -> Incomplete:
     else:
         texts, lists = _texts(path, columns, True, **layout)
         x = texts.to_numpy()
-        positives = binarise([row or [] for row in lists], columns.label_names)[0]
+        listed = [set(row or ()) for row in lists]
+        positives = fastmlr.data.as_dataset(
+            x, listed, label_names=columns.label_names
+        ).labels.positives
     return Incomplete(x, lambda part: dense(positives[part]) == 0)
 
 
@@ -111,7 +110,6 @@ def _texts(
     separator: str | None = None,
 ) -> tuple[Any, Any]:
     """A field has the name that the user gives, or else training's, or else a usual one."""
-    from fastmlr.data._documents import LABEL_FIELDS, TEXT_FIELD
 
     def names(trained: str | None, *usual: str) -> list[str]:
         return list(dict.fromkeys([trained, *usual] if trained else usual))
@@ -119,8 +117,8 @@ def _texts(
     trained_text, trained_labels = columns.text_fields or (None, None)
     return fastmlr.data.load_text(
         path,
-        text=text or names(trained_text, TEXT_FIELD),
-        labels=(labels or names(trained_labels, *LABEL_FIELDS)) if labelled else None,
+        text=text or names(trained_text, "text"),
+        labels=(labels or names(trained_labels, "labels", "label", "tags")) if labelled else None,
         separator=separator,
         label_names=columns.label_names,
     )

@@ -119,7 +119,8 @@ def score_photos(tagger: "fastmlr.SCPNet", inputs: list[Path]) -> saved.Scored:
     """For files, and folders at any depth. One bad file does not cost the rest."""
     from scipy.special import expit
 
-    from fastmlr.data._images import images_under, sort_out
+    from fastmlr.data.image_files import sort_out
+    from fastmlr.data.image_paths import images_under
 
     paths = []
     for path in inputs:

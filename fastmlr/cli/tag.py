@@ -29,7 +29,7 @@ def tag(
 
 
 def _names(classes: str) -> list[str]:
-    from fastmlr.data._images import read_classes
+    from fastmlr.data.class_names import read_classes
 
     # A mistyped file must not become a class.
     if os.path.exists(classes) or classes.lower().endswith((".txt", ".json", ".csv", ".names")):

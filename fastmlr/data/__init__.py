@@ -1,7 +1,21 @@
-"""Readers for tabular data, texts and labelled images."""
+"""Data sets, and the one way to them: a file's bytes, a frame, the roles of its columns."""
 
-from fastmlr.data._documents import load_text
-from fastmlr.data._images import ImageSet, load_images
-from fastmlr.data._tabular import Table, load_tabular
+from fastmlr.data.dataset import Dataset, ImageSet, Table, Texts
+from fastmlr.data.in_memory import as_dataset
+from fastmlr.data.loading import load, load_images, load_tabular, load_text
+from fastmlr.data.messages import ReadWarning
+from fastmlr.data.schema import Schema
 
-__all__ = ["ImageSet", "Table", "load_images", "load_tabular", "load_text"]
+__all__ = [
+    "Dataset",
+    "ImageSet",
+    "ReadWarning",
+    "Schema",
+    "Table",
+    "Texts",
+    "as_dataset",
+    "load",
+    "load_images",
+    "load_tabular",
+    "load_text",
+]

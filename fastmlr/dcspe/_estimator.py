@@ -16,8 +16,9 @@ from fastmlr._core import checks
 from fastmlr._core.rebuilding import rebuilding
 from fastmlr._trainers import results
 from fastmlr._trainers.settings import as_json
-from fastmlr.data._documents.label_matrix import binarise, lists_labels
-from fastmlr.data._tabular.numbered import column_names
+from fastmlr.data import Schema, as_dataset
+from fastmlr.data.in_memory import _label_cells
+from fastmlr.data.names import column_names
 from fastmlr.dcspe import _saving, _settings, _text
 from fastmlr.dcspe._arrays import (
     Matrix,
@@ -195,8 +196,9 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
             self.text_fields_ = _text.field_name(X), _text.field_name(y)
             self._vectoriser, X = _text.fit_vectoriser(texts)
             feature_names = self._vectoriser.get_feature_names_out()
-        if lists_labels(y):
-            y, label_names = binarise(y, label_names)
+        if isinstance(y, list | tuple | pd.Series | np.ndarray) and _label_cells(y, None):
+            listed = as_dataset(np.zeros((len(y), 1)), y, label_names=label_names).labels
+            y, label_names = listed.positives.astype(np.int32), listed.names
         x, targets = self._validate(X, reset=True), read_targets(y, known)
         labels = targets.labels
         if labels.shape[0] != x.shape[0]:
@@ -499,8 +501,10 @@ class DCSPE(MultiOutputMixin, ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def _truth(self, y: Any, known: Any, rows: int) -> LabelMatrix:
         """With the columns in the model's order."""
-        if lists_labels(y, expect_sets=not self._one_class_per_row):
-            y = binarise(y, self.label_names_)[0]
+        like = None if self._one_class_per_row else Schema(kind="table")
+        if isinstance(y, list | tuple | pd.Series | np.ndarray) and _label_cells(y, like):
+            x = np.zeros((len(y), 1))
+            y = as_dataset(x, y, like=like, label_names=self.label_names_).labels.positives
         elif isinstance(y, pd.DataFrame) and sorted(map(str, y.columns)) == sorted(
             self.label_names_
         ):

@@ -9,7 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fastmlr.data._tabular.numbered import Numbered, column_names, numbered
+from fastmlr.data.names import Numbered, column_names, numbered
 from fastmlr.dcspe._arrays import compressed
 from fastmlr.dcspe._decoding import Decoder
 from fastmlr.dcspe._linear_model import LinearModel

@@ -17,7 +17,9 @@ from fastmlr._core import checks, compat
 from fastmlr._core.rebuilding import rebuilding
 from fastmlr._trainers.results import History
 from fastmlr.data import ImageSet
-from fastmlr.data._images import Picture, check_class_names, check_readable, name_key
+from fastmlr.data.class_names import check_class_names
+from fastmlr.data.image_files import Picture, check_readable
+from fastmlr.labels import name_key
 from fastmlr.scpnet import _released
 from fastmlr.scpnet._evaluation import summarise
 from fastmlr.scpnet._features import Runner, default_workers

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from fastmlr._core import checks
-from fastmlr.data._images import check_class_names
+from fastmlr.data.class_names import check_class_names
 
 Tokenizer = Callable[[list[str]], Tensor]
 _FILLERS = ("a", "the", "and")  # random tokens take the places of one; SigLIP's "a" is two tokens

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import InterpolationMode, v2
 
-from fastmlr.data._images import Picture, open_upright
+from fastmlr.data.image_files import Picture, open_upright
 
 PLAIN, WEAK, STRONG = range(3)
 _BICUBIC = InterpolationMode.BICUBIC

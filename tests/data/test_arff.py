@@ -67,16 +67,16 @@ def test_question_marks(load, row):
 
 def test_text_and_dates_are_left_out_with_a_warning(load):
     text = arff(
-        "l numeric", "id string", "day date 'yyyy, MM'", "x real", rows="1,'a,b','2024, 01',3"
+        "l numeric", "note string", "day date 'yyyy, MM'", "x real", rows="1,'a,b','2024, 01',3"
     )
-    with pytest.warns(UserWarning, match="left out .*'id', 'day'"):
+    with pytest.warns(UserWarning, match="left out .*'note', 'day'"):
         assert_holds(load("toy.arff", text), [[3]], [[1]])
 
 
 def test_nominal_attribute_past_the_limit_is_left_out(load):
     levels = ",".join(f"v{place}" for place in range(1001))
-    with pytest.warns(UserWarning, match="over 1000 values: 'id'"):
-        table = load("toy.arff", arff("l real", f"id {{{levels}}}", "x real", rows="1,v7,3"))
+    with pytest.warns(UserWarning, match="over 1000 values: 'c'"):
+        table = load("toy.arff", arff("l real", f"c {{{levels}}}", "x real", rows="1,v7,3"))
     assert_holds(table, [[3]], [[1]])
 
 
@@ -105,7 +105,7 @@ def test_mekas_options_count_only_after_the_colon(load, tmp_path):
         labels("set -c2")
     (tmp_path / "toy.xml").write_text(XML)
     assert labels("set -c2") == labels("set -C 2") == ["b", "y"]
-    with pytest.raises(ValueError, match=r"choose different labels; give labels .* as 1 or"):
+    with pytest.raises(ValueError, match=r"choose different labels; give labels .*toy.xml or as 1"):
         labels("set: -C 1")
     assert labels("set: -C 1", labels="1") == ["a"]
 

@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from fastmlr.data import load_text
-from fastmlr.data._documents import holds_text
+from fastmlr.data import load, load_text
 
 TEXTS, LABELS = ["oil, up", "wheat; down"], [["oil", "price"], ["grain"]]
 JSONL = (
@@ -46,8 +45,8 @@ def table(*cells):
 )
 def test_every_format_gives_the_same_rows(name, content, read, tmp_path):
     assert read(name, content) == [TEXTS, LABELS]
-    assert read(name, content, labels=None) == [TEXTS, [None, None]]
-    assert holds_text(tmp_path / name, None)
+    assert list(filter(None, read(name, content, labels=None)[0])) == TEXTS
+    assert load(tmp_path / name).schema.kind == "text"
 
 
 @pytest.mark.parametrize(
@@ -73,8 +72,8 @@ def test_doubts_are_told(read):
         assert read("a.csv", table("deep learning", "art"))[1] == [["deep learning"], ["art"]]
     with pytest.warns(UserWarning, match="'Cat' as other spellings of 'cat'"):
         assert read("a.csv", table("Cat", "cat", "cat;dog"))[1][0] == ["cat"]
-    with pytest.warns(UserWarning, match="left out columns: 'id'"):
-        assert read("a.csv", "id,body,on\n7,a,b", text="body", labels="on") == [["a"], [["b"]]]
+    with pytest.warns(UserWarning, match="left out columns: 'n'"):
+        assert read("a.csv", "n,body,on\n7,a,b", text="body", labels="on") == [["a"], [["b"]]]
 
 
 def test_no_labels_differs_from_labels_that_are_not_given(read):
@@ -86,18 +85,22 @@ def test_no_labels_differs_from_labels_that_are_not_given(read):
 @pytest.mark.parametrize("labels", ["tag_a,tag_b", "tag_*", "-2"])
 def test_a_column_of_1_and_0_for_each_label(labels, read, tmp_path):
     content = "id,text,tag_a,tag_b\n7,u,1,yes\n8,v,0,0\n9,w,,\n"
-    with pytest.warns(UserWarning, match="left out columns: 'id'"):
-        assert read("a.csv", content, labels=labels)[1] == [["tag_a", "tag_b"], [], None]
+    for options in {"labels": labels}, {}:
+        assert read("a.csv", content, **options)[1] == [["tag_a", "tag_b"], [], None]
     (tmp_path / "a.csv").write_text("text,tag_a,tag_b\nu,1,0")  # a model keeps the name
     assert load_text(tmp_path / "a.csv", labels=[labels, "labels"])[1].name == labels
     with pytest.raises(ValueError, match="For columns of 1 and 0, give"):
-        read("a.csv", content)
-    with pytest.raises(ValueError, match="line 2: 'tag_b' must be 1 or 0, got ''"):
-        read("a.csv", "text,tag_a,tag_b\nu,1,\n", labels=labels)
+        read("a.csv", "text,by,tag_a,tag_b\nu,me,1,0")
+    with pytest.raises(ValueError, match="line 2: label 'tag_b' must be 0, 1 or missing, got 2"):
+        read("a.csv", "text,tag_a,tag_b\nu,1,2\nv,0,1\nw,1,0", labels=labels)
 
 
 def test_new_texts_need_no_labels(read):
-    assert read("a.txt", "oil, up\n\nwheat; down\n", labels=None)[0] == TEXTS
+    assert read("a.txt", "oil, up\n\nwheat; down\n", labels=None)[0] == [
+        "oil, up",
+        "",
+        "wheat; down",
+    ]
     assert read("a.csv", 'text\n"oil, up"\n"two\nlines"\n', labels=None)[0][1] == "two\nlines"
 
 
@@ -108,31 +111,27 @@ def test_new_texts_need_no_labels(read):
         ("a.jsonl", JSONL + "[1]", "line 3: a row must be like"),
         ("a.jsonl", JSONL + '{"labels": []}', "line 3: 'text' must be a string"),
         ("a.jsonl", JSONL + '{"text": "", "labels": [["a"]]}', "line 3: a label must be"),
-        ("a.jsonl", '{"text": "", "labels": [0, 1, 0]}', "line 1: list the labels"),
-        ("a.jsonl", '{"body": "", "labels": []}', r"\(--text\) as one of 'body'"),
-        ("a.csv", "text,topics\na,b", r"\(--labels\) as one of 'text', 'topics'"),
+        (
+            "a.jsonl",
+            '{"text": "", "labels": [0, 1, 0]}\n{"text": "", "labels": [1]}',
+            "line 2: list the labels",
+        ),
+        ("a.jsonl", '{"a": "x", "b": "y", "labels": []}', r"\(--text\) as one of 'a'"),
+        ("a.csv", "text,on\na,b", r"\(--labels\) as one or more of 'on'"),
         ("a.csv", "text,labels\nup, down,a", "line 2: more cells than titles"),
         ("a.csv", "text,labels,labels\na,b,c", "two columns are named"),
         ("a.csv", table("scab", "rust", "scab rust"), "line 4: cannot tell"),
         ("a.csv", table("haze road", "clear road", "clear haze"), "line 2: cannot tell"),
-        ("a.csv", table("0 1 0"), "line 2: list the labels"),
+        ("a.csv", table("0 1 0", "1 0"), "line 3: list the labels"),
         ("a.csv", "text,labels\n", "no rows"),
         ("a.tsv", 'text\tlabels\n"Up\ta\nA 5" nail\tb\n', "line 2: a quote"),
         ("a.txt", "__label__ oil up", "line 1: a name must follow"),
         ("a.txt", "oil up", "mark each as __label__NAME"),
         ("a.txt", "\n", "no rows"),
         ("a.txt", b"__label__caf\xe9 x", "UTF-8"),
-        ("a.xlsx", "", "save it as JSONL or CSV"),
+        ("a.xlsx", "", "cannot be read as .xlsx"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(name, content, cause, read):
     with pytest.raises(ValueError, match=cause):
         read(name, content)
-
-
-@pytest.mark.parametrize(
-    ("labels", "expected"), [("topics", True), ("cat", False), ("-1", False), ("c*", False)]
-)
-def test_a_table_with_label_columns_stays_one_of_features(labels, expected, tmp_path):
-    (tmp_path / "a.csv").write_text("text,topics,size,cat\nhello,a;b,3,yes\nbye,a,4,\n")
-    assert holds_text(tmp_path / "a.csv", labels) == expected

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from fastmlr.data._images import check_readable, images_under, open_upright
+from fastmlr.data.image_files import check_readable, open_upright
+from fastmlr.data.image_paths import images_under
 
 
 @pytest.mark.parametrize(

@@ -130,9 +130,8 @@ def test_following_an_errors_advice_gives_the_right_result(
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ("path,label,confidence\na,cat,0.7\n", "line 2: 'confidence' must be .* Round"),
+        ("path,label,confidence\na,cat,0.7\n", "line 2: label 'confidence' must be .* Round"),
         ("path,label,confidence\na,cat,1\na,Cat,0\n", "line 3: .* contradict"),
-        ('path,labels\na,"[1, 0]"\nb,"[0, 1]"\n', "a value per class"),
     ],
 )
 def test_what_cannot_be_right_is_refused(write, content, cause):

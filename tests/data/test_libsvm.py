@@ -7,7 +7,7 @@ from sklearn.datasets import dump_svmlight_file
 from table_support import assert_holds, names
 
 from fastmlr.data import load_tabular
-from fastmlr.data._tabular.numbered import numbered
+from fastmlr.data.names import numbered
 
 
 @pytest.mark.parametrize(

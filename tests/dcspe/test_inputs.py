@@ -68,7 +68,7 @@ class TestListsOfLabels:
 
     @pytest.mark.parametrize(
         ("y", "given", "names"),
-        [([["b", "a"], ["c", "a"]], None, list("abc")), ([[10, 9], [2]], None, ["2", "9", "10"]),
+        [([["b", "a"], ["c", "a"]], None, list("abc")), ([[3, 1], [2]], None, list("0123")),
          ([{"b"}, {"a"}], None, ["a", "b"]), ([["a"], []], ["z", "a"], ["z", "a"])],
     )  # fmt: skip
     def test_the_names_are_kept(self, y, given, names, small, tmp_path):

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from fastmlr import LabelGraph
 from fastmlr.data import ImageSet
-from fastmlr.data._images import name_key
+from fastmlr.labels import name_key
 from fastmlr.scpnet._backbones import Backbone, load_backbone
 from fastmlr.scpnet._network import Network, Vectors
 from fastmlr.scpnet._objective import Objective, ObjectiveWithTeacher

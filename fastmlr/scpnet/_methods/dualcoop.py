@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from fastmlr.data._images import name_key
+from fastmlr.labels import name_key
 from fastmlr.scpnet._methods.base import CLASSIFIER_ONLY, Method, Prompts
 from fastmlr.scpnet._settings import Settings
 from fastmlr.scpnet._tagger import Tagger

@@ -14,6 +14,13 @@ from typing import Any
 MOVED: dict[str, dict[str, str]] = {
     "_core.labels": {"Known": "labels:Known", "Labels": "labels:LabelMatrix"},
     "dcspe._linear": {"LinearModel": "dcspe._linear_model:LinearModel"},
+    "data._documents.load": {"load_text": "data:load_text"},
+    "data._images": {"ImageSet": "data:ImageSet", "load_images": "data:load_images"},
+    "data._images.load": {"load_images": "data:load_images"},
+    "data._table": {"Table": "data:Table"},
+    "data._tabular": {"load_tabular": "data:load_tabular"},
+    "data._tabular.load": {"load_tabular": "data:load_tabular"},
+    "data._tabular.numbered": {"Numbered": "data.names:Numbered"},
     "ops.dcca": {"dcca_penalty": ":dcca_penalty"},
     "ops.prior": {"topk_prior": ":topk_prior"},
     "ops.propagate": {"sasc": ":sasc"},

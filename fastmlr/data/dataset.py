@@ -1,0 +1,459 @@
+"""Rows of inputs with named labels, some of them unknown: what readers make and models take."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from fastmlr._core import value_checks
+from fastmlr.data.class_names import check_class_names
+from fastmlr.data.files import PathLike
+from fastmlr.data.label_cells import Verdicts
+from fastmlr.data.matrices import Matrix, decoded, dense, tidied, unchecked_labels
+from fastmlr.data.messages import quoted
+from fastmlr.data.schema import Schema
+from fastmlr.data.splitting import stratified_rows
+from fastmlr.labels import Known, LabelMatrix
+
+_BLOCK = 1 << 22  # entries that are dense at a time
+
+
+class Dataset:
+    """Inputs with their labels and ids, as `load` and `as_dataset` return them.
+
+    Args:
+        inputs: A matrix [rows, features], or a text or an image for each row.
+        labels: A `LabelMatrix` of [rows, labels], or None.
+        schema: What the inputs and the labels are.
+        ids: A name for each row. By default it is an image's path, or the row's number from 1.
+
+    Attributes:
+        notes: What was left out, or read in one of two ways.
+        classes: Where the target was one class per row, each label's value. Otherwise None.
+        label_dtype: The dtype in which the labels were given.
+
+    Example:
+        >>> from fastmlr.data import as_dataset
+        >>> news = as_dataset(["Oil", "Rye", "Gas", "Wheat"], ["oil", "crop;food"] * 2)
+        >>> train, test = news.split(0.5, seed=0)
+        >>> test.labels.names, test.labels.positives.sum(axis=0).tolist()
+        (['crop', 'food', 'oil'], [1.0, 1.0, 1.0])
+    """
+
+    __module__ = "fastmlr.data"
+
+    notes: Sequence[str] = ()
+    classes: np.ndarray | None = None
+    label_dtype: np.dtype = np.dtype(np.int32)
+    _source, _roles = "the data", ""  # for `describe`
+    _cached = ("ids", "Y", "known", "label_names", "_label_lists")  # which a changed copy drops
+
+    def __init__(
+        self,
+        inputs: Any,
+        labels: LabelMatrix | Callable[[], LabelMatrix] | None,
+        schema: Schema,
+        ids: Sequence[Any] | None = None,
+    ) -> None:
+        self.inputs, self._labels, self.schema, self._ids = inputs, labels, schema, ids
+
+    @property
+    def labels(self) -> Any:
+        """The `LabelMatrix`, whose names are the schema's, or None."""
+        if callable(self._labels):  # rows with no known label cost memory, so they wait for a use
+            self._labels = self._labels()
+        return self._labels
+
+    @cached_property
+    def ids(self) -> Sequence[Any]:
+        """The id column's values, the images' paths, or else the rows' numbers from 1."""
+        if self._ids is not None:
+            return self._ids
+        is_images = self.schema.kind == "images"
+        return list(map(str, self.inputs)) if is_images else range(1, len(self) + 1)
+
+    def __len__(self) -> int:
+        return len(self.inputs) if isinstance(self.inputs, list) else self.inputs.shape[0]
+
+    def subset(self, rows: Any) -> Self:
+        """Selects some of the rows, which keep their ids.
+
+        Args:
+            rows: A slice, a bool mask of [rows], or row numbers from 0.
+
+        Returns:
+            A new data set of [selected rows, labels].
+        """
+        rows, inputs, ids = np.arange(len(self))[rows], self.inputs, self.ids
+        if isinstance(inputs, list):
+            inputs = [inputs[row] for row in rows.tolist()]
+        else:
+            inputs = (inputs.tocsr() if sparse.issparse(inputs) else inputs)[rows]
+        labels = None if self.labels is None else self.labels[rows]
+        return self._with(inputs=inputs, _labels=labels, _ids=[ids[row] for row in rows.tolist()])
+
+    def split(self, share: float, *, seed: int = 0) -> tuple[Self, Self]:
+        """Sets rows aside at random, with about that share of each label's positives.
+
+        Args:
+            share: The part of the rows to set aside, above 0 and below 1.
+            seed: Decides which rows.
+
+        Returns:
+            The training rows and the test rows, each in their order.
+        """
+        if not 0 < value_checks.number("share", share) < 1 or len(self) < 2:
+            raise ValueError(
+                f"share must be above 0 and below 1, of 2 or more rows; got {share} of {len(self)}"
+            )
+        count = min(max(round(share * len(self)), 1), len(self) - 1)
+        positives = self.labels.positives if self.labels else sparse.csr_array((len(self), 0))
+        is_test = stratified_rows(positives, count, value_checks.integer("seed", seed, 0))
+        return self.subset(~is_test), self.subset(is_test)
+
+    def with_labels(self, labels: LabelMatrix) -> Self:
+        """Gives the same inputs other labels.
+
+        Args:
+            labels: [rows, labels]. Without names of their own, they have the present ones.
+
+        Returns:
+            A new data set.
+        """
+        if labels.shape[0] != len(self):
+            raise ValueError(f"labels must have {len(self)} rows, got {labels.shape[0]}")
+        labels = labels.aligned(self.schema.label_names) if labels.names is None else labels
+        schema = self.schema.model_copy(update={"label_names": labels.names})
+        return self._with(_labels=labels, schema=schema)
+
+    def single_positive(self, *, seed: int = 0) -> Self:
+        """Keeps one random positive of each row, and makes every other label unknown.
+
+        Args:
+            seed: Decides which positives are kept.
+
+        Returns:
+            A new data set of the same [rows, labels].
+        """
+        positives, random = self.labels.positives.copy(), _generator(seed)
+        rows, columns = positives.tocoo().coords
+        is_images = self.schema.kind == "images"  # whose saved runs rest on a draw for each entry
+        draws = (
+            random.random(positives.shape)[rows, columns] if is_images else random.random(len(rows))
+        )
+        last_of_rows = np.unique(positives.indptr)[1:] - 1
+        positives.data[:] = 0
+        positives.data[np.lexsort((draws, rows))[last_of_rows]] = 1
+        return self.with_labels(LabelMatrix(tidied(positives), Known.of(positives)))
+
+    def keep_fraction(self, fraction: float, *, seed: int = 0) -> Self:
+        """Keeps a random part of the known labels, positive or negative, and hides the rest.
+
+        Args:
+            fraction: The probability of keeping a label, above 0 and at most 1.
+            seed: Decides which labels are kept.
+
+        Returns:
+            A new data set of the same [rows, labels].
+        """
+        if value_checks.positive("fraction", fraction) > 1:
+            raise ValueError(f"fraction must be at most 1, got {fraction}")
+        labels, random = self.labels, _generator(seed)
+        step = max(1, _BLOCK // labels.shape[1])
+        blocks = (labels.known[top : top + step].toarray() for top in range(0, len(self), step))
+        kept = [sparse.csr_array(x & (random.random(x.shape) < fraction)) for x in blocks]
+        known = Known.of(sparse.vstack(kept, format="csr"))
+        return self.with_labels(LabelMatrix(known.keep(labels.positives), known))
+
+    def describe(self) -> list[str]:
+        """Says what was read, so that a misreading shows at once.
+
+        Returns:
+            Lines with the counts, the commonest labels, the columns' roles and all the notes.
+        """
+        names, labels = self.schema.label_names, self.labels
+        rows = {
+            "table": lambda: f"rows of {len(self.schema.feature_names):,} features",
+            "text": lambda: "texts",
+            "images": lambda: f"images such as {self.inputs[0]}",
+        }[self.schema.kind]()
+        lines = [f"read {self._source}: {len(self):,} {rows}"]
+        if labels is not None:
+            lines[0] += f", with {len(names):,} labels"
+            positives, known = labels.positives, labels.known.count()
+            counts = f"{positives.nnz:,} positive"
+            if unknown := math.prod(labels.shape) - known:
+                counts += f", {known - positives.nnz:,} negative and {unknown:,} unknown"
+            if bare := np.count_nonzero(np.diff(positives.indptr) == 0):
+                counts += f"; rows with no positive: {bare:,}"
+            uses = np.bincount(positives.indices, minlength=len(names))
+            commonest = [x for x in np.argsort(-uses, kind="stable")[:5].tolist() if uses[x]]
+            named = ", ".join(f"{quoted(names[x])} ({uses[x]:,})" for x in commonest)
+            lines += [f"  {counts}", f"  commonest: {named}"]
+        lines += [f"  {self._roles}"] if self._roles else []
+        lines += [] if any("left out" in x for x in self.notes) else ["  nothing was left out"]
+        return lines + [f"warning: {note}" for note in self.notes]
+
+    def _with(self, **changes: Any) -> Self:
+        copy = object.__new__(type(self))
+        vars(copy).update({k: x for k, x in vars(self).items() if k not in self._cached} | changes)
+        return copy
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "schema" in state:
+            vars(self).update(state)
+        else:  # before there were schemas, a data set stored the arguments that made it
+            type(self).__init__(self, **state)
+
+
+class Table(Dataset):
+    r"""Rows of features and their labels, as `load_tabular` returns them.
+
+    `X` and `Y` are SciPy `csr_array`s where the file is sparse, and NumPy arrays otherwise.
+
+    Args:
+        X: float32 [rows, features], NaN where a value is missing.
+        Y: int32 [rows, labels]: 1 for a positive, 0 for a negative or unknown label.
+        known: Read-only bool [rows, labels]. It takes no memory where all labels are known.
+        feature_names: A name for each column of `X`. It is a list, except that more than
+            100,000 mere numbers are a read-only sequence, which takes no memory.
+        label_names: A name for each column of `Y`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from fastmlr.data import load_tabular
+        >>> _ = Path("pets.csv").write_text("size,cat,dog\n1.5,1,0\n4,,1\n")
+        >>> table = load_tabular("pets.csv", labels=-2)
+        >>> table
+        Table(2 rows, 1 features, 2 labels)
+        >>> table.Y.tolist(), table.known.tolist()
+        ([[1, 0], [0, 1]], [[True, True], [False, True]])
+    """
+
+    __module__ = "fastmlr.data"
+    _sparse_labels = True
+
+    def __init__(
+        self, X: Matrix, Y: Matrix, known: Any, feature_names: Sequence[str], label_names: list[str]
+    ) -> None:
+        schema = Schema(kind="table", feature_names=feature_names, label_names=label_names)
+        mask = known if isinstance(known, Known) else Known.of(known)
+        super().__init__(X, unchecked_labels(Y, schema.label_names, mask), schema)
+        self._sparse_labels = sparse.issparse(Y)
+
+    @property
+    def X(self) -> Matrix:
+        """The inputs."""
+        return self.inputs
+
+    @property
+    def Y(self) -> Matrix:
+        """int32 [rows, labels], with 1 for a known positive."""
+        form = tidied if self._sparse_labels else dense
+        return _once(self, "Y", lambda: form(self.labels.positives.astype(np.int32)))
+
+    @property
+    def known(self) -> np.ndarray:
+        """Read-only bool [rows, labels]."""
+        known = self.labels.known
+        form = known.toarray if known.count() and not known.all() else known.all
+        return _once(self, "known", lambda: np.broadcast_to(form(), known.shape))
+
+    @property
+    def sparse_known(self) -> Known:
+        """`known` as a list of the known entries or of the unknown ones, whichever is shorter.
+
+        DCSPE and the metrics take it as `known=`. For a sparse file, nothing of [rows, labels] is
+        then ever made.
+        """
+        return self.labels.known
+
+    @property
+    def feature_names(self) -> Sequence[str]:
+        """A name for each column of `X`."""
+        return self.schema.feature_names
+
+    @property
+    def label_names(self) -> list[str]:
+        """A name for each column of `Y`."""
+        return _once(self, "label_names", lambda: list(self.schema.label_names))
+
+    def __repr__(self) -> str:
+        features, labels = len(self.feature_names), len(self.schema.label_names)
+        return f"Table({len(self)} rows, {features} features, {labels} labels)"
+
+
+class Texts(Dataset):
+    """Texts and their labels, as `load_text` returns them.
+
+    It unpacks as two Series, named like their fields and indexed by row number from 1: the texts,
+    and each one's list of labels, or None where the file does not say.
+
+    Args:
+        inputs: A text for each row.
+        labels: A `LabelMatrix` of [rows, labels], or None.
+        schema: What the texts and the labels are.
+        ids: A name for each row; by default its number from 1.
+
+    Example:
+        >>> from fastmlr.data import as_dataset
+        >>> X, Y = as_dataset(["Oil and wheat", "No news"], [["oil", "grain"], []])
+        >>> Y.tolist()
+        [['grain', 'oil'], []]
+    """
+
+    __module__ = "fastmlr.data"
+
+    @cached_property
+    def _label_lists(self) -> list[Any]:
+        """`load_text` sets these to the file's own, which keep their order."""
+        if self.labels is None:
+            return [None] * len(self)
+        names, known = np.array(self.schema.label_names, object), self.labels.known
+        positives, counts = self.labels.positives, known.by_row()
+        lists = [names[row].tolist() for row in np.split(positives.indices, positives.indptr[1:-1])]
+        if (
+            (counts > 0) & (counts < len(names))
+        ).any():  # a plain list would make the rest negative
+            negatives = known.toarray() & (positives.toarray() == 0)
+            lists = [
+                Verdicts(x, names[row].tolist()) for x, row in zip(lists, negatives, strict=True)
+            ]
+        return [row if count else None for row, count in zip(lists, counts, strict=True)]
+
+    def __iter__(self) -> Iterator[Any]:
+        import pandas as pd
+
+        index = pd.RangeIndex(1, len(self) + 1)
+        yield pd.Series(self.inputs, index, object, self.schema.text_field)
+        yield pd.Series(self._label_lists, index, object, self.schema.label_field)
+
+    def __getitem__(self, place: Any) -> Any:
+        return (*self,)[place]
+
+    def __repr__(self) -> str:
+        return f"Texts({len(self)} texts, {len(self.schema.label_names)} labels)"
+
+
+class ImageSet(Dataset):
+    """Images whose labels are positive, negative or unknown, as `load_images` returns them.
+
+    The arguments become attributes of the same names, with `Y` and `known` as read-only bool
+    arrays. `Y` is false wherever `known` is, so a hidden label is gone for good.
+
+    Args:
+        paths: A file for each image.
+        class_names: A name for each class. They must differ in more than letter case and spaces.
+        Y: [images, classes]: 1 for a positive, 0 for a negative. Ignored where unknown.
+        known: [images, classes]: 1 where the label is known, 0 where it is not.
+
+    Example:
+        >>> from fastmlr.data import ImageSet
+        >>> Y, known = [[1, 1], [0, 1]], [[1, 1], [1, 0]]
+        >>> photos = ImageSet(["a.jpg", "b.jpg"], ["cat", "dog"], Y, known)
+        >>> photos
+        ImageSet(2 images, 2 classes, 2 positive, 1 negative and 1 unknown labels)
+        >>> photos.single_positive(seed=0)
+        ImageSet(2 images, 2 classes, 1 positive, 0 negative and 3 unknown labels)
+    """
+
+    __module__ = "fastmlr.data"
+
+    def __init__(
+        self, paths: Iterable[PathLike], class_names: Iterable[str], Y: Any, known: Any
+    ) -> None:
+        files, names = [Path(path) for path in paths], check_class_names(class_names)
+        if not files:
+            raise ValueError("paths must name at least one image, got none")
+        known = _mask("known", known, (len(files), len(names)), True)
+        labels = unchecked_labels(_mask("Y", Y, known.shape, known), names, Known.of(known))
+        super().__init__(files, labels, Schema(kind="images", label_names=names))
+
+    @staticmethod
+    def from_array(
+        paths: Iterable[PathLike], class_names: Iterable[str], labels: Any, *, convention: str
+    ) -> "ImageSet":
+        """Builds a set from one array that codes positive, negative and unknown labels.
+
+        Args:
+            paths: A file for each image.
+            class_names: A name for each class.
+            labels: [images, classes], in the values of `convention`.
+            convention: Positive / negative / unknown are 1 / 0 / -1 in "dualcoop", and 1 / -1 / 0
+                in "cole" and "sarb". In "positives", 1 is positive and 0 is unknown.
+
+        Returns:
+            An `ImageSet` of [images, classes].
+
+        Example:
+            >>> from fastmlr.data import ImageSet
+            >>> ImageSet.from_array(["a.jpg"], ["cat", "dog"], [[1, -1]], convention="cole")
+            ImageSet(1 images, 2 classes, 1 positive, 1 negative and 0 unknown labels)
+        """
+        values = decoded(labels, convention)
+        return ImageSet(paths, class_names, values, ~np.isnan(values))
+
+    @property
+    def paths(self) -> list[Path]:
+        """The inputs."""
+        return self.inputs
+
+    @property
+    def class_names(self) -> list[str]:
+        """A name for each column of `Y`."""
+        return list(self.schema.label_names)
+
+    @property
+    def Y(self) -> np.ndarray:
+        """Read-only bool [images, classes]: the known positives."""
+        return _once(self, "Y", lambda: _read_only(self.labels.positives.astype(bool).toarray()))
+
+    @property
+    def known(self) -> np.ndarray:
+        """Read-only bool [images, classes]."""
+        return _once(self, "known", lambda: _read_only(self.labels.known.toarray()))
+
+    def __repr__(self) -> str:
+        if (labels := self.labels) is None:
+            return f"ImageSet({len(self)} images)"
+        positives, known = labels.positives.nnz, labels.known.count()
+        return (
+            f"ImageSet({len(self)} images, {labels.shape[1]} classes, {positives} positive, "
+            f"{known - positives} negative and {math.prod(labels.shape) - known} unknown labels)"
+        )
+
+
+def make_dataset(inputs: Any, labels: Any, schema: Schema, ids: Any = None, **facts: Any) -> Any:
+    """Of the class that suits the schema. `facts` are further attributes."""
+    dataset = object.__new__({"table": Table, "text": Texts, "images": ImageSet}[schema.kind])
+    Dataset.__init__(dataset, inputs, labels, schema, ids)
+    vars(dataset).update(facts)
+    return dataset
+
+
+def _once(dataset: Dataset, name: str, make: Callable[[], Any]) -> Any:
+    """As `cached_property`, for an attribute that must not be set: the labels would not follow."""
+    if name not in vars(dataset):
+        vars(dataset)[name] = make()
+    return vars(dataset)[name]
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array
+
+
+def _generator(seed: int) -> np.random.Generator:
+    return np.random.default_rng(value_checks.integer("seed", seed, 0))
+
+
+def _mask(name: str, values: Any, shape: tuple[int, ...], where: Any) -> np.ndarray:
+    if (array := np.asarray(values)).shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, images × classes, got {array.shape}")
+    if (wrong := array[where & (array != 0) & (array != 1)]).size:
+        raise ValueError(f"{name} must hold only 0 and 1, got {wrong[0]}")
+    return np.asarray(where & (array == 1))

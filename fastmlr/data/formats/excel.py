@@ -1,0 +1,51 @@
+"""Excel's .xlsx: the first sheet that holds anything, laid out as a CSV file may be."""
+
+import zipfile
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Any
+
+from fastmlr.data.cells import as_text
+from fastmlr.data.files import SAMPLE, Source
+from fastmlr.data.formats.delimited import Row, frame_of_rows, header_by_title
+from fastmlr.data.frame import Frame
+from fastmlr.data.reading import Reading
+
+KINDS = ("table", "text", "images")
+
+
+def recognises(source: Source, reading: Reading) -> bool:
+    return source.suffix in (".xlsx", ".xlsm")
+
+
+def read(source: Source, reading: Reading) -> Frame:
+    import openpyxl
+
+    try:
+        source.check_archive()
+        with source.content.open("rb") as file:
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            sheets = [x for x in book.worksheets if any(any(row.cells) for row in _rows(x))]
+            if not sheets:
+                raise ValueError(f"{source.path} has no rows")
+            sheets.sort(key=lambda sheet: sheet.sheet_state != "visible")
+            reading.left_out(f"the sheets after {sheets[0].title!r}", [x.title for x in sheets[1:]])
+            rows = _rows(sheets[0])
+            start = list(islice(rows, SAMPLE))
+            sample = [row for row in start if any(row.cells)]
+            header = header_by_title(sample, reading)
+            return frame_of_rows(chain(start, rows), sample, header and header[1], reading, "row")
+    except (zipfile.BadZipFile, KeyError, OSError, SyntaxError, EOFError) as error:
+        raise ValueError(
+            f"{source.path} cannot be read as .xlsx; save it as CSV: {error}"
+        ) from error
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    """A sheet leaves out a row's last cells where they are blank."""
+    sheet.reset_dimensions()  # which some programs write wrongly
+    width = 0
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        cells = list(map(as_text, values))
+        width = max(width, len(cells))
+        yield Row(number, cells + [""] * (width - len(cells)) if any(cells) else [])

@@ -1,0 +1,300 @@
+"""The one grammar of a cell that gives a row's labels, such as `a;b`, `['a', 'b']` or `<a><b>`."""
+
+import ast
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from fastmlr.data.cells import MISSING, as_number, label_value, tidy_name
+from fastmlr.data.frame import Where
+from fastmlr.data.messages import quoted, some
+from fastmlr.data.reading import Reading
+from fastmlr.labels import name_key
+
+Row = list[Any] | None  # None where the labels are not given
+
+_SEPARATORS = ";|,"  # the first that any cell holds is the file's, so later ones may be in names
+_STRING = r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'"""
+_ITEM = rf"""{_STRING}|[^\s,;|"'\[\]{{}}()][^,"\[\]{{}}]*+"""
+_ITEMS = re.compile(rf"(?:[\s,;|]*+(?:{_ITEM}))*+[\s,;|]*+")
+_ANGLED = re.compile(r"(?:<[^<>]++>[\s,;|]*+)++")
+# How NumPy, torch, R and Python's sets print a list or an item.
+_CALL = re.compile(
+    r"(?:(?:np\.)?array|tensor|frozenset|set|c(?=\([\"'\d]))\((.*?)(?:,\s*dtype=[^()]*)?\)",
+    re.DOTALL,
+)
+_SCALAR = re.compile(rf"np\.\w+\(({_STRING}|[^()]*)\)")
+_WHOLE = (
+    r"-?\d{1,18}+(?:\.0*+)?+|\d(?:\.\d++)?+[eE]\+0\d"  # as NumPy and spreadsheets write one too
+)
+_NUMBERS = re.compile(rf"[\s,;|]*+(?:(?:{_WHOLE})(?:[\s,;|]++|\Z))*+")
+_BRACKETS = {"[": "]", "{": "}", "(": ")"}
+_TICKS = {0, 1, -1, "0", "1", "-1", None}
+
+
+class Verdicts(list[Any]):
+    """A row's positives, from a file that also says which labels are negative or unknown."""
+
+    def __init__(
+        self, positives: Iterable[Any], negatives: Sequence[Any] = (), unknown: Sequence[Any] = ()
+    ) -> None:
+        super().__init__(positives)
+        self.negatives, self.unknown = negatives, unknown
+
+
+def read_cells(cells: list[Any], where: Where, reading: Reading, one_each: bool) -> list[Row]:
+    """Each cell's labels. With `one_each`, spaces are known to be within names."""
+    known = reading.label_names
+    known_keys = set(map(name_key, known)) if any(isinstance(x, str) for x in cells) else set()
+    rows: list[Any] = []
+    texts: dict[str, Row] = {}
+    joined: dict[str, tuple[str, int]] = {}  # what a separator has to split, and its first row
+    for row, cell in enumerate(cells):
+        try:
+            if not isinstance(cell, str):
+                rows.append(_from_value(cell))
+                continue
+            if cell not in texts:
+                text = cell.strip()
+                is_known = known_keys and name_key(text) in known_keys
+                parsed = [text] if is_known else _from_text(text)
+                if isinstance(parsed, str):
+                    joined[cell] = parsed, row
+                texts[cell] = None if isinstance(parsed, str) else parsed
+            rows.append(cell)
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"{where(row)}: {error}") from None
+    first_rows = {text: row for text, row in reversed(joined.values()) if text}
+    split = _split(dict(reversed(first_rows.items())), where, reading, known_keys, one_each)
+    texts |= {cell: split.get(text, []) for cell, (text, _) in joined.items()}
+    return [texts[row] if isinstance(row, str) else row for row in rows]
+
+
+def looks_like_lists(cells: set[str]) -> bool:
+    """Whether these cells list labels, and are not each the name of one class."""
+    if any(re.search(r"[;|]|\D,[^\s\d]|\A\Z", x) or _is_structured(x) for x in cells):
+        return True
+    if all(map(_NUMBERS.fullmatch, cells)):
+        return any(re.search(r"\d[\s,]+\d", cell) for cell in cells)
+    parts = [set(map(tidy_name, cell.split(","))) for cell in cells if "," in cell]
+    return any(row & cells for row in parts) or (len(parts) > 2 and _recur(cells, ",", 0.9))
+
+
+def as_vectors(rows: list[Row], where: Where) -> np.ndarray | None:
+    """float32 [rows, labels] with NaN for unknown, if each row has a 1 or 0 for every label."""
+    given = [row for row in rows if row]
+    if not given or any(isinstance(row, Verdicts) for row in given):
+        return None
+    width, only_ticks = len(given[0]), all(_TICKS.issuperset(row) for row in given)
+    ragged = next((at for at, row in enumerate(rows) if row and len(row) != width), None)
+    if only_ticks:
+        repeats = any(len(set(row)) < len(row) for row in given)
+        if repeats and ragged is not None:
+            raise ValueError(
+                f"{where(ragged)}: list the labels that a row has or, as in one matrix, give every "
+                f"row a 0 or 1 for each label; this row has {len(rows[ragged] or ())}, not {width}"
+            )
+        valued = any(isinstance(x, float | bool) or x in (-1, "-1") for x in given[0])
+        is_vector = width > 1 and (repeats or valued or len({*map(tuple, given)}) > 1)
+    else:  # a stray value is then reported, and does not turn them all into labels' numbers
+        is_vector = ragged is None and 2 * sum(len(set(x)) < width for x in given) > len(given) + 2
+        is_vector = is_vector and all(as_number(str(x)) < np.inf for row in given for x in row)
+    if ragged is not None or not is_vector:
+        return None
+    return np.array([row or [None] * width for row in rows], object).astype(np.float32)
+
+
+def _is_structured(text: str) -> bool:
+    is_bracketed = len(text) > 1 and _BRACKETS.get(text[0]) == text[-1]
+    return (is_bracketed and (text[0] != "(" or "," in text)) or bool(_ANGLED.fullmatch(text))
+
+
+def _from_text(text: str) -> Row | str:
+    """What looks structured is parsed whole or refused. All else is given back, to be split."""
+    if text and text.lower() in MISSING:
+        return None
+    if _ANGLED.fullmatch(text):
+        return re.findall(r"<([^<>]+)>", text)
+    if call := _CALL.fullmatch(text):
+        text = call[1] if _is_structured(call[1]) else f"[{call[1]}]"
+    if not text.startswith((*_BRACKETS, '"', "'")):
+        return text
+    text = _SCALAR.sub(r"\1", text)
+    inner = text[1:-1] if _is_structured(text) or re.fullmatch(rf"\(({_STRING})?\)", text) else text
+    if _NUMBERS.fullmatch(inner):
+        return _numbers(inner)
+    items = re.findall(_ITEM, inner) if _ITEMS.fullmatch(inner) else None
+    if items and all(item[0] in "'\"" for item in items):  # with or without commas between
+        return list(map(_unquoted, items))
+    for parse in (json.loads, ast.literal_eval) if inner != text else ():
+        try:
+            value = parse(text)
+        except (ValueError, SyntaxError, TypeError, MemoryError):
+            continue
+        return _from_value(value)
+    if items is not None and not any(item[0] in ":=" for item in items):
+        if not any(item[0] in "'\"" for item in items):
+            if text[0] == "{" and ":" in inner:
+                raise ValueError(
+                    f"cannot read {quoted(text)}; put the names of its labels in quotes"
+                )
+            return inner
+        if re.search(rf"(?:\A|[,;|])\s*(?:{_STRING})\s*(?:[,;|]|\Z)", inner):
+            return [_unquoted(item) if item[0] in "'\"" else item for item in items]
+    if re.match(r"""[\[{(]\s*["'\[{]|\[[^\])]*\Z|\{[^}]*\Z""", text):
+        raise ValueError(f"cannot read {quoted(text)} as a list of labels; is it cut short?")
+    return text
+
+
+def _unquoted(literal: str) -> str:
+    if "\\" not in literal:
+        return literal[1:-1]
+    with suppress(ValueError):
+        return str(json.loads(literal))
+    with suppress(ValueError, SyntaxError):
+        return str(ast.literal_eval(literal))
+    raise ValueError(f"cannot read the label {quoted(literal)}")
+
+
+def _numbers(text: str) -> list[str]:
+    return [x if x.isdecimal() else str(int(float(x))) for x in re.findall(r"[^\s,;|]+", text)]
+
+
+def _from_value(value: Any) -> Row:
+    if value is None or (isinstance(value, list) and {*map(type, value)} <= {str, int}):
+        return value
+    if isinstance(value, dict):
+        return _from_object(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return _from_value(value.tolist())
+    labels = []
+    for item in value if isinstance(value, list | tuple | set | frozenset) else [value]:
+        item = item.item() if isinstance(item, np.generic) else item
+        if isinstance(item, dict) and type(inner := _from_object(item)) is list:
+            labels += inner
+        elif item is None or isinstance(item, str | int | float):
+            labels.append(None if item != item else item)
+        else:
+            raise ValueError(f"a label must be a name or a whole number, got {item!r:.60}")
+    return None if labels == [None] else labels
+
+
+def _from_object(value: dict[Any, Any]) -> list[Any]:
+    """Label Studio's choices, an object that names one label, or a 1 or 0 under each name."""
+    for key, inner in value.items():
+        if re.fullmatch(r"choices|taxonomy|[a-z]*labels", str(key)) and isinstance(inner, list):
+            return ["/".join(map(str, x)) if isinstance(x, list) else str(x) for x in inner]
+    if isinstance(name := value.get("name", value.get("label")), str) and len(value) <= 1 + (
+        "id" in value
+    ):
+        return [name]
+    marks = {name: label_value("" if mark is None else str(mark)) for name, mark in value.items()}
+    if wrong := [name for name, mark in marks.items() if mark not in (0, 1) and mark == mark]:
+        raise ValueError(f"label {wrong[0]!r} must be 0, 1 or null, got {value[wrong[0]]!r:.60}")
+    return Verdicts(
+        [name for name, mark in marks.items() if mark == 1],
+        [name for name, mark in marks.items() if mark == 0],
+        [name for name, mark in marks.items() if mark != mark],
+    )
+
+
+def _split(
+    cells: dict[str, int], where: Where, reading: Reading, known_keys: set[str], one_each: bool
+) -> dict[str, list[str]]:
+    """The names in each of these cells, which come with their first rows."""
+
+    def refuse(cell: str, doubt: str) -> ValueError:
+        return ValueError(f"{where(cells[cell])}: {doubt.replace('CELL', quoted(cell))}")
+
+    numeric = [cell for cell in cells if _NUMBERS.fullmatch(cell)]
+    for cell in cells if reading.only_images else ():
+        if "\n" in cell:
+            raise refuse(
+                cell, "cannot tell if CELL lists classes, or if a quote has swallowed rows"
+            )
+        is_slip = len(cells) < 2 * len(numeric) or re.fullmatch(r"[-\d.\s,;|]+", cell)
+        if is_slip and not (_NUMBERS.fullmatch(cell) or reading.separator or known_keys):
+            raise refuse(cell, "most rows give class numbers, but this has CELL; correct it or, if "
+                         "the numbers are names, give separator (--separator)")  # fmt: skip
+    if len(numeric) == len(cells):
+        if len({*map(len, cells)}) == 1 and any(re.fullmatch("0[01]{2,}", x) for x in cells):
+            return {cell: list(cell) if {*cell} <= {*"01"} else [cell] for cell in cells}  # 010
+        if not reading.separator or not any(reading.separator in cell for cell in cells):
+            return {cell: _numbers(cell) for cell in cells}
+    separator = reading.separator or next((x for x in _SEPARATORS if x in "".join(cells)), None)
+    if not (reading.separator or known_keys):
+        if doubt := _other_separator(cells, separator, reading.only_images, one_each):
+            cell, mark = doubt
+            raise refuse(cell, f"cannot tell if CELL is one label or several; give separator "
+                         f"(--separator) as {mark!r} if that separates labels, or else as "
+                         f"{separator if separator not in (mark, None) else ';'!r}")  # fmt: skip
+        if not (separator or one_each) and (
+            spaced := [x for x in cells if " " in x and "\n" not in x]
+        ):
+            reading.note(f"read as one label each: {some(spaced)}; give separator (--separator) "
+                         "as ' ' if spaces separate labels, or else as ';'")  # fmt: skip
+    elif not (separator or any(" " in name for name in reading.label_names)):
+        words = (word for cell in cells for word in cell.split())
+        separator = " " if any(name_key(word) in known_keys for word in words) else None
+    split = {cell: _parts(cell, separator) for cell in cells}
+    if known_keys and not reading.separator:
+        return {
+            cell: [x for y in row for x in _known_parts(y, known_keys)]
+            for cell, row in split.items()
+        }
+    return split
+
+
+def _parts(cell: str, separator: str | None) -> list[str]:
+    return list(filter(None, map(tidy_name, cell.replace(separator or "\n", "\n").split("\n"))))
+
+
+def _known_parts(name: str, known_keys: set[str]) -> list[str]:
+    """A name such as "cat, dog" or "cat dog" that is no known label, but whose parts all are."""
+    for marks in () if name_key(name) in known_keys else (r"[;|,]", r"[;|,\s]"):
+        parts = list(filter(None, map(str.strip, re.split(marks, name))))
+        if all(name_key(part) in known_keys for part in parts):
+            return parts
+    return [name]
+
+
+def _recur(names: Iterable[str], mark: str, share: float = 0.5) -> bool:
+    """Whether the parts that `mark` joins mostly occur in other company too."""
+    rows = [set(_parts(name, mark)) for name in names]
+    uses = Counter(part for row in rows for part in row)
+    joined = {part for row in rows if len(row) > 1 for part in row}
+    return sum(uses[part] > 1 for part in joined) >= share * len(joined)
+
+
+def _other_separator(
+    cells: dict[str, int], separator: str | None, are_classes: bool, one_each: bool
+) -> tuple[str, str] | None:
+    """A cell, and a mark in it that may or may not separate labels.
+
+    The classes of images are phrases that often hold a comma, so they leave more room for doubt.
+    """
+    names = {name for cell in cells for name in _parts(cell, separator)}
+    if are_classes and separator == "," and not _recur(cells, ","):
+        return next(cell for cell in cells if "," in cell), ","
+    uses = sum(separator in cell for cell in cells) if separator else 0
+    for mark in _SEPARATORS + ("" if one_each else " "):
+        if joined := {name: _parts(name, mark) for name in names if mark in name}:
+            of_names = [name for name, parts in joined.items() if names.issuperset(parts)]
+            if mark != " ":
+                is_stray = (uses == 1 or 4 * uses < len(joined)) and _recur(names, mark)
+                doubtful = of_names or (list(joined) if is_stray or are_classes else [])
+            elif 4 * uses < len(joined):
+                words = Counter(word for name in names for word in set(name.split()))
+                recombined = [x for x, parts in joined.items() if all(words[y] > 1 for y in parts)]
+                doubtful = of_names or (recombined if 2 * len(recombined) > len(joined) else [])
+            else:
+                doubtful = []
+            for cell in cells if (doubted := set(doubtful)) else ():
+                if doubted.intersection(_parts(cell, separator)):
+                    return cell, mark
+    return None
