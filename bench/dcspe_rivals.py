@@ -19,8 +19,8 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 import fastmlr
-from fastmlr.dcspe import _text
 from fastmlr.dcspe._calibration import Shortlist
+from fastmlr.encoders.words import WordEncoder
 from fastmlr.labels import LabelMatrix
 
 FILES = {
@@ -77,8 +77,8 @@ def for_linear_models(x):
     Texts get DCSPE's own features. Those that are mostly non-zero are first standardised.
     """
     if isinstance(x, list):
-        vectoriser, features = _text.fit_vectoriser(x)
-        return features, vectoriser.transform
+        encoder, features = WordEncoder.fit(x)
+        return normalize(features), lambda texts: normalize(encoder(texts))
     if 2 * x.nnz < x.shape[0] * x.shape[1]:
         return normalize(x), normalize
     scaler = StandardScaler().fit(x.toarray())

@@ -15,7 +15,7 @@ import fastmlr
 PACKAGE = Path(__file__).parents[1] / "fastmlr"
 LAYERS = [
     {"_core", "_cpu", "_cuda", "kernels", "store", "terminal"},
-    {"labels"},
+    {"labels", "devices"},
     {"_graph"},
     {"ops"},
     {"reference"},

@@ -8,9 +8,8 @@ import re
 import shutil
 import subprocess
 import sys
-import tempfile
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 import torch
@@ -19,8 +18,7 @@ from support import cli
 
 import fastmlr
 from fastmlr import store
-from fastmlr._trainers.curves import Panel
-from fastmlr.cli import runs
+from fastmlr.models import KINDS, Kind, Run
 
 RUN = ["curves.png", "metrics.json", "model-*.safetensors", "model.json"]
 HOLDS_THE_LOCK = """
@@ -31,7 +29,10 @@ sys.stdin.read()
 """
 
 
-class Toy(NamedTuple):
+@dataclass
+class Toy:
+    """As much of a model as a run needs."""
+
     value: float
 
     @property
@@ -42,16 +43,33 @@ class Toy(NamedTuple):
         description = {"value": self.value, "history": self.history_}
         store.save(path, "toy", 1, description, {"x": torch.tensor([self.value])}, name)
 
+    @staticmethod
+    def _setting_names():
+        return ["value", "random_state"]
 
-@runs.claims_out
-def train(value, out, overwrite=False, resume=False):
-    runs.write(Toy(value), {"value": value}, [Panel("", {"loss": ""})], out, None)
+    @classmethod
+    def _trained_in(cls, run, settings, training, held_out):
+        return cls(settings["value"])
+
+    def _figures_of_run(self, held_out):
+        return {"value": self.value}
+
+    def _panels(self):
+        return []
+
+
+def train(value, out, **flags):
+    with Run("toy", out, settings={"value": value}, **flags) as run:
+        run.train("rows", "other rows")
 
 
 @pytest.fixture(autouse=True)
-def _quick_curves(monkeypatch, tmp_path_factory):
-    monkeypatch.setattr(runs, "draw_curves", lambda history, _, x: x.write_text(str(history)))
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path_factory.mktemp("spare")))
+def _toys(monkeypatch):
+    monkeypatch.setitem(KINDS, "toy", Kind("", "fastmlr:Toy", "", (), resumes=True))
+    monkeypatch.setattr(fastmlr, "Toy", Toy, raising=False)
+    monkeypatch.setattr(
+        "fastmlr.models.run.draw_curves", lambda history, _, x: x.write_text(str(history))
+    )
 
 
 def files(folder):
@@ -121,11 +139,33 @@ def test_a_failed_measurement_keeps_the_model(command, tmp_path, monkeypatch):
     monkeypatch.setattr(fastmlr.DCSPE, "evaluate", lambda *_, **__: int("out of memory"))
     assert cli(*command, "--test", command[2], "--out", tmp_path / "run") == 2
     assert fastmlr.DCSPE.load(tmp_path / "run").label_names_ == ["cat", "dog"]
-    assert cli("evaluate", tmp_path / "run", command[2], "--json", tmp_path / "run/model.json") == 2
-    fastmlr.DCSPE.load(tmp_path / "run")
 
 
-def test_a_disk_that_fills_keeps_the_old_run_and_the_new(tmp_path, monkeypatch):
+def test_no_output_replaces_an_input_or_a_model(command, tmp_path, capsys):
+    out = tmp_path / "run"
+    assert cli(*command, "--test", "0.3", "--out", out) == 0
+    assert "held out 6 rows" in capsys.readouterr().err
+    other = shutil.copytree(out, tmp_path / "other")
+    (tmp_path / "link.json").symlink_to(command[2])
+    (tmp_path / "hard.json").hardlink_to(command[2])
+    (tmp_path / "classes.txt").write_text("cat\ndog\n")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    for target in [*before, other]:
+        assert cli("evaluate", out, command[2], "--json", target) == 2
+        assert "--json" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in before} == before
+    for _ in range(2):
+        assert cli("evaluate", out, command[2], "--json", out / "again.json") == 0
+
+
+def test_save_can_be_told_not_to_overwrite(tmp_path):
+    model = fastmlr.DCSPE(2, hidden_size=4, epochs=1).fit(torch.eye(3), torch.eye(3))
+    model.save(tmp_path, overwrite=False)
+    with pytest.raises(FileExistsError, match="already holds a model"):
+        model.save(tmp_path, overwrite=False)
+
+
+def test_a_disk_that_fills_keeps_the_old_run(tmp_path, monkeypatch):
     train(1.5, out=tmp_path)
     replace = Path.replace
 
@@ -135,10 +175,9 @@ def test_a_disk_that_fills_keeps_the_old_run_and_the_new(tmp_path, monkeypatch):
         return replace(source, target)
 
     monkeypatch.setattr(Path, "replace", full)
-    with pytest.raises(OSError, match="No space left on device; the run is saved in") as failure:
+    with pytest.raises(OSError, match="No space left on device"):
         train(2.5, out=tmp_path, overwrite=True)
-    spare = Path(str(failure.value).split()[-2])
-    assert [(value_of(x), files(x)) for x in (tmp_path, spare)] == [(1.5, RUN), (2.5, RUN)]
+    assert (value_of(tmp_path), files(tmp_path)) == (1.5, RUN)
 
 
 def test_a_kill_at_any_step_leaves_one_run_and_the_next_run_tidies(tmp_path, monkeypatch):
@@ -250,12 +289,14 @@ def edits(node):
 def test_absurd_sizes_are_refused_in_one_line(tmp_path, kind, saved, part):
     shutil.copytree(Path(__file__).parent / saved, tmp_path, dirs_exist_ok=True)
     description, tried = store.describe(tmp_path), 0
-    for _ in edits(description[part]):
+    for key in edits(description[part]):
+        if kind == "DCSPE" and key != "hidden_layers":
+            continue  # the tensors tell the other sizes
         (tmp_path / "model.json").write_text(json.dumps(description))
         with pytest.raises(ValueError, match=r"\Athe model in .* is damaged: .{1,300}\Z"):
             getattr(fastmlr, kind).load(tmp_path, device="cpu")
         tried += 1
-    assert tried >= 5
+    assert tried >= (1 if kind == "DCSPE" else 5)
 
 
 def test_a_checkpoints_folder_is_proved_before_the_backbone_is_loaded(tmp_path):

@@ -1,13 +1,17 @@
-"""The `fastmlr` command: thin commands over the library."""
+"""The `fastmlr` command: arguments in, tables out.
+
+It uses public names only, and has no code for one kind of model. Its modules import nothing heavy
+until a command runs, so that `--help` is quick.
+"""
 
 import sys
 import warnings
 
 import typer
 
-from fastmlr.cli import bench, check, dcspe, demo, info, saved, scpnet, suggest, tag
+import fastmlr
+from fastmlr.cli import answers, bench, check, demo, evaluate, info, train
 from fastmlr.terminal import say
-from fastmlr.testing import MismatchError
 
 app = typer.Typer(
     help="Fast kernels and trainers for multi-label learning.",
@@ -16,23 +20,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-train = typer.Typer(help="Train a model.", no_args_is_help=True)
-train.command("dcspe")(dcspe.train)
-train.command("scpnet")(scpnet.train)
-
 for command in (
     info.info,
     check.check,
     bench.bench,
     demo.demo,
-    saved.evaluate,
-    saved.predict,
-    tag.tag,
-    suggest.suggest,
-    saved.neighbours,
+    evaluate.evaluate,
+    answers.predict,
+    answers.tag,
+    answers.suggest,
+    answers.neighbours,
 ):
     app.command()(command)
-app.add_typer(train, name="train")
+app.add_typer(train.app, name="train")
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -41,6 +41,11 @@ def main(arguments: list[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}", stderr=True)
             app(arguments, prog_name="fastmlr")
-    except (MismatchError, ValueError, TypeError, OSError, ImportError) as error:
+    except (ValueError, TypeError, OSError, ImportError) as error:
         say(f"error: {error}", stderr=True)
-        sys.exit(1 if isinstance(error, MismatchError) else 2)
+        sys.exit(2)
+    except RuntimeError as error:
+        if not isinstance(error, fastmlr.testing.MismatchError):
+            raise
+        say(f"error: {error}", stderr=True)
+        sys.exit(1)

@@ -1,6 +1,6 @@
 from typing import TYPE_CHECKING
 
-from fastmlr.cli import check, options, saved
+from fastmlr.cli import check, options, output
 from fastmlr.terminal import say
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def demo(device: options.Device = None) -> None:
     x, y = _overlay(images, digits, order[:_TRAINING_IMAGES], 8000, random)
     test_x, test_y = _overlay(images, digits, order[_TRAINING_IMAGES:], 2000, random)
     model = fastmlr.DCSPE(device=place, verbose=True, random_state=0).fit(x, y)
-    saved.print_metrics(model.evaluate(test_x, test_y))
+    output.print_metrics(model.evaluate(test_x, test_y))
     say("Next: fastmlr train dcspe --help, or fastmlr train scpnet --help.")
 
 

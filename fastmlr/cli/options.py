@@ -1,22 +1,20 @@
 """Options that several commands share, and their parsing."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import torch
 import typer
 
-from fastmlr._core import checks
+from fastmlr import store
+
+if TYPE_CHECKING:
+    import torch
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.")]
-Out = Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a model in --out.")]
-Preset = Annotated[str | None, typer.Option(help="A named set of settings.")]
-Seed = Annotated[int | None, typer.Option(help="[default: 0]")]
-Epochs = Annotated[int | None, typer.Option()]
-BatchSize = Annotated[int | None, typer.Option()]
+Model = Annotated[Path, typer.Argument(metavar="DIR", help="A folder that train wrote.")]
 Images = Annotated[Path | None, typer.Option(help="The folder that the images' paths start from.")]
 Backbone = Annotated[
     str | None,
@@ -34,36 +32,49 @@ Convention = Annotated[
 ]
 PathColumn = Annotated[str | None, typer.Option(help="The column or field that names the images.")]
 Text = Annotated[str | None, typer.Option(help="The field or column that holds the texts.")]
-LabelField = Annotated[
-    str | None, typer.Option(help="The labels' field or columns, where that is not plain.")
+IdColumn = Annotated[str | None, typer.Option(help="The field or column that names the rows.")]
+Labels = Annotated[
+    str | None,
+    typer.Option(
+        help="The field or column that lists the labels; or the label columns, as names, a glob, "
+        "a count or an XML file."
+    ),
 ]
 Separator = Annotated[
     str | None, typer.Option(help="Between the labels in a cell.  [default: ; | or ,]")
 ]
-FORMATS = "table", "csv", "json"
-Format = Annotated[str, typer.Option("--format", help="table, csv or json.")]
-Settings = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
-]
+Format = Annotated[Literal["table", "csv", "json"], typer.Option("--format")]
 
 
-def parse_device(name: str | None) -> torch.device:
-    """The named device, or else a GPU where there is one."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    return checks.device("--device", name)
+def parse_device(name: str | None) -> "torch.device":
+    from fastmlr.devices import choose_device
+
+    return choose_device(name, "--device")
 
 
-def parse_settings(assignments: list[str] | None, names: Collection[str]) -> dict[str, Any]:
+def check_output(flag: str, path: Path | None, inputs: Iterable[str | Path | None] = ()) -> None:
+    """Before any work: `path` can be written, and is neither an input nor part of a saved model."""
+    if path is None:
+        return
+    if path.exists():
+        if not path.is_file():
+            raise ValueError(f"{flag} must name a plain file, got {path}")
+        for given in (Path(x) for x in inputs if x is not None):
+            if given.exists() and path.samefile(given):
+                raise ValueError(f"{flag} would replace {given}, which this command reads")
+        if store.is_part_of_a_save(path.resolve()):
+            raise ValueError(f"{flag} would replace {path}, which belongs to a saved model")
+    store.prove_writable(path.parent)
+
+
+def parse_settings(assignments: list[str] | None) -> dict[str, Any]:
     """NAME=VALUE pairs. A value is a number, true, false or none where it reads as one."""
     settings = {}
     for assignment in assignments or []:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not equals:
             raise ValueError(f"--set must be NAME=VALUE, got {assignment!r}")
-        name = name.replace("-", "_")
-        checks.choice("the name in --set", name, tuple(sorted(names)))
-        settings[name] = _parse_value(text)
+        settings[name.replace("-", "_")] = _parse_value(text)
     return settings
 
 
@@ -72,8 +83,6 @@ def _parse_value(text: str) -> Any:
     if text.lower() in words:
         return words[text.lower()]
     for parse in (int, float, json.loads):
-        try:
+        with suppress(ValueError):
             return parse(text)
-        except ValueError:
-            continue
     return text

@@ -10,8 +10,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._sparse_rows import Rows, SparseRows
+from fastmlr.encoders.base import Matrix
 from fastmlr.labels import LabelMatrix
 from fastmlr.ops.label_loss.labels import AnyLabels
 

@@ -3,7 +3,6 @@
 Only each row's likeliest labels take part, so the cost does not grow with the others.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -174,17 +173,3 @@ def _cross_validated(task: Task) -> tuple[Shortlist, np.ndarray]:
         margins[own], columns[own] = best.values.numpy(), best.indices.numpy()
     entries, kept = Shortlist.of(task.labels, task.weights, columns)
     return entries, margins[kept]
-
-
-def micro_f1(
-    decisions: Iterable[tuple[slice, np.ndarray]], labels: LabelMatrix, weights: np.ndarray | None
-) -> float:
-    """Over the known entries, a chunk of rows at a time."""
-    weights = np.ones(labels.shape[0]) if weights is None else weights
-    hits = guesses = 0.0
-    for part, predicted in decisions:
-        rows, columns = np.divmod(np.flatnonzero(predicted), predicted.shape[1])
-        rows += part.start
-        hits += weights[rows] @ labels.at(rows, columns)
-        guesses += weights[rows] @ labels.known.at(rows, columns)
-    return float(2 * hits / (guesses + weights @ np.diff(labels.positives.indptr) or 1))

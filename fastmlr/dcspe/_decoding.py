@@ -10,12 +10,12 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn import functional
 
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import chunks, in_whole_tiles
 from fastmlr.dcspe._geometry import distinct_sets
 from fastmlr.dcspe._linear_model import LinearModel
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._sparse_rows import Rows
+from fastmlr.encoders.base import Matrix
 from fastmlr.labels import LabelMatrix
 from fastmlr.ops.nearest import nearest
 from fastmlr.ops.nearest.codebook import Codebook

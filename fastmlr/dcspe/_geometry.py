@@ -8,7 +8,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from fastmlr._core import checks
-from fastmlr.dcspe._arrays import binary_rows
+from fastmlr.data.matrices import canonical, compressed
 from fastmlr.dcspe._sparse_rows import Rows, SparseRows
 from fastmlr.ops.hamming_radii import hamming_radii
 
@@ -44,7 +44,7 @@ class LabelGeometry(nn.Module):
         self.register_buffer("squared_radii", None)
         if Y is None:
             return
-        sets, set_of_row = distinct_sets(binary_rows("Y", Y))
+        sets, set_of_row = distinct_sets(_binary_rows(Y))
         k = min(checks.integer("n_neighbors", n_neighbors, 1), sets.shape[0] - 1)
         squared = hamming_radii(sets, k).float() if k else torch.zeros(1, dtype=torch.float32)
         self.squared_radii = squared[set_of_row]
@@ -93,3 +93,12 @@ def distinct_sets(labels: sparse.csr_array) -> tuple[sparse.csr_array, np.ndarra
         ]
     )
     return labels[np.unique(set_of_row, return_index=True)[1]], set_of_row
+
+
+def _binary_rows(Y: Any) -> sparse.csr_array:
+    from sklearn.utils import check_array  # here, as predicting does not wait for scikit-learn
+
+    rows = compressed(check_array(canonical(Y), accept_sparse="csr", input_name="Y"))
+    if (wrong := rows.data[rows.data != 1]).size:
+        raise ValueError(f"Y must hold only 0 and 1, got {wrong[0]:g}")
+    return rows

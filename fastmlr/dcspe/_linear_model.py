@@ -11,10 +11,9 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import affine, in_whole_tiles
-from fastmlr.dcspe._scaling import ROW_LENGTH
 from fastmlr.dcspe._training import Task
+from fastmlr.encoders.base import ROW_LENGTH, Matrix
 from fastmlr.ops.linear_svm import linear_svm
 from fastmlr.ops.linear_svm.solution import Effort
 

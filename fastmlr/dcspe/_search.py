@@ -6,10 +6,10 @@ import os
 import torch
 from joblib import Parallel, delayed, effective_n_jobs
 
-from fastmlr.dcspe._calibration import micro_f1
 from fastmlr.dcspe._geometry import LabelGeometry
 from fastmlr.dcspe._methods import Method
 from fastmlr.dcspe._training import FEWEST_HELD_OUT, DivergedError, Report, Task
+from fastmlr.models.evaluation import micro_f1
 
 _IMPORTING_PROCESS = os.getpid()
 

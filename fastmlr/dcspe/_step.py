@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._batches import label_source, source
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
+from fastmlr.encoders.base import Matrix
 from fastmlr.labels import LabelMatrix
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.optim import RowAdam

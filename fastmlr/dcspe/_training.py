@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from fastmlr._trainers.results import History
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._settings import Settings
 from fastmlr.dcspe._step import Step
+from fastmlr.encoders.base import Matrix
 from fastmlr.labels import LabelMatrix
+from fastmlr.models.curves import History
 from fastmlr.ops.update_rows import BadGradientError
 
 FEWEST_HELD_OUT = 5

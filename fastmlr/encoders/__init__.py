@@ -1,1 +1,1 @@
-"""Encoders turn a model's inputs into features. Each fits, saves and loads itself."""
+"""From inputs to features. Each encoder fits, stores and restores itself."""

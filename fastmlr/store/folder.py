@@ -73,10 +73,13 @@ def save(
     description: Mapping[str, Any],
     tensors: Mapping[str, Tensor],
     name: str = "model",
+    overwrite: bool = True,
 ) -> None:
     from safetensors.torch import save_file
 
     with staging(Path(folder), name) as stage:
+        if not overwrite and saved_here(Path(folder), name):
+            raise FileExistsError(f"it already holds a {name}, and overwrite is False")
         with replacing(stage / "weights") as temporary:
             # Copies, because safetensors refuses tensors that share memory.
             copies = {key: x.detach().cpu().contiguous().clone() for key, x in tensors.items()}
@@ -122,6 +125,17 @@ def foreign_files(folder: Path, reports: Collection[str]) -> list[str]:
     """Those of `reports` that are there, but that the folder's model was not saved with."""
     listed = _listed_reports(folder, "model", reports)
     return [report for report in reports if (folder / report).exists() and report not in listed]
+
+
+def is_part_of_a_save(path: Path) -> bool:
+    """Whether a file is the JSON, the weights or a report of a model or a checkpoint."""
+    for name in ("model", "checkpoint"):
+        if description := _readable(path.parent, name):
+            reports = _listed_reports(path.parent, name, ())
+            parts = (path.parent / x for x in (f"{name}.json", description["tensors"], *reports))
+            if any(part.exists() and part.samefile(path) for part in parts):
+                return True
+    return False
 
 
 def discard(folder: Path, name: str) -> None:

@@ -9,8 +9,7 @@ from support import cli
 from trainer_support import FIGURES
 
 import fastmlr
-from fastmlr.cli import dcspe
-from fastmlr.cli.saved import Scored
+from fastmlr.dcspe._decoding import Decoder
 
 LABELS = [*(f"tag_{i}" for i in range(6)), "=tag_[red]"]
 QUICK = "--epochs", 10, "--set", "hidden_size=32", "--device", "cpu"
@@ -70,7 +69,7 @@ def test_neighbours(folder, capsys):
 
 def test_a_file_without_labels_cannot_be_evaluated(folder, capsys):
     assert cli("evaluate", folder / "model", folder / "new.csv") == 2
-    assert "no known label" in capsys.readouterr().err
+    assert "which columns are labels" in capsys.readouterr().err
 
 
 def test_a_model_is_replaced_only_when_asked(folder, tmp_path, capsys):
@@ -94,25 +93,20 @@ def test_the_defaults_on_real_data(data_folder, tmp_path):
     assert json.loads((tmp_path / "metrics.json").read_text())["micro_f1"] >= 0.48
 
 
-@pytest.mark.parametrize(
-    ("top", "threshold"), [(1, None), (3, None), (9, None), (2, 0.5), (0, 0.5)]
-)
-def test_answers_are_best_first_and_ties_go_to_the_earlier_label(top, threshold):
-    scores = np.random.default_rng(0).integers(5, size=(30, 8)) / 4
-    scored = Scored([""] * 30, list("abcdefgh"), scores, scores > 1)
-    for row, (_, labels) in zip(scores, scored.answers(top or None, threshold), strict=True):
-        ranked = sorted(zip("abcdefgh", row, strict=True), key=lambda pair: -pair[1])
-        assert list(labels.items()) == [x for x in ranked if x[1] >= (threshold or 0)][: top or 8]
+@pytest.mark.parametrize(("top", "threshold"), [(1, None), (9, None), (2, 0.5), (None, 0.5)])
+def test_answers_are_best_first(top, threshold, fitted, rows):
+    answers = fitted.answers(rows[2], top=top, threshold=threshold)
+    for scores, answer in zip(fitted.predict_proba(rows[2]), answers, strict=True):
+        ranked = sorted(zip("0123456", scores, strict=True), key=lambda pair: -pair[1])
+        assert list(answer.labels.items()) == [x for x in ranked if x[1] >= (threshold or 0)][:top]
 
 
 def test_predict_holds_a_block_of_rows_at_a_time(folder, capsys, monkeypatch):
     command = "predict", folder / "model", folder / "new.csv", "--top", 2
     assert cli(*command) == 0
-    whole, sizes, score = capsys.readouterr().out, [], fastmlr.DCSPE.predict_proba
-    monkeypatch.setattr(dcspe, "_BLOCK", 14)
-    monkeypatch.setattr(
-        fastmlr.DCSPE, "predict_proba", lambda model, x: sizes.append(len(x)) or score(model, x)
-    )
+    whole, sizes, score = capsys.readouterr().out, [], Decoder.scores
+    monkeypatch.setattr("fastmlr.models.base._BLOCK", 14)
+    monkeypatch.setattr(Decoder, "scores", lambda self, x: sizes.append(len(x)) or score(self, x))
     assert cli(*command) == 0
     assert (capsys.readouterr().out, sizes) == (whole, [2, 2, 1])
 
@@ -150,4 +144,4 @@ def test_suggest_keeps_to_the_unknown_labels_if_there_are_any(folder, capsys):
 @pytest.mark.parametrize("command", ["evaluate", "predict", "suggest"])
 def test_a_model_of_features_refuses_the_flags_for_text(command, folder, capsys):
     assert cli(command, folder / "model", folder / "test.csv", "--text", "x0") == 2
-    assert "models of text only" in capsys.readouterr().err
+    assert "for text only" in capsys.readouterr().err

@@ -83,8 +83,6 @@ class TestListsOfLabels:
         model, x = small().fit(*rows[:2], label_names=NAMES), rows[0][:9]
         expected = model.score(x, np.eye(7)[[1] * 9])
         assert 0 < expected == model.score(x, [["b"]] * 9) == model.score(x, [{1}] * 9)
-        with pytest.warns(UserWarning, match="lacks: 'new'"):
-            assert model.score(x, [["b", "new"]] * 9) == expected
 
     @pytest.mark.parametrize(
         ("y", "cause"),

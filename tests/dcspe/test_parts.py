@@ -13,11 +13,11 @@ from fastmlr.dcspe import DCSPE, DCSPELoss, DCSPENetwork, LabelGeometry
 from fastmlr.dcspe._batches import PaddedBatches, chunks, label_source
 from fastmlr.dcspe._calibration import Shortlist
 from fastmlr.dcspe._methods import METHODS
-from fastmlr.dcspe._scaling import Scaler
 from fastmlr.dcspe._settings import resolve
 from fastmlr.dcspe._sparse_rows import SparseRows
 from fastmlr.dcspe._step import Step
 from fastmlr.dcspe._training import Task
+from fastmlr.encoders.table import TableEncoder
 from fastmlr.labels import Known, LabelMatrix
 from fastmlr.ops._runtime import cpu
 
@@ -153,7 +153,7 @@ def test_scaling_keeps_sparse_features_sparse():
     random = np.random.default_rng(0)
     x = 1e6 * (random.random((500, 40)) < 0.05)
     x[:, 0], x[:, 1], x[:, 2], x[3, 0] = random.normal(2000, 3, 500), 5, 0, np.nan
-    scaler = Scaler.fit(sparse.csr_array(x))
+    scaler = TableEncoder.fit(sparse.csr_array(x))[0]
     scaled = scaler(sparse.csr_array(x)) / scaler.gain
     assert scaled.nnz <= np.count_nonzero(x)
     standard = np.nan_to_num((x[:, 0] - np.nanmean(x[:, 0])) / np.nanstd(x[:, 0]))
@@ -164,7 +164,7 @@ def test_scaling_keeps_sparse_features_sparse():
 @pytest.mark.parametrize("convert", [np.asarray, sparse.csr_array])
 def test_scaling_keeps_the_weights_of_tf_idf(convert):
     x = functional.normalize(torch.rand(50, 40) * (torch.rand(50, 40) < 0.15)).numpy()
-    scaler = Scaler.fit(convert(x))
+    scaler = TableEncoder.fit(convert(x))[0]
     np.testing.assert_allclose(scaler(convert(x)).toarray() / scaler.gain, x, atol=1e-6)
 
 

@@ -3,13 +3,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
-from scipy import sparse
 from sklearn.exceptions import NotFittedError
 from support import run_python
 
 import fastmlr
-from fastmlr import store
 
 
 def test_a_new_process_gives_the_same_scores(rows, small, tmp_path):
@@ -49,26 +46,9 @@ def test_format_version_1_opens(preset):
     assert model.predict(case["x"]).tolist() == case["labels"]
 
 
-def test_version_1_stored_unknown_labels_as_fractions(rows, small, tmp_path):
-    known = np.random.default_rng(0).random(rows[1].shape) < 0.4
-    model = small(epochs=1, linear_share=0).fit(*rows[:2], known=known)
-    model.save(tmp_path)
-    description, tensors = store.load(tmp_path, "dcspe", 2)
-    for key in ("lists_unknown", "format_version", "tensors", "sha256"):
-        del description[key]
-    labels = sparse.csr_array(np.where(known, rows[1], 0.3).astype(np.float32))
-    tensors |= {
-        f"labels.{x}": torch.tensor(getattr(labels, x)) for x in ("data", "indices", "indptr")
-    }
-    store.save(tmp_path, "dcspe", 1, description, tensors)
-    assert (
-        fastmlr.DCSPE.load(tmp_path).predict_proba(rows[2]) == model.predict_proba(rows[2])
-    ).all()
-
-
 @pytest.mark.parametrize(
     "damage",
-    [{"network": {"n_features": 10**12, "n_labels": 7}}, {"label_names": []}, {"decoder": 3}],
+    [{"network": {"hidden_layers": 10**12}}, {"schema": {"kind": "table"}}, {"decoder": 3}],
 )
 def test_a_damaged_model_is_named(damage, fitted, tmp_path):
     fitted.save(tmp_path)

@@ -8,10 +8,11 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
 from support import cli
 
 import fastmlr
-from fastmlr.cli import dcspe
+from fastmlr.encoders import words
 
 WORDS = {"oil": ["Barrel", "crude"], "grain": ["wheat", "maize"], "=fx": ["円", "मुद्रा"]}
 QUICK = "--epochs", 20, "--batch-size", 40, "--set", "hidden_size=32", "--device", "cpu"
@@ -21,10 +22,8 @@ QUICK = "--epochs", 20, "--batch-size", 40, "--set", "hidden_size=32", "--device
 def news():
     random = np.random.default_rng(0)
     labels = [[name for name in WORDS if random.random() < 0.4] for _ in range(160)]
-    words = (
-        [f"w{random.integers(9)}", *(x for name in row for x in WORDS[name])] for row in labels
-    )
-    return [", ".join(row) for row in words], labels
+    rows = ([f"w{random.integers(9)}", *(x for name in row for x in WORDS[name])] for row in labels)
+    return [", ".join(row) for row in rows], labels
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +64,17 @@ def test_every_container_of_texts_gives_the_same_scores(convert, model, news):
     assert (model.predict_proba(convert(news[0])) == model.predict_proba(news[0])).all()
 
 
+def test_the_features_are_scikit_learns_tf_idf(news):
+    texts = [*news[0], "", "wheat wheat wheaten"]
+    theirs = TfidfVectorizer(
+        analyzer=lambda text: [x for word in words._words(text) for x in words._terms(word)],
+        sublinear_tf=True,
+    )
+    encoder, features = words.WordEncoder.fit(texts)
+    np.testing.assert_allclose(features.toarray(), 5 * theirs.fit_transform(texts).toarray(), 1e-5)
+    assert (encoder(texts) != features).nnz == 0
+
+
 def test_empty_missing_and_unseen_texts_score_alike(model):
     scores = model.predict_proba(["", None, np.nan, pd.NA, "unheard of"])
     assert np.isfinite(scores).all()
@@ -74,7 +84,7 @@ def test_empty_missing_and_unseen_texts_score_alike(model):
 def test_the_vocabulary_is_saved_as_json(model, news, tmp_path):
     model.save(tmp_path)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
-    assert "wheat" in json.loads((tmp_path / "model.json").read_text())["feature_names"]
+    assert "wheat" in json.loads((tmp_path / "model.json").read_text())["encoder"]["terms"]
     for loaded in fastmlr.DCSPE.load(tmp_path), pickle.loads(pickle.dumps(model)):
         assert (loaded.predict_proba(news[0]) == model.predict_proba(news[0])).all()
 
@@ -114,7 +124,7 @@ def test_fasttexts_lines_train_without_those_that_have_no_label(folder, news, tm
     [
         ("new.txt", "crude, barrel\nwheat maize", []),
         ("new.jsonl", '{"text": "crude barrel"}\n{"text": "wheat maize"}', []),
-        ("new.csv", "id,story\n7,crude barrel\n8,wheat maize", ["--text", "story"]),
+        ("new.csv", "id,story\n1,crude barrel\n2,wheat maize", ["--text", "story"]),
     ],
 )
 def test_predict_takes_new_text(name, content, flags, folder, capsys):
@@ -124,7 +134,7 @@ def test_predict_takes_new_text(name, content, flags, folder, capsys):
 
 
 def test_suggest_finds_the_labels_that_were_taken_out(folder, news, capsys, monkeypatch):
-    monkeypatch.setattr(dcspe, "_BLOCK", 100)
+    monkeypatch.setattr("fastmlr.models.base._BLOCK", 100)
     frame = pd.DataFrame(news, ["text", "labels"]).T
     taken = {row: labels[-1] for row, labels in enumerate(news[1]) if labels and row % 9 == 0}
     frame["labels"] = [x[:-1] if row in taken else x for row, x in enumerate(news[1])]

@@ -90,6 +90,8 @@ def test_a_state_dict_loads_into_a_new_module_and_an_unpickled_one(stored):
     # The new module starts with other weights and another graph, so loading has to replace both.
     inputs = stored.inputs
     others = {name: np.roll(inputs[name], 1, axis=0) for name in ("indices", "values", "y")}
+    if stored.name == "ROLELoss" and "targets" not in state:  # 0.2.0 did not store its labels
+        del others["y"]
     for module in (CASES[stored.name].build(inputs | others), stored.unpickle()):
         module.load_state_dict(state)
         stored.check(module)

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 
-from fastmlr._trainers.results import History
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._decoding import Decoder, full_precision
 from fastmlr.dcspe._geometry import LabelGeometry
 from fastmlr.dcspe._loss import DCSPELoss
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._objective import Objective
 from fastmlr.dcspe._training import Report, Run, Task
+from fastmlr.encoders.base import Matrix
+from fastmlr.models.curves import History
 
 
 class Method(ABC):

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from fastmlr.dcspe._arrays import Matrix
 from fastmlr.dcspe._calibration import calibrate, micro_f1_of_head
 from fastmlr.dcspe._decoding import VoteDecoder
 from fastmlr.dcspe._geometry import LabelGeometry
@@ -16,8 +15,9 @@ from fastmlr.dcspe._linear_model import LinearModel, fit_linear
 from fastmlr.dcspe._methods.base import Method, embedding_loss, seeded_network
 from fastmlr.dcspe._network import DCSPENetwork, HeadByLabel
 from fastmlr.dcspe._objective import ObjectiveWithHead
-from fastmlr.dcspe._scaling import looks_like_text
 from fastmlr.dcspe._training import Run, Task
+from fastmlr.encoders.base import Matrix
+from fastmlr.encoders.table import looks_like_text
 
 _DEFAULTS = {
     "lam": 5.0,

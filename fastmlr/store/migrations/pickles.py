@@ -10,10 +10,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+_RETIRED = "store.migrations.pickles:Retired"
 # For each old module, its names and where they are now. All are under `fastmlr`.
 MOVED: dict[str, dict[str, str]] = {
     "_core.labels": {"Known": "labels:Known", "Labels": "labels:LabelMatrix"},
-    "dcspe._linear": {"LinearModel": "dcspe._linear_model:LinearModel"},
     "data._documents.load": {"load_text": "data:load_text"},
     "data._images": {"ImageSet": "data:ImageSet", "load_images": "data:load_images"},
     "data._images.load": {"load_images": "data:load_images"},
@@ -21,6 +21,9 @@ MOVED: dict[str, dict[str, str]] = {
     "data._tabular": {"load_tabular": "data:load_tabular"},
     "data._tabular.load": {"load_tabular": "data:load_tabular"},
     "data._tabular.numbered": {"Numbered": "data.names:Numbered"},
+    "dcspe._linear": {"LinearModel": "dcspe._linear_model:LinearModel"},
+    "dcspe._scaling": {"Scaler": _RETIRED},
+    "dcspe._text": {"_terms": _RETIRED},
     "ops.dcca": {"dcca_penalty": ":dcca_penalty"},
     "ops.prior": {"topk_prior": ":topk_prior"},
     "ops.propagate": {"sasc": ":sasc"},
@@ -34,6 +37,10 @@ MOVED: dict[str, dict[str, str]] = {
 }
 # These modules still exist. Each sets `__getattr__ = moved_names(__name__)`.
 _STILL_THERE = {"ops.propagate"}
+
+
+class Retired:
+    """Stands for a private class of an old model, and holds the attributes for its migration."""
 
 
 def moved_names(module: str) -> Callable[[str], Any]:

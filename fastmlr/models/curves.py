@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fastmlr._trainers.results import History
 from fastmlr.store import replacing
+
+History = list[dict[str, float]]  # a record for each epoch, whose "epoch" counts from 1
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,31 @@
-"""Feature scaling, decided by what the columns hold and not by how they are stored."""
+"""A table's columns, scaled by what they hold and not by how they are stored."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils import check_array
 from sklearn.utils.extmath import row_norms
 
-from fastmlr.dcspe._arrays import Matrix, compressed
+from fastmlr.data.matrices import compressed
+from fastmlr.encoders.base import ROW_LENGTH, Encoder, Matrix
 
 _SPARSE_BELOW = 0.2  # the share of non-zeros below which gathering beats a dense product
 _LARGEST = 10.0  # in a column's own units; an outlier is clipped to this
-ROW_LENGTH = 5.0  # one learning rate then suits any number of features
 _SAMPLE = 2**24  # non-zero entries, which are enough for the statistics
 _CHUNK = 2**22  # entries of a dense array that are scaled at a time
 
 
 @dataclass(frozen=True)
-class Scaler:
+class TableEncoder(Encoder):
     """A column that is mostly non-zero is standardised. Any other keeps its zeros, and the rest of
     it gets a mean square of 1. A missing value takes its column's mean.
 
-    Columns that are 0 in every training row are dropped, so the network has no weights for them.
+    Columns that are 0 in every training row are dropped, so a model has no weights for them.
     """
+
+    name: ClassVar = "table"
 
     means: np.ndarray  # float64 [kept features], like the next two
     offsets: np.ndarray
@@ -30,12 +34,30 @@ class Scaler:
     sparse: bool
     kept: np.ndarray | None = None  # the numbers of the columns that stay, unless all do
 
-    @staticmethod
-    def fit(x: Matrix) -> "Scaler":
+    @classmethod
+    def fit(cls, inputs: Any) -> tuple[Self, Matrix]:
+        encoder = cls._from_statistics(x := _numbers(inputs))
+        return encoder, encoder._encode(x)
+
+    def __call__(self, inputs: Any) -> Matrix:
+        """CSR if the training data was mostly zeros."""
+        return self._encode(_numbers(inputs))
+
+    @property
+    def width(self) -> int:
+        return len(self.means)
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray | None]]:
+        arrays = {name: getattr(self, name) for name in ("means", "offsets", "scales", "kept")}
+        return {"gain": self.gain, "sparse": self.sparse}, arrays
+
+    @classmethod
+    def _from_statistics(cls, x: Matrix) -> Self:
         kept, entries = _occurring(x), np.count_nonzero(x.data if sparse.issparse(x) else x)
         width = x.shape[1] if kept is None else len(kept)
         if entries < _SPARSE_BELOW * x.shape[0] * width and _is_tf_idf(x):
-            return Scaler.of_unit_rows(x)
+            zeros = np.zeros(width)  # scaling would undo the words' weights
+            return cls(zeros, zeros, zeros + 1, ROW_LENGTH, True, kept)
         stride = entries // _SAMPLE + 1
         sample = sparse.csr_array(x[::stride], dtype=np.float64, copy=True)
         sample = sample if kept is None else sample[:, kept]
@@ -57,17 +79,9 @@ class Scaler:
         scales = np.divide(1, spreads, out=np.full(d, float(stride > 1)), where=varies)
         filled = (np.where(centred, n, counts) * varies).sum() / n  # a scaled row's mean square sum
         gain = ROW_LENGTH / np.sqrt(max(filled, 1))
-        return Scaler(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d), kept)
+        return cls(means, offsets, scales, float(gain), bool(filled < _SPARSE_BELOW * d), kept)
 
-    @staticmethod
-    def of_unit_rows(x: Matrix) -> "Scaler":
-        """For TF-IDF, whose weights for the words `fit` would undo."""
-        kept = _occurring(x)
-        zeros = np.zeros(x.shape[1] if kept is None else len(kept))
-        return Scaler(zeros, zeros, zeros + 1, ROW_LENGTH, True, kept)
-
-    def __call__(self, x: Matrix) -> Matrix:
-        """float32, and CSR if the training data was mostly zeros."""
+    def _encode(self, x: Matrix) -> Matrix:
         x = x if self.kept is None else x[:, self.kept]
         if not self.sparse:
             scaled = np.empty(x.shape, np.float32)
@@ -104,6 +118,13 @@ def looks_like_text(scaled: Matrix) -> bool:
     # One-hot columns give rows of one length too, but their values do not vary.
     weighted = _is_tf_idf(scaled, ROW_LENGTH) and np.ptp(scaled.data) > 0
     return bool(weighted or scaled.shape[1] > scaled.shape[0])
+
+
+def _numbers(inputs: Any) -> Matrix:
+    return check_array(
+        inputs, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_all_finite="allow-nan",
+        input_name="X",
+    )  # fmt: skip
 
 
 def _is_tf_idf(x: Matrix, length: float = 1) -> bool:

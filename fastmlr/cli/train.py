@@ -1,0 +1,153 @@
+"""`train KIND`: one command, of which each kind of model shows the flags that suit it."""
+
+import inspect
+import os
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import fastmlr
+from fastmlr.cli import options, output
+from fastmlr.models import KINDS
+from fastmlr.terminal import say
+
+app = typer.Typer(help="Train a model.", no_args_is_help=True)
+
+_ONLY_FOR = {
+    "table": ["categories"],
+    "text": ["text"],
+    "images": [
+        "classes", "backbone", "unlisted", "images", "val_images", "convention", "path_column",
+        "single_positive", "keep_fraction",
+    ],
+}  # fmt: skip
+
+
+def train(
+    kind: str,
+    data: Annotated[Path, typer.Argument(metavar="TRAIN", help="Labelled data.")],
+    out: Annotated[Path, typer.Option(help="The folder for the model and metrics.json.")],
+    held_out: Annotated[
+        str | None,
+        typer.Option(
+            "--test", "--val", metavar="PATH|SHARE",
+            help="Labelled data to measure on, or a share of TRAIN such as 0.2.",
+        ),
+    ] = None,
+    labels: options.Labels = None,
+    separator: options.Separator = None,
+    id_column: options.IdColumn = None,
+    text: options.Text = None,
+    categories: Annotated[
+        str | None, typer.Option(help="Columns to read as categories, not numbers.")
+    ] = None,
+    classes: Annotated[Path | None, typer.Option(help="Class names, one on each line.")] = None,
+    backbone: options.Backbone = None,
+    unlisted: Annotated[
+        str, typer.Option(help="What a label is that TRAIN leaves out: unknown or negative.")
+    ] = "unknown",
+    images: options.Images = None,
+    val_images: Annotated[Path | None, typer.Option(help="[default: --images]")] = None,
+    convention: options.Convention = None,
+    path_column: options.PathColumn = None,
+    single_positive: Annotated[
+        bool, typer.Option("--single-positive", help="Hide all but one positive of each row.")
+    ] = False,
+    keep_fraction: Annotated[
+        float | None, typer.Option(help="Hide all but this share of the known labels.")
+    ] = None,
+    preset: Annotated[str | None, typer.Option(help="A named set of settings.")] = None,
+    seed: Annotated[int | None, typer.Option(help="[default: 0]")] = None,
+    device: options.Device = None,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Any other setting.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue from the checkpoint in --out.")
+    ] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a model in --out.")
+    ] = False,
+) -> None:  # fmt: skip
+    if single_positive and keep_fraction is not None:
+        raise ValueError("choose one of --single-positive and --keep-fraction")
+    named = {"preset": preset, "backbone": backbone, "epochs": epochs, "batch_size": batch_size}
+    named[KINDS[kind].seed_setting] = seed
+    settings = options.parse_settings(assignments)
+    settings |= {name: value for name, value in named.items() if value is not None}
+    layout = {"separator": separator, "convention": convention, "path_column": path_column}
+    run = fastmlr.models.Run(
+        kind, out, settings=settings, device=options.parse_device(device), overwrite=overwrite,
+        resume=resume, progress=True,
+    )  # fmt: skip
+
+    def read(path: Path, **flags: Any) -> "fastmlr.data.Dataset":
+        """Says what the file was taken to be, so that a misreading shows at once."""
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", fastmlr.data.ReadWarning)  # `describe` has them
+            rows = fastmlr.data.load(path, **layout, **flags)
+        tell(*rows.describe())
+        return rows
+
+    def tell(*lines: str) -> None:
+        for line in lines if run.leads else []:
+            say(line, stderr=True)
+
+    with run:
+        training, testing = read(
+            data, kind=KINDS[kind].inputs, labels=labels, id_column=id_column, text=text,
+            categories=categories, classes=classes, images=images,
+            unlisted=unlisted if "images" in KINDS[kind].inputs else None,
+        ), None  # fmt: skip
+        if share := _as_share(held_out):
+            training, testing = training.split(share, seed=run.seed)
+            tell(f"held out {len(testing):,} rows to measure on")
+        elif held_out:
+            testing = read(Path(held_out), like=training.schema, images=val_images or images)
+        if single_positive:
+            training = training.single_positive(seed=run.seed)
+        if keep_fraction is not None:
+            training = training.keep_fraction(keep_fraction, seed=run.seed)
+        if single_positive or keep_fraction is not None:
+            tell(f"training on {training}")
+        try:
+            run.train(training, testing)
+        finally:
+            if run.figures:
+                output.print_metrics(run.figures)
+    if run.leads:
+        say(f"Saved in {out}." + ("" if held_out else " Pass --test to measure a model."))
+
+
+def _as_share(held_out: str | None) -> float | None:
+    if held_out is None or os.path.exists(held_out):
+        return None
+    try:
+        share = float(held_out)
+    except ValueError:
+        return None
+    if not 0 < share < 1:
+        raise ValueError(f"--test and --val take a path or a share between 0 and 1, got {held_out}")
+    return share
+
+
+def _add_command(name: str) -> None:
+    def command(**arguments: Any) -> None:
+        train(name, **arguments)
+
+    kind, whole = KINDS[name], inspect.signature(train)
+    hidden = {flag for x, flags in _ONLY_FOR.items() if x not in kind.inputs for flag in flags}
+    hidden |= {"kind"} if kind.resumes else {"kind", "resume"}
+    shown = [x for x in whole.parameters.values() if x.name not in hidden]
+    vars(command)["__signature__"] = whole.replace(parameters=shown)
+    command.__annotations__ = {x.name: x.annotation for x in shown}
+    presets = f"Presets: {', '.join(kind.presets)}." if kind.presets else None
+    app.command(name, help=kind.summary, epilog=presets)(command)
+
+
+for _name in KINDS:
+    _add_command(_name)

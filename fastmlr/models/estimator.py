@@ -1,0 +1,175 @@
+"""A model of features as a scikit-learn estimator. A subclass adds its arguments and `_train`."""
+
+import inspect
+import numbers
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fastmlr.data import Dataset, as_dataset
+from fastmlr.encoders.base import DEFAULT_FOR, Encoder, Matrix
+from fastmlr.labels import LabelMatrix
+from fastmlr.metrics._arrays import as_vector
+from fastmlr.models import evaluation
+from fastmlr.models.base import Trainable
+from fastmlr.models.features import FeatureModel
+from fastmlr.models.run import Run
+
+
+class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, BaseEstimator):
+    # With scikit-learn's metadata routing on, a search gives each fold's mask to both methods.
+    __metadata_request__fit: ClassVar = {"known": True}
+    __metadata_request__score: ClassVar = {"known": True}
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        known: Any = None,
+        feature_names: Sequence[str] | None = None,
+        label_names: Sequence[str] | None = None,
+    ) -> Self:
+        """Trains from the start. If it fails, a fitted model stays as it was.
+
+        Args:
+            X: features, [rows, features], with NaN for a missing one; or texts, [rows]. Or, with
+                its labels, a `Dataset`, a DataFrame or a Hugging Face `Dataset`.
+            y: 0/1 [rows, labels], with NaN for an unknown label; each row's labels, as a list or
+                as a file's cell has them; one class per row; or the name of a column of `X`.
+            sample_weight: how much each row counts beside the others, [rows]. 0 leaves it out.
+            known: booleans like `y`, false where a label is unknown.
+            feature_names: saved with the model; by default a DataFrame's columns, or numbers.
+            label_names: likewise. Where `y` lists names, they are the labels to learn, in order.
+
+        Returns:
+            This estimator.
+        """
+        data = as_dataset(
+            X, y, known=known, feature_names=feature_names, label_names=label_names,
+            kind=tuple(DEFAULT_FOR),
+        )  # fmt: skip
+        if (labels := data.labels) is None:
+            name = type(self).__name__
+            raise ValueError(f"{name} requires y to be passed, but the target y is None")
+        if known is not None and not labels.known.all():
+            _refuse_a_search_that_scores_without_known()
+        if (weights := _read_weights(sample_weight, len(data))) is not None:
+            if not weights.all():
+                data, weights = data.subset(np.flatnonzero(weights)), weights[weights > 0]
+            weights = weights / weights.mean() if weights.min() < 1 else None
+
+        fresh = type(self)(**self._arguments())
+        fresh.schema_, fresh._dtype = data.schema, data.label_dtype
+        fresh._encoder, x = Encoder.named(DEFAULT_FOR[data.schema.kind]).fit(data.inputs)
+        fresh.history_ = []
+        fresh._train(x, data.labels, weights)
+        vars(self).update(vars(fresh))
+        return self
+
+    def score(
+        self, X: Any, y: Any = None, sample_weight: Any = None, *, known: Any = None
+    ) -> float:
+        """Measures `predict` against the known labels, which it reads as `evaluate` does.
+
+        Args:
+            X, y, known: labelled rows, as for `fit`.
+            sample_weight: how much each row counts, [rows].
+
+        Returns:
+            Micro-F1, which for one class per row is the accuracy.
+        """
+        data = self._dataset(X, y, known)
+        truth = evaluation.Truth.of(data.labels, self.label_names_)
+        decisions = self._decisions(self._encoder(data.inputs))
+        weights = _read_weights(sample_weight, len(data))
+        return evaluation.micro_f1(decisions, truth.own, weights, truth.lacking)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The classes, for one class per row. Else the labels' numbers or, since scikit-learn
+        would take two of those for one binary target, each label's own classes, 0 and 1.
+        """
+        count = len(self.label_names_)
+        if self._classes is not None:
+            return self._classes
+        return np.arange(count) if count > 2 else np.tile([0, 1], (count, 1))
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of `feature_names_`."""
+        return len(self.feature_names_)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """`feature_names_`, only if the columns of `X` had names."""
+        if not self._trained().schema_.named_features:
+            raise AttributeError("feature_names_in_ needs a fit to named columns")
+        return np.array(self.feature_names_, object)
+
+    @property
+    def text_fields_(self) -> tuple[str | None, str | None] | None:
+        """None unless it was fitted to texts. Then the names of `X` and `y`, where they had any."""
+        schema = self._trained().schema_
+        return (schema.text_field, schema.label_field) if schema.kind == "text" else None
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
+        return tags
+
+    @abstractmethod
+    def _train(self, x: Matrix, labels: LabelMatrix, weights: np.ndarray | None) -> None:
+        """`x` is encoded. `weights` [rows] are above 0 with a mean of 1, or None if all equal."""
+
+    def _trained(self) -> Self:
+        if not self._is_trained():
+            check_is_fitted(self)
+        return self
+
+    def _arguments(self) -> dict[str, Any]:
+        return self.get_params(deep=False)
+
+    @classmethod
+    def _setting_names(cls) -> Collection[str]:
+        return inspect.signature(cls).parameters.keys() - {"device"}
+
+    @classmethod
+    def _trained_in(
+        cls, run: Run, settings: Mapping[str, Any], training: Dataset, held_out: Dataset | None
+    ) -> Self:
+        return cls(**{"device": run.device, "verbose": run.progress, **settings}).fit(training)
+
+
+def _read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
+    """float64 [rows] with a maximum of 1, or None where all rows weigh the same."""
+    if sample_weight is None:
+        return None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(rows, sample_weight)
+    weights = as_vector("sample_weight", sample_weight, rows)
+    if not weights.any():
+        raise ValueError("sample_weight must hold a non-zero number, but all weights are zero")
+    return weights / weights.max() if weights.min() < weights.max() else None
+
+
+def _refuse_a_search_that_scores_without_known() -> None:
+    """Its scores would take unknown labels for negatives. scikit-learn tells an estimator nothing
+    of the search that fits it, so this looks at what the caller has set aside for the scorer.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        if frame.f_globals.get("__name__", "").startswith("sklearn.") and "known" not in (
+            frame.f_locals.get("score_params", ["known"]) or ()
+        ):
+            raise ValueError(
+                "this search would score unknown labels as negatives. Mark them in Y, as "
+                "np.where(known, Y, np.nan), or turn on scikit-learn's metadata routing; either "
+                "way, leave scoring unset"
+            )
