@@ -175,8 +175,9 @@ def test_a_nan_target_shows_unless_it_is_unknown(layer, backend, device):
 def test_a_bad_index(name, index, layer, targets, backend, device):
     labels = {"targets": targets, name: LabelIndices(torch.full((4, 1), index, device=device))}
     if backend == "triton" or device.type != "cpu":
-        results = dense(step(layer, **labels, negatives=3, backend=backend))
-        assert all(x.isnan().any() for x in results)
+        value, _, weight, _ = dense(step(layer, **labels, negatives=3, backend=backend))
+        assert value.isnan()
+        assert weight.isnan().any()  # for which the row optimisers leave out the step
         return
     with pytest.raises(ValueError, match=f"{name} must hold label indices below {LABELS}"):
         step(layer, **labels, negatives=3, backend=backend)

@@ -27,7 +27,8 @@ def label_loss(
     for part in chunks(rows, labels) if not dense else [slice(0, labels)]:
         losses = value[:, part] if reduction == "none" else None
         slopes = gradient[:, part] if with_gradient else None
-        total += score(logits[:, part], part, targets, known, rule, None, scale, losses, slopes)
+        entries = [x.block(rows, part.start, part.stop) for x in (targets, known)]
+        total += score(logits[:, part], entries, rule, None, scale, losses, slopes)
     if reduction == "none":
         return value if dense else value.add_(faults(targets, known, logits, labels)), gradient
     return value.copy_(total), gradient
@@ -50,25 +51,21 @@ def faults(targets: Labels, known: Labels, like: Tensor, labels: int) -> Tensor:
 
 def score(
     logits: Tensor,
-    part: slice,
-    targets: Labels,
-    known: Labels,
+    entries: list[Tensor | None],
     rule: Rule,
     weights: Weights | None,
     scale: float,
     losses: Tensor | None,
     slopes: Tensor | None,
 ) -> Tensor:
-    """The float64 loss of the labels in `part`, whose `logits` these are. `slopes` may be those."""
+    """The float64 loss. `entries` are the dense targets and mask, and `slopes` may be `logits`."""
     rows, labels = logits.shape
-    target_block, known_block = (x.block(rows, part.start, part.stop) for x in (targets, known))
+    target_block, known_block = entries
     assert target_block is not None
     written = slopes if slopes is not None else losses
     programs = blocks(rows, kernels.ROWS) * blocks(labels, kernels.COLUMNS)
     sums = outputs.floats(logits, (programs,))
-    positive, classes, own = (
-        (weights[0][part], weights[1][part], weights[2]) if weights else (sums,) * 3
-    )
+    positive, classes, own = weights or (sums,) * 3
     probability = rule.clip if rule.kind == ASL else rule.threshold
     launch(
         kernels.score_entries, (programs,), sums, logits, _readable(target_block),

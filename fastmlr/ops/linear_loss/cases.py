@@ -98,6 +98,11 @@ class LinearLossProblem(LabelProblem):
     branches: ClassVar = [
         Branch("weights", Case(_TYPICAL, options=("sparse", "known", "weighted")), torch.bfloat16),
         Branch("sampled", Case(_TYPICAL | {"negatives": 20}, options=("indices", "weighted"))),
+        Branch(
+            "sampled, half",
+            Case(_TYPICAL | {"batch": 70, "n": 700, "negatives": 300}, options=("sparse", "known")),
+            torch.bfloat16,
+        ),
     ]
     busy = Case({"batch": 300, "n": 30_000, "d": 64}, options=("indices", "known", "weighted"))
 

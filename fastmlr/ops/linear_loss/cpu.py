@@ -7,7 +7,7 @@ from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops.label_loss.cpu import flatten, label_loss
 from fastmlr.ops.label_loss.labels import Labels
 from fastmlr.ops.label_loss.rule import NAMED, REDUCTIONS, Rule
-from fastmlr.ops.linear_loss.sampling import Sample, sampled_columns, sampled_vectors
+from fastmlr.ops.linear_loss.sampling import Sample, sampled_columns, sampled_weights
 
 _FIGURES = CROSSOVERS["linear_loss", "cpu"]
 _SKIPPING_SHARES = {
@@ -33,14 +33,13 @@ def linear_loss(
     rule: Rule,
     reduction: str,
     wanted: tuple[bool, bool, bool],
-    sample: Sample | None = None,
+    sample: Sample | None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     route, chosen = routing.forced_route(), None
     if sample is not None:
         # The kernel gathers the weight's rows, and the columns of sparse labels.
-        chosen = sample.labels
-        bias, weights = sampled_vectors(layer[2], weights, sample)
-        layer = layer[0], layer[1], bias
+        chosen, weights = sample.labels, sampled_weights(weights, sample)
+        layer = layer[0], layer[1], None if layer[2] is None else layer[2].index_select(0, chosen)
         targets, known = (
             sampled_columns(x, chosen) if x.columns is None else x for x in (targets, known)
         )

@@ -64,10 +64,10 @@ def linear_loss(
             _columns(given, matrix, sample.labels)
             for given, matrix in zip((targets, known), matrices, strict=True)
         )
+        hidden = hidden + 0 * sample.weights[0]  # a bad index's NaN reaches the weight's gradient
         weight, bias = _rows(weight, sample.labels), _rows(bias, sample.labels)
-        _, (pos_weight, class_weight, _) = sampling.sampled_vectors(
-            None, (pos_weight, class_weight, None), sample
-        )
+        weights = pos_weight, class_weight, row_weight
+        pos_weight, class_weight, row_weight = sampling.sampled_weights(weights, sample)
     logits = precise(hidden) @ precise(weight).T
     if bias is not None:
         logits = logits + precise(bias)

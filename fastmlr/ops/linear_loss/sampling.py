@@ -90,12 +90,11 @@ def sampled_columns(matrix: Labels, chosen: Tensor) -> Labels:
     return Labels(matrix.values, matrix.offsets, columns, matrix.inverted)
 
 
-def sampled_vectors(
-    bias: Tensor | None, weights: tuple[Tensor | None, ...], sample: Sample
-) -> tuple[Tensor | None, tuple[Tensor | None, ...]]:
-    """The bias and the three weights for the sample's labels, its own weights included."""
-    bias, positive, classes = (
-        None if x is None else x.index_select(0, sample.labels) for x in (bias, *weights[:2])
+def sampled_weights(
+    weights: tuple[Tensor | None, ...], sample: Sample
+) -> tuple[Tensor | None, ...]:
+    """The weights of positives, classes and rows for the sample's labels, times its own."""
+    positive, classes = (
+        None if x is None else x.index_select(0, sample.labels) for x in weights[:2]
     )
-    classes = sample.weights if classes is None else classes * sample.weights
-    return bias, (positive, classes, weights[2])
+    return positive, sample.weights if classes is None else classes * sample.weights, weights[2]

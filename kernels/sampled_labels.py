@@ -1,0 +1,135 @@
+"""Draws a sample of the labels, and gathers its logits and its targets.
+
+fastmlr/ops/linear_loss/sampling.py defines the sample. The `others` are the labels that are not the
+batch's own, and one's rank is its place among them.
+"""
+
+import triton
+import triton.language as tl
+
+BLOCK = tl.constexpr(256)  # labels at a time
+ROWS, COLUMNS = tl.constexpr(8), tl.constexpr(128)  # of a tile of targets
+SIDE, _DEPTH = tl.constexpr(64), tl.constexpr(32)  # of a tile of logits
+
+
+@triton.jit(do_not_specialize=["listed", "labels"])
+def list_own_labels(
+    own: tl.tensor, own_count: tl.tensor, ordered: tl.tensor, listed: int, labels: int
+) -> None:
+    """One program copies the sorted positives, less repeats and indices that are out of range."""
+    count = tl.full((), 0, tl.int32)
+    for first in range(0, listed, 4 * BLOCK):
+        at = first + tl.arange(0, 4 * BLOCK)
+        label = tl.load(ordered + at, at < listed, -1)
+        previous = tl.load(ordered + at - 1, (at > 0) & (at < listed), -1)
+        is_new = (label >= 0) & (label < labels) & (label != previous)
+        tl.store(own + count + tl.cumsum(is_new.to(tl.int32)) - 1, label, is_new)
+        count += tl.sum(is_new.to(tl.int32))
+    tl.store(own_count, count)
+
+
+@triton.jit
+def _rank_in_run(draws: tl.tensor, run: tl.tensor, others: tl.tensor, runs: tl.tensor) -> tl.tensor:
+    """The rank that a run draws, before all are turned by the offset."""
+    start, end = run * others // runs, (run + 1) * others // runs
+    return start + tl.load(draws + 1 + run) % (end - start)
+
+
+@triton.jit
+def _runs_below(draws: tl.tensor, rank: tl.tensor, others: tl.tensor, runs: tl.tensor) -> tl.tensor:
+    """How many runs draw a lower rank than this one, which may be up to `others`."""
+    run = tl.minimum(((rank + 1) * runs - 1) // others, runs - 1)
+    return run + (_rank_in_run(draws, run, others, runs) < rank)
+
+
+@triton.jit(do_not_specialize=["size", "labels"])
+def draw_labels(
+    sample: tl.tensor, weights: tl.tensor,  # [size]
+    own: tl.tensor, own_count: tl.tensor, draws: tl.tensor, size: int, labels: int,
+) -> None:  # fmt: skip
+    """A lane takes an own label or a run, and finds its place by counting: nothing is sorted."""
+    item = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    count = tl.load(own_count)
+    others, runs = tl.maximum(labels - count, 1), tl.maximum(size - count, 1)
+    turn = others - tl.load(draws) % others  # the rank that the offset turns into 0
+    first_run = _runs_below(draws, turn, others, runs)
+
+    is_own = item < count
+    own_label = tl.load(own + item, is_own, 0)
+    end = turn + tl.where(is_own, own_label - item, 0)  # the others below it, turned back
+    wraps = end > others
+    drawn_below = _runs_below(draws, end - wraps * others, others, runs) + wraps * runs - first_run
+
+    run = tl.minimum(tl.maximum(item - count, 0), runs - 1)
+    rank = (_rank_in_run(draws, run, others, runs) + others - turn) % others
+    own_below, high = tl.zeros_like(item), tl.zeros_like(item) + count
+    span = count
+    while span > 0:  # own label i has own[i] − i others below it
+        middle = (own_below + high) // 2
+        searching = own_below < high
+        is_below = tl.load(own + middle, searching, 0) - middle <= rank
+        own_below = tl.where(searching & is_below, middle + 1, own_below)
+        high = tl.where(searching & ~is_below, middle, high)
+        span //= 2
+
+    place = tl.where(is_own, item + drawn_below, (run + runs - first_run) % runs + own_below)
+    tl.store(sample + place, tl.where(is_own, own_label, rank + own_below), item < size)
+    weight = tl.where(is_own, 1.0, others.to(tl.float32) / runs.to(tl.float32))
+    tl.store(weights + place, weight, item < size)
+
+
+@triton.jit(do_not_specialize=["rows", "count", "bias_step", "biased"])
+def sampled_logits(
+    logits: tl.tensor, gathered: tl.tensor,  # [rows, count], and [count, d] of hidden's type
+    hidden: tl.tensor, weight: tl.tensor, bias: tl.tensor, sample: tl.tensor,
+    rows: int, count: int, d: int, hidden_row: int, hidden_column: int,
+    weight_row: int, weight_column: int, bias_step: int, biased: int, PRECISION: tl.constexpr,
+) -> None:  # fmt: skip
+    """hidden · weight[sample]ᵀ + bias[sample]. The first row of tiles keeps the rows that it reads,
+    for the backward product. A half type fits TF32 exactly, and float32 takes three such products.
+    """
+    down = tl.cdiv(rows, SIDE)
+    i = (tl.program_id(0) % down).to(tl.int64) * SIDE + tl.arange(0, SIDE)
+    j = (tl.program_id(0) // down).to(tl.int64) * SIDE + tl.arange(0, SIDE)
+    label = tl.load(sample + tl.minimum(j, count - 1))
+    left = hidden + tl.minimum(i, rows - 1)[:, None] * hidden_row
+    right = weight + label[:, None] * weight_row
+    keeps = (j < count)[:, None] & (tl.program_id(0) % down == 0)
+    total = tl.full((SIDE, SIDE), 0, tl.float32)
+    for first in range(0, d, _DEPTH):
+        axes = (first + tl.arange(0, _DEPTH)).to(tl.int64)[None, :]
+        x = tl.load(left + axes * hidden_column, axes < d, 0).to(tl.float32)
+        w = tl.load(right + axes * weight_column, axes < d, 0).to(gathered.dtype.element_ty)
+        tl.store(gathered + j[:, None] * d + axes, w, keeps & (axes < d))
+        total += tl.dot(x, tl.trans(w.to(tl.float32)), input_precision=PRECISION)
+    total += tl.load(bias + label * bias_step, (j < count) & (biased != 0), 0).to(tl.float32)[
+        None, :
+    ]
+    inside = (i < rows)[:, None] & (j < count)[None, :]
+    tl.store(logits + i[:, None] * count + j[None, :], total, inside)
+
+
+@triton.jit(do_not_specialize=["rows", "count"])
+def sampled_entries(
+    block: tl.tensor,  # [rows, count]
+    values: tl.tensor, offsets: tl.tensor, columns: tl.tensor, sample: tl.tensor,
+    rows: int, count: int, background: float,
+) -> None:  # fmt: skip
+    """The sample's columns of a sparse matrix, each by bisection in its row's rising `columns`."""
+    across = tl.cdiv(count, COLUMNS)
+    i = (tl.program_id(0) // across).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    j = (tl.program_id(0) % across).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    label = tl.load(sample + j, j < count, 0)
+    start, end = tl.load(offsets + i, i < rows, 0), tl.load(offsets + i + 1, i < rows, 0)
+    low, high = start + tl.zeros_like(label), end + tl.zeros_like(label)
+    span = tl.max(end - start)
+    while span > 0:
+        middle = (low + high) // 2
+        searching = low < high
+        is_below = tl.load(columns + middle, searching, 0) < label
+        low = tl.where(searching & is_below, middle + 1, low)
+        high = tl.where(searching & ~is_below, middle, high)
+        span //= 2
+    is_listed = tl.load(columns + low, low < end, -1) == label
+    value = tl.load(values + low, is_listed, background)
+    tl.store(block + i * count + j, value, (i < rows) & (j < count))
