@@ -1,12 +1,9 @@
-"""Draws the ops' tables and the README's chart from their stored numbers."""
+"""Draws the ops' tables from their stored numbers."""
 
 import json
 import statistics
 
 from measuring import RESULTS, milliseconds, ratio
-
-from fastmlr.testing._chart import draw_speed_ups
-from fastmlr.testing._ops import OPS
 
 FLOOR, FLOOR_SECONDS = 0.9, 15e-6  # no shape may be under this ratio and that far behind too
 ENOUGH_OF_ROOFLINE = 0.8  # meets a row's target, whatever its ratio
@@ -120,12 +117,6 @@ def citeulike(rows):
         }
         for row in rows
     ]
-
-
-def draw_chart(path):
-    """The first run's rows that have a target."""
-    rows = [row for row in runs("ops")[0]["rows"] if row["target"] and row["op"] in OPS]
-    draw_speed_ups({"": {f"{row['op']}  {row['case']}": row["speed_up"] for row in rows}}, path)
 
 
 BY_PROCESSOR = {"ops": ops}  # bench/results/NAME/ holds a file for each processor

@@ -1,7 +1,7 @@
 """Rewrites the docs' tables and the speed chart from the numbers in bench/results.
 
-A table stands between `<!-- table: NAME -->` and `<!-- end -->`. A function in op_tables.py or
-trainer_tables.py turns its stored numbers into text, as a dict from heading to cell for each row.
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`. A function in one of the files
+*_tables.py turns its stored numbers into text, as a dict from heading to cell for each row.
 """
 
 import re
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import gpu_results
 import op_tables
+import speed_chart
+import step_tables
 import trainer_tables
 from measuring import load
 
@@ -26,7 +28,9 @@ def markdown(name):
         rows = op_tables.BY_PROCESSOR[name](runs)
     else:
         runs = [load(name)]
-        rows = (op_tables.TABLES | trainer_tables.TABLES)[name](runs[0]["rows"])
+        rows = (op_tables.TABLES | step_tables.TABLES | trainer_tables.TABLES)[name](
+            runs[0]["rows"]
+        )
     headings = list(dict.fromkeys(heading for row in rows for heading in row))
     lines = [headings, ["---"] * len(headings)]
     lines += [["" if row.get(key) is None else str(row[key]) for key in headings] for row in rows]
@@ -46,5 +50,5 @@ def with_tables(text):
 if __name__ == "__main__":
     for page in (ROOT / "docs").glob("*.md"):
         page.write_text(with_tables(page.read_text("utf-8")), "utf-8")
-    op_tables.draw_chart(ROOT / "docs" / "speed.png")
+    speed_chart.draw(ROOT / "docs" / "speed.png")
     gpu_results.draw_chart(ROOT / "docs" / "gpu-speed.png")

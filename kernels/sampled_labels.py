@@ -9,7 +9,7 @@ import triton.language as tl
 
 BLOCK = tl.constexpr(256)  # labels at a time
 ROWS, COLUMNS = tl.constexpr(8), tl.constexpr(128)  # of a tile of targets
-SIDE, _DEPTH = tl.constexpr(64), tl.constexpr(32)  # of a tile of logits
+SIDE, _DEPTH = tl.constexpr(64), tl.constexpr(16)  # of a tile of logits
 
 
 @triton.jit(do_not_specialize=["listed", "labels"])

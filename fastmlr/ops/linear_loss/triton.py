@@ -97,7 +97,7 @@ def _sampled_logits(
         logits, gathered, hidden, weight, weight if bias is None else bias, labels, rows, count, d,
         *hidden.stride(), *weight.stride(), 0 if bias is None else bias.stride(0),
         int(bias is not None), "tf32x3" if hidden.dtype == torch.float32 else "tf32",
-        stages=2, warps=4,
+        stages=2,
     )  # fmt: skip
     return logits, gathered
 

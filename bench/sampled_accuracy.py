@@ -1,0 +1,105 @@
+"""Training on sampled labels beside training on all: `python bench/sampled_accuracy.py [DATA ...]`.
+
+A text is the TF-IDF-weighted sum of its words' trained vectors, and `LinearLoss` reads that. All
+runs start from the same weights and see the same batches. They take the rate at which training on
+all labels does best on held-out training rows.
+"""
+
+import sys
+import time
+
+import measuring
+import numpy as np
+import torch
+from dcspe_rivals import load
+from sklearn.feature_extraction.text import TfidfVectorizer
+from torch import nn
+
+import fastmlr
+
+EPOCHS = {"citeulike": 6, "finna": 3}
+RATES = {"citeulike": (0.01, 0.02), "finna": (0.005, 0.01)}
+WIDTH, BATCH, HELD_OUT = 128, 256, 3000
+NEGATIVES = (4096, 1024)
+
+
+class Tagger(nn.Module):
+    def __init__(self, x, y, negatives):
+        super().__init__()
+        self.words = nn.EmbeddingBag(x.shape[1], WIDTH, mode="sum", sparse=True)
+        self.head = fastmlr.nn.LinearLoss(WIDTH, y.shape[1], reduction="sum", negatives=negatives)
+        with torch.no_grad():
+            self.words.weight.mul_(0.1)
+            self.head.bias.copy_(torch.from_numpy((y.sum(axis=0) + 1) / y.shape[0]).logit())
+
+    def encode(self, x):
+        words, starts = (torch.from_numpy(part).long() for part in (x.indices, x.indptr[:-1]))
+        return self.words(words, starts, torch.from_numpy(x.data))
+
+
+def label_indices(y):
+    counts = np.diff(y.indptr)
+    padded = np.full((len(counts), counts.max()), -1)
+    padded[np.arange(counts.max()) < counts[:, None]] = y.indices
+    return fastmlr.LabelIndices(torch.from_numpy(padded))
+
+
+def train(x, y, epochs, rate, negatives):
+    """The model, and the processor seconds that it took."""
+    torch.manual_seed(0)
+    model, order = Tagger(x, y, negatives), np.random.default_rng(0)
+    optimiser = fastmlr.optim.RowAdam(model.parameters(), rate)
+    cuts = range(BATCH, x.shape[0], BATCH)
+    batches = [
+        rows for _ in range(epochs) for rows in np.split(order.permutation(x.shape[0]), cuts)
+    ]
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, len(batches))
+    start = time.process_time()
+    for rows in batches:
+        optimiser.zero_grad()
+        model.head(model.encode(x[rows]), label_indices(y[rows])).backward()
+        optimiser.step()
+        schedule.step()
+    return model, time.process_time() - start
+
+
+@torch.no_grad()
+def precisions(model, x, y):
+    best = fastmlr.linear_topk(model.encode(x), model.head.weight, 5, bias=model.head.bias)[1]
+    hits = y[np.arange(len(best))[:, None], best.numpy().copy()].toarray()
+    return {"precision_at_1": float(hits[:, 0].mean()), "precision_at_5": float(hits.mean())}
+
+
+def parts(name):
+    """Features and labels for training, held out, and for testing."""
+    x, y, test_x, test_y = load(name)
+    if isinstance(x, list):
+        words = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32)
+        x, test_x = words.fit_transform(x), words.transform(test_x)
+    held_out, kept = np.split(np.random.default_rng(0).permutation(y.shape[0]), [HELD_OUT])
+    return (x[kept], y[kept]), (x[held_out], y[held_out]), (test_x, test_y)
+
+
+def measure(name):
+    training, held_out, test = parts(name)
+    tried = {rate: train(*training, EPOCHS[name], rate, None) for rate in RATES[name]}
+    rate = max(tried, key=lambda rate: sum(precisions(tried[rate][0], *held_out).values()))
+    for negatives in (None, *NEGATIVES):
+        model, seconds = (
+            train(*training, EPOCHS[name], rate, negatives) if negatives else tried[rate]
+        )
+        row = {"data": name, "labels": test[1].shape[1], "epochs": EPOCHS[name]}
+        row |= {"negatives": negatives, "rate": rate, "seconds": seconds} | precisions(model, *test)
+        print(row, flush=True)
+        yield row
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)  # so that no idle thread's spinning counts as processor time
+    names = sys.argv[1:] or list(EPOCHS)
+    if unknown := set(names) - set(EPOCHS):
+        sys.exit(f"{unknown} is not among {list(EPOCHS)}")
+    rows = [row for row in measuring.load("sampled-accuracy")["rows"] if row["data"] not in names]
+    for name in names:
+        rows += measure(name)
+        measuring.save("sampled-accuracy", sorted(rows, key=lambda row: row["data"]))

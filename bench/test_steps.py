@@ -1,0 +1,33 @@
+"""A wide output layer's whole step: forward, backward and the optimiser."""
+
+import pytest
+from measuring import CPU, extra_megabytes
+
+from fastmlr.testing import bench_step
+from fastmlr.testing._step import STEPS, Setting
+from fastmlr.testing._timing import time_interleaved
+
+
+@pytest.mark.parametrize("labels", [10_000, 100_000])
+def test_beside_plain_pytorch(labels, record):
+    rivals = "hand-sampled", "unsampled", "plain"
+    report = bench_step(shape={"n": labels}, rivals=rivals, seconds=4 + labels / 10_000)
+    record("steps", [{"labels": labels} | {name: x.median for name, x in report.times.items()}])
+
+
+def test_ten_times_the_labels(record):
+    steps = {n: [STEPS["fastmlr"](Setting(n=n))] for n in (100_000, 1_000_000)}
+    times = time_interleaved(steps, CPU, seconds=4)
+    record("step-growth", [{"labels": n, "seconds": x.median} for n, x in times.items()])
+
+
+def test_peak_memory(record):
+    setting = Setting(n=1_000_000, d=128, optimiser="RowAdagrad")
+
+    def build_and_train():
+        step = STEPS["fastmlr"](setting)
+        for _ in range(200):
+            step()
+
+    peak, weights = extra_megabytes(build_and_train), 4 * setting.n * (setting.d + 1) / 1e6
+    record("step-memory", [{"labels": setting.n, "d": setting.d, "weights": weights, "peak": peak}])
