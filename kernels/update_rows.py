@@ -124,6 +124,8 @@ def update_rows(
         if ADAM:
             square = square_left * tl.load(squares + at, inside, 0) + new_square * g * g
             mean = mean_left * tl.load(means + at, inside & (with_means != 0), 0) + new_mean * g
+        tl.debug_barrier()  # whichever threads the compiler has read an element, they all have now
+        if ADAM:
             tl.store(squares + at, square, inside)
             tl.store(means + at, mean, inside & (with_means != 0))
             change = rate * mean / (tl.sqrt(square) + floor)

@@ -6,6 +6,7 @@ import torch
 from scipy import sparse
 from support import assert_near, small_problem
 
+from fastmlr.labels import Known
 from fastmlr.ops._runtime import cpu
 from fastmlr.ops.linear_svm import cpu as launcher
 from fastmlr.ops.linear_svm import linear_svm
@@ -31,6 +32,17 @@ def test_a_label_keeps_its_largest_weights(backend):
     every = weights(0)
     assert (weights(0, 3) == every * (abs(every) >= np.sort(abs(every), axis=0)[-3])).all()
     assert (weights(0.2) == every * (abs(every) > 0.2)).all()
+
+
+def test_neither_a_stored_zero_nor_an_unknown_entry_is_a_positive(backend):
+    def weights(x, y):
+        return linear_svm(x, y, torch.ones(9), known=Known.of(known), backend=backend)[1][0]
+
+    x, (y, known) = torch.randn(9, 9).numpy(), np.random.rand(2, 9, 9) < 0.6
+    stored = sparse.csr_array(np.ones((9, 9)))
+    stored.data[:] = y.ravel()
+    clean = weights(sparse.csr_array(x), sparse.csr_array(y & known))
+    assert (weights(sparse.csc_array(x), stored) != clean).nnz == 0
 
 
 def test_labels_that_take_several_calls(monkeypatch):

@@ -29,7 +29,7 @@ def linear_svm(
 
     Args:
         x: [rows, features], on the CPU. The default effort suits rows of about unit length.
-        positives: [rows, labels], with a stored entry for each.
+        positives: [rows, labels], non-zero at each.
         costs: C, [rows].
         known: By default, every entry is.
         ends: A stage is solved on the first ends[0] rows, the next carries on to the first ends[1],
@@ -48,8 +48,18 @@ def linear_svm(
     ends = [checks.integer("ends", end, 0, rows) for end in ends or [rows]]
     if ends != sorted(ends):
         raise ValueError(f"ends must rise, got {ends}")
-    values = torch.from_numpy(x.data) if sparse.issparse(x) else x
-    launchers = routing.launchers(__name__, routing.choose(backend, None, "x", values))
     known = Known.everything(positives.shape) if known is None else known
+    if known.shape != positives.shape:
+        raise ValueError(f"known must have positives' shape {positives.shape}, got {known.shape}")
+    positives = known.keep(sparse.csr_array(positives != 0))
+    x = x.tocsr() if sparse.issparse(x) else x.detach()
+    values = torch.from_numpy(x.data) if sparse.issparse(x) else x
+    if not values.is_floating_point():
+        raise TypeError(f"x must be floating-point, got {values.dtype}")
+    if values.numel() and not all(end.isfinite() for end in values.aminmax()):
+        raise ValueError("x must be finite, got NaN or an infinity")
+    if len(wrong := costs[~((costs >= 0) & costs.isfinite())]):
+        raise ValueError(f"costs must be finite and at least 0, got {float(wrong[0])}")
+    launchers = routing.launchers(__name__, routing.choose(backend, None, "x", values))
     solution: Solution = launchers.linear_svm(x, positives, costs, known, ends, intercept, effort)
     return solution

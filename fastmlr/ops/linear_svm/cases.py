@@ -50,6 +50,10 @@ class SvmProblem(Problem):
     bad_arguments: ClassVar = [
         ("positives", sparse.eye_array(3, format="csr"), ValueError),
         ("costs", torch.ones(5), ValueError),
+        ("costs", -torch.ones(4), ValueError),
+        ("x", torch.eye(4).log(), ValueError),
+        ("x", sparse.eye_array(4, dtype=int), TypeError),
+        ("known", Known.everything((3, 4)), ValueError),
         ("ends", [5], ValueError),
         ("ends", [3, 2], ValueError),
         ("backend", "triton", ValueError),
