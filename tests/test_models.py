@@ -34,7 +34,7 @@ def private_uses(code):
                 paths = (f"{getattr(node, 'module', '')}.{x.name}" for x in node.names)
                 yield from (x for x in paths if re.search(r"\._(?!_)", x))
             case ast.Attribute(attr=name) | ast.Call(args=[_, ast.Constant(str(name)), *_]):
-                if re.match("_(?!_)|__dict__", name):
+                if re.match("_[a-zA-Z]|__dict__", name):
                     yield name
             case ast.Call(func=ast.Name("vars"), args=[ast.Name("model")]):
                 yield "vars"
