@@ -337,6 +337,25 @@ def test_the_commands_take_a_function(tmp_path, capsys):
 
 @pytest.mark.usefixtures("own_module")
 @pytest.mark.parametrize(
+    ("command", "outputs", "cause"),
+    [
+        ("check", ["--json", "mine.py"], "would replace"),
+        ("bench", ["--json", "./mine.py"], "would replace"),
+        ("bench", ["--plot", "mine.py"], "would replace"),
+        ("bench", ["--plot", "a.png", "--json", "a.png"], "two files"),
+        ("bench", ["--plot", "a.txt"], "must name an image"),
+    ],
+)
+def test_an_output_that_would_lose_something_is_refused(command, outputs, cause, tmp_path, capsys):
+    source = (tmp_path / "mine.py").read_text()
+    assert cli(command, "dcca_penalty", "--with", "mine:right", *outputs) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line
+    assert (tmp_path / "mine.py").read_text() == source
+
+
+@pytest.mark.usefixtures("own_module")
+@pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["--with", "mine:right"], "one OP"),

@@ -44,12 +44,12 @@ def bench(
             raise ValueError(
                 "step takes only --shape, --device, --dtype, --seconds, --json, --plot"
             )
-        selection.check_outputs({"--json": json, "--plot": plot}, None)
+        selection.check_outputs(json, plot)
         say("timing the step", stderr=True)
         report = testing.bench_step(shape=sizes, device=place, dtype=dtype, seconds=seconds)
     else:
         function = selection.select_function(with_, ops, place)
-        selection.check_outputs({"--json": json, "--plot": plot}, with_)
+        selection.check_outputs(json, plot)
         report = testing.bench(
             ops or None, function, shape=sizes, device=place, dtype=dtype, compiled=compiled,
             seconds=seconds, cases=cases, quick=quick, backend=backend or "auto", routes=routes,

@@ -24,7 +24,7 @@ def check(
 
     place = selection.select_device(device, backend)
     function = selection.select_function(with_, ops, place)
-    selection.check_outputs({"--json": json}, with_)
+    selection.check_outputs(json)
     report = testing.check(
         ops or None, function, device=place,
         dtype=dtype or ("float32" if function else ("float32", "float16", "bfloat16")),

@@ -23,6 +23,8 @@ def demo(device: options.Device = None) -> None:
 
     say("\n2. Their speed")
     say(fastmlr.testing.bench(_TIMED, shape="everyday", device=place, seconds=0.3))
+    say("A whole training step of a wide output layer. `fastmlr bench step` has more labels.")
+    say(fastmlr.testing.bench_step(shape={"n": 20_000}, device=place, seconds=0.3))
 
     say("\n3. DCSPE finds which digits were written over one another")
     images, digits = load_digits(return_X_y=True)
