@@ -23,12 +23,15 @@ PRIVATE_NAMES = (
     "torch._C:_are_functorch_transforms_active",
     "torch._C:_functorch.get_interpreter_stack",
     "torch._C:_autograd._get_current_graph_task_keep_graph",
+    "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "torch._C:_dispatch_isTensorSubclassLike",
     "torch:Tensor._indices",
     "torch:Tensor._is_zerotensor",
     "torch:Tensor._values",
     "torch:Tensor._version",
     "torch.autograd.forward_ad:_current_level",
+    "torch.nn.parallel:DistributedDataParallel._get_active_ddp_module",
+    "torch.nn.parallel:DistributedDataParallel._set_params_and_buffers_to_ignore_for_model",
     "triton.runtime.interpreter:_patch_lang_tensor",
 )
 
@@ -72,6 +75,25 @@ def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
 def sparse_parts(x: Tensor) -> tuple[Tensor, Tensor]:
     """A sparse COO tensor's indices and values, as they are: coalescing waits for the device."""
     return x._indices(), x._values()
+
+
+def has_kernel(operator: str, dispatch_key: str) -> bool:
+    return torch._C._dispatch_has_kernel_for_dispatch_key(operator, dispatch_key)
+
+
+def running_ddp() -> Any:
+    """The `DistributedDataParallel` whose forward pass is running, or None."""
+    return torch.nn.parallel.DistributedDataParallel._get_active_ddp_module()
+
+
+def has_communication_hook(ddp: torch.nn.Module) -> bool:
+    return bool(vars(ddp)["_comm_hooks"])
+
+
+def hide_from_ddp(model: torch.nn.Module, names: set[str]) -> None:
+    """`DistributedDataParallel` will neither copy nor average these parameters and buffers."""
+    ddp = torch.nn.parallel.DistributedDataParallel
+    ddp._set_params_and_buffers_to_ignore_for_model(model, names)
 
 
 def in_forward_mode() -> bool:

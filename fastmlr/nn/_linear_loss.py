@@ -3,13 +3,14 @@ from torch import Tensor, nn
 
 from fastmlr._core import checks
 from fastmlr.nn._given_buffers import GivenBuffers
+from fastmlr.nn._sparse_under_ddp import SparseUnderDDP, prepare_running_ddp
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss.labels import AnyLabels
 from fastmlr.ops.label_loss.rule import find_rule
 from fastmlr.ops.linear_loss import linear_loss
 
 
-class LinearLoss(GivenBuffers, nn.Linear):
+class LinearLoss(GivenBuffers, nn.Linear, SparseUnderDDP):
     """An output layer with its loss fused in, for many labels.
 
     Given targets it returns the loss, and never stores the logits. Without them it is the plain
@@ -76,6 +77,11 @@ class LinearLoss(GivenBuffers, nn.Linear):
                 checks.shape(name, values, (out_features,), "to match out_features")
                 self._place(name, values, self.weight.device)
 
+    @property
+    def sparse(self) -> bool:  # type: ignore[override]
+        """Whether training gives row-sparse gradients. `DistributedDataParallel` reads this."""
+        return self.negatives is not None
+
     def forward(
         self,
         hidden: Tensor,
@@ -97,6 +103,8 @@ class LinearLoss(GivenBuffers, nn.Linear):
         """
         if targets is None:
             return super().forward(hidden)
+        if self.sparse:
+            prepare_running_ddp()
         return linear_loss(
             hidden, self.weight, targets, bias=self.bias, loss=self.loss, known=known,
             reduction=self.reduction, pos_weight=self.pos_weight, class_weight=self.class_weight,
