@@ -119,6 +119,17 @@ def citeulike(rows):
     ]
 
 
+def transformers_head(rows):
+    return [
+        {"head": row["variant"]}
+        | {
+            title: f"{milliseconds(row[part])} ms ({ratio(rows[0][part] / row[part])})"
+            for part, title in (("head", "a step without the encoder"), ("whole", "a whole step"))
+        }
+        for row in rows
+    ]
+
+
 BY_PROCESSOR = {"ops": ops}  # bench/results/NAME/ holds a file for each processor
 TABLES = {  # from bench/results/NAME.json
     "citeulike": citeulike,
@@ -126,4 +137,5 @@ TABLES = {  # from bench/results/NAME.json
     "growth": growth,
     "memory": memory,
     "shapes": shapes,
+    "transformers-head": transformers_head,
 }

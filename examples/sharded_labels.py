@@ -2,8 +2,8 @@
 
     torchrun --nproc-per-node 2 examples/sharded_labels.py
 
-The loss is a sum over labels, so each process scores its own labels on the whole batch. Only the
-hidden rows' gradient, [batch, d], is exchanged. Plain `python` runs it as one process.
+Each process has its own rows of a batch, a copy of the body, and its own run of the labels. Plain
+`python` runs it as one process, with the same result.
 """
 
 import torch
@@ -11,39 +11,51 @@ import torch.distributed as dist
 from torch import nn
 
 import fastmlr
+from fastmlr.distributed import ShardedLinearLoss, clip_grad_norm_, data_parallel
 
-LABELS, WIDTH, BATCH = 3001, 64, 128
-rank, processes = 0, 1
-if dist.is_torchelastic_launched():
+LABELS, WIDTH, BATCH = 3001, 64, 127
+
+
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(32, WIDTH), nn.GELU())
+        self.head = ShardedLinearLoss(WIDTH, LABELS, reduction="sum")
+        nn.init.zeros_(self.head.shard.weight)
+        nn.init.constant_(self.head.shard.bias, -5)
+
+    def forward(self, x, labels):
+        return self.head(self.body(x), labels) / BATCH
+
+
+def train(rank=0, processes=1):
+    torch.manual_seed(0)
+    meanings, batches = torch.randn(LABELS, 32), torch.randint(LABELS, (41, BATCH, 3))
+    tagger = Tagger()
+    model, optimiser = data_parallel(tagger), torch.optim.Adam(tagger.parameters(), lr=0.02)
+    for step, batch in enumerate(batches):
+        positives = batch[rank::processes]
+        x = meanings[positives].sum(dim=1)
+        loss = model(x, fastmlr.LabelIndices(positives))
+        optimiser.zero_grad()
+        loss.backward()
+        clip_grad_norm_(tagger, 1.0)
+        optimiser.step()
+        if step % 10 == 0 and rank == 0:
+            print(f"step {step}: loss {loss.item():.5f}")
+
+    _, best = tagger.head.topk(tagger.body(x), 3)
+    whole = fastmlr.distributed.whole_state_dict(tagger)
+    if rank == 0:
+        print(
+            f"a row's best labels: {best[0].tolist()}; weights {list(whole['head.weight'].shape)}"
+        )
+    return loss.item()
+
+
+if __name__ == "__main__" and dist.is_torchelastic_launched():
     dist.init_process_group("gloo")  # on GPUs: "nccl", with each tensor on this process's device
-    rank, processes = dist.get_rank(), dist.get_world_size()
-first, end = LABELS * rank // processes, LABELS * (rank + 1) // processes
-
-torch.manual_seed(0)  # every process makes the same body, and draws the same batches
-meanings = torch.randn(LABELS, 32)
-body = nn.Sequential(nn.Linear(32, WIDTH), nn.GELU())
-weight = nn.Parameter(torch.zeros(end - first, WIDTH))
-bias = nn.Parameter(torch.full((end - first,), -5.0))
-optimiser = torch.optim.Adam([*body.parameters(), weight, bias], lr=0.02)
-
-for step in range(41):
-    positives = torch.randint(LABELS, (BATCH, 3))
-    hidden = body(meanings[positives].sum(dim=1))
-    own = torch.where((positives >= first) & (positives < end), positives - first, -1)
-
-    shared = hidden.detach().requires_grad_()
-    targets = fastmlr.LabelIndices(own)
-    loss = fastmlr.linear_loss(shared, weight, targets, bias=bias, reduction="sum") / BATCH
-    optimiser.zero_grad()
-    loss.backward()
-    total = loss.detach()
-    if processes > 1:
-        dist.all_reduce(shared.grad)
-        dist.all_reduce(total)
-    hidden.backward(shared.grad)
-    optimiser.step()
-    if step % 10 == 0 and rank == 0:
-        print(f"step {step}: loss {total.item():.5f}")
-
-if dist.is_initialized():
+    train(dist.get_rank(), dist.get_world_size())
     dist.destroy_process_group()
+elif __name__ == "__main__":
+    train()

@@ -41,6 +41,8 @@ _HOMES = {name: f"ops.{name}" for name in __all__ if name not in _MODULES} | {
 if TYPE_CHECKING:
     from fastmlr import data as data
     from fastmlr import dcspe as dcspe
+    from fastmlr import distributed as distributed
+    from fastmlr import integrations as integrations
     from fastmlr import metrics as metrics
     from fastmlr import nn, reference
     from fastmlr import optim as optim

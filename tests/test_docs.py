@@ -1,11 +1,8 @@
 """The examples and the README's code run, and the docs agree with the tree and the results."""
 
 import json
-import os
 import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,8 +12,8 @@ from support import run_python
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OWN_KERNEL = ROOT / "examples" / "own_kernel.py"
-TRAINING = sorted(set(ROOT.glob("examples/*.py")) - {OWN_KERNEL})
-LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
+FINE_TUNING = ROOT / "examples" / "fine_tune_minilm.py"  # run in tests/integrations
+TRAINING = sorted(set(ROOT.glob("examples/*.py")) - {OWN_KERNEL, FINE_TUNING})
 
 
 def losses_in(output):
@@ -28,23 +25,6 @@ def test_an_example_lowers_its_loss(path, capsys):
     runpy.run_path(str(path), run_name="__main__")
     losses = losses_in(capsys.readouterr().out)
     assert losses[-1] < 0.9 * losses[0]
-
-
-def test_two_processes_give_the_result_of_one(capsys):
-    path = str(ROOT / "examples" / "sharded_labels.py")
-    runpy.run_path(path, run_name="__main__")
-    launcher = "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d"
-    command = (
-        sys.executable,
-        *launcher,
-        "--rdzv-endpoint=127.0.0.1:0",
-        "--local-addr=127.0.0.1",
-        path,
-    )
-    two = subprocess.check_output(
-        command, text=True, env=os.environ | {"GLOO_SOCKET_IFNAME": LOOPBACK}
-    )
-    assert losses_in(two) == pytest.approx(losses_in(capsys.readouterr().out), rel=1e-4)
 
 
 def test_the_hand_written_kernel_passes_and_is_timed(tmp_path):

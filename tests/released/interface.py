@@ -9,7 +9,19 @@ import typer
 import fastmlr
 import fastmlr.cli
 
-MODULES = ("nn", "optim", "reference", "data", "metrics", "models", "dcspe", "scpnet", "testing")
+MODULES = (
+    "distributed",
+    "integrations",
+    "nn",
+    "optim",
+    "reference",
+    "data",
+    "metrics",
+    "models",
+    "dcspe",
+    "scpnet",
+    "testing",
+)
 PUBLIC_DUNDERS = ("__len__", "__iter__", "__getitem__", "__call__")
 POSITIONAL = ("positional_only", "positional_or_keyword")
 
