@@ -160,8 +160,8 @@ def random_backbone(full_size):
     """CLIP ViT-B/32, or a miniature of it."""
     from transformers import CLIPConfig, CLIPModel
 
-    from fastmlr.scpnet._backbones import Backbone, ImageTower
-    from fastmlr.scpnet._views import Preprocessing
+    from fastmlr.encoders.images import Backbone, ImageTower
+    from fastmlr.encoders.images.views import Preprocessing
 
     class Tower(ImageTower):
         family = "random"
@@ -191,7 +191,7 @@ def scpnet_step(device):
         prompts = PlainPrompts(backbone.text, names, device)
         plain = plain_scpnet.Step(trainer.network, prompts, trainer.objective.positive)
         # From the second epoch on, every term of the loss is in use.
-        ours = partial(step, trainer, parts, trainer.inputs.steps_per_epoch)
+        ours = partial(step, trainer, parts, trainer.batches.steps_per_epoch)
         rival = partial(plain, *parts[0])
         truth = rival()
         if not (error := (ours() - truth).norm() / truth.norm()) < 1e-3:

@@ -34,10 +34,10 @@ class Step:
     def __init__(self, network, prompts, positive):
         self.settings = settings = network.settings
         self.prompts, self.positive = prompts, positive
-        trains = settings.train_image_tower
+        trains = settings.tower.train_image_tower
         self.tower = copy.deepcopy(network.tower.trunk).train() if trains else nn.Identity()
         self.prior = network.prior.to_dense()
-        self.soft_prior = network.prior.softmax(settings.tau).to_dense()
+        self.soft_prior = network.prior.softmax(settings.graph.tau).to_dense()
         self.gcn = copy.deepcopy(nn.ModuleList(x.linear for x in network.association.layers))
         self.bias = copy.deepcopy(network.bias)
         weights = [*self.tower.parameters(), prompts.context, *self.gcn.parameters(), self.bias]
@@ -56,15 +56,17 @@ class Step:
         labels = normalize(z + self.prior @ self.gcn[2](h))
 
         images = normalize(self.tower(views.flatten(0, 1))).unflatten(0, views.shape[:2])
-        weak, student, teacher = (settings.scale * images @ labels.T + self.bias).unbind(1)
+        weak, student, teacher = (settings.model.scale * images @ labels.T + self.bias).unbind(1)
         teacher = teacher.detach().sigmoid()
         x = torch.where(positive, weak - 1, torch.where(weak.sigmoid() > 0.6, weak, -weak))
         classification = -((1 - x.sigmoid()) ** 2 * logsigmoid(x)).sum()
 
         counts = self.bank.sum(0)
-        unused = settings.kappa * len(self.bank) - counts.sum()
+        unused = settings.objective.kappa * len(self.bank) - counts.sum()
         beta = (counts / torch.maximum(counts.max(), unused)).clamp(min=1 / len(counts))
-        best = torch.zeros_like(positive).scatter_(1, teacher.topk(settings.kappa).indices, True)
+        best = torch.zeros_like(positive).scatter_(
+            1, teacher.topk(settings.objective.kappa).indices, True
+        )
         confident = best & (teacher >= 0.95 * beta / (2 - beta))
         self.bank[rows] = confident | positive
         used = confident.any(1, keepdim=True)
@@ -74,7 +76,11 @@ class Step:
         distillation = ((bce(student, target, reduction="none") - entropy) * used).sum()
 
         terms = torch.stack(
-            [classification, settings.lambda_cst * consistency, settings.lambda_dstl * distillation]
+            [
+                classification,
+                settings.objective.lambda_cst * consistency,
+                settings.objective.lambda_dstl * distillation,
+            ]
         )
         self.adam.zero_grad()
         terms.sum().backward()

@@ -15,11 +15,11 @@ from measuring import CPU, DATA
 
 import fastmlr
 from fastmlr.data import ImageSet, load_images
-from fastmlr.scpnet import PromptEncoder, _inputs, _model
-from fastmlr.scpnet._backbones import load_backbone
-from fastmlr.scpnet._features import FeatureCache, Runner
+from fastmlr.encoders.images import load_backbone
+from fastmlr.encoders.images.features import FeatureCache, Runner
+from fastmlr.encoders.images.views import PLAIN
+from fastmlr.scpnet import PromptEncoder, _batches, _model
 from fastmlr.scpnet._methods import base
-from fastmlr.scpnet._views import PLAIN
 from fastmlr.store import write_json
 
 WORK = Path("runs/scpnet-accuracy")
@@ -108,7 +108,7 @@ class Task:
 
     def described(self, photos):
         features = feature_cache(self.data, self.backbone, self.image_size, False)
-        return features.tower.describe(features.get(photos.paths, PLAIN))
+        return features.tower.for_regression(features.get(photos.paths, PLAIN))
 
     def run(self, labels, settings, seed):
         """The last epoch's figures on the validation photos."""
@@ -138,7 +138,7 @@ class Task:
 
         with (
             mock.patch.multiple(base, load_backbone=fresh_backbone, PromptEncoder=encoder),
-            mock.patch.object(_inputs, "FeatureCache", return_value=features),
+            mock.patch.object(_batches, "FeatureCache", return_value=features),
             mock.patch.object(_model, "check_readable"),
         ):
             return model.fit(photos, self.validation)

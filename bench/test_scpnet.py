@@ -11,12 +11,13 @@ import torch
 from measuring import CPU, DATA, extra_megabytes
 
 from fastmlr.data import ImageSet
+from fastmlr.encoders.images import Backbone
+from fastmlr.encoders.images.open_clip_models import OpenClipTower
+from fastmlr.encoders.images.views import Preprocessing
 from fastmlr.scpnet import PromptEncoder
-from fastmlr.scpnet._backbones import Backbone, OpenClipTower
+from fastmlr.scpnet._defaults import resolve
 from fastmlr.scpnet._methods import METHODS
-from fastmlr.scpnet._settings import resolve
 from fastmlr.scpnet._training import Trainer, start_accelerator
-from fastmlr.scpnet._views import Preprocessing
 from fastmlr.testing._timing import time_interleaved
 
 OURS, CUT, FULL = "fastmlr", "cut to the longest prompt", "77 tokens"
@@ -98,7 +99,7 @@ def test_prompt_memory(clip, tokenizer, record, form, classes):
 
 def make_trainer(clip, tokenizer, names, preset, given):
     method = METHODS["scpnet"]
-    settings = resolve(len(names), preset, method.defaults, given)
+    settings = resolve(len(names), preset, given)
     positive = torch.eye(len(names), dtype=torch.bool)[torch.randint(len(names), [1000])].numpy()
     photos = ImageSet(map(str, range(len(positive))), names, positive, positive)
     pixels = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
@@ -120,7 +121,7 @@ def parts_of_a_step(trainer, rows, views):
     def image_tower():
         differentiate(network.tower.encode(views.flatten(0, 1)), [*network.tower.parameters()])
 
-    return ({"image tower": image_tower} if network.settings.train_image_tower else {}) | {
+    return ({"image tower": image_tower} if network.settings.tower.train_image_tower else {}) | {
         "prompts": partial(both_passes, network.labels),
         "GCN": lambda: differentiate(network.association(names), gcn_inputs),
         "losses": lambda: differentiate(trainer.objective(logits, rows, 1)[0], logits[:2]),
@@ -132,10 +133,10 @@ def parts_of_a_step(trainer, rows, views):
 def test_step(clip, tokenizer, record, title):
     names = class_names("coco-mini/classes.txt")
     trainer = make_trainer(clip, tokenizer, names, *STEPS[title])
-    rows = torch.arange(trainer.settings.batch_size)
+    rows = torch.arange(trainer.settings.optimiser.batch_size)
     # With a frozen tower, both forms get cached features.
-    view = (3, 224, 224) if trainer.settings.train_image_tower else (clip.visual.output_dim,)
-    views, second_epoch = torch.randn(len(rows), 3, *view), trainer.inputs.steps_per_epoch
+    view = (3, 224, 224) if trainer.settings.tower.train_image_tower else (clip.visual.output_dim,)
+    views, second_epoch = torch.randn(len(rows), 3, *view), trainer.batches.steps_per_epoch
     encoder = prompts(CUT, clip, tokenizer, names)
     plain = plain_scpnet.Step(trainer.network, encoder, trainer.objective.positive)
     ours, rival = partial(trainer.step, [(rows, views)], second_epoch), partial(plain, rows, views)

@@ -20,7 +20,7 @@ LAYERS = [
     {"ops"},
     {"reference"},
     {"nn", "optim", "data", "metrics"},
-    {"_trainers", "encoders", "distributed"},
+    {"encoders", "distributed"},
     {"models", "integrations"},
     {"dcspe", "scpnet", "testing"},
     {"cli"},

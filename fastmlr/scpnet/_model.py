@@ -3,38 +3,45 @@
 import difflib
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import nullcontext
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
 from PIL import Image
 from scipy.special import expit
+from torch import Tensor
 
-from fastmlr import LabelGraph, store
+from fastmlr import LabelGraph
 from fastmlr._core import checks, compat
-from fastmlr._core.rebuilding import rebuilding
-from fastmlr._trainers.results import History
-from fastmlr.data import ImageSet
+from fastmlr.data import Dataset, ImageSet, Schema, as_dataset
 from fastmlr.data.class_names import check_class_names
-from fastmlr.data.image_files import Picture, check_readable
-from fastmlr.labels import name_key
-from fastmlr.scpnet import _released
-from fastmlr.scpnet._evaluation import summarise
-from fastmlr.scpnet._features import Runner, default_workers
-from fastmlr.scpnet._methods import METHODS, Method
-from fastmlr.scpnet._settings import Settings, described, resolve
+from fastmlr.devices import choose_device
+from fastmlr.encoders.images.features import Runner, default_workers
+from fastmlr.encoders.images.files import Picture, check_readable, readable_rows
+from fastmlr.encoders.images.views import Views
+from fastmlr.labels import find_names
+from fastmlr.models.base import Stored, Trainable
+from fastmlr.models.curves import History, Panel
+from fastmlr.models.evaluation import Scorer
+from fastmlr.scpnet import _defaults
+from fastmlr.scpnet._methods import METHODS
+from fastmlr.scpnet._objective import TERMS
+from fastmlr.scpnet._setting_groups import DEFAULTS, AllSettings
 from fastmlr.scpnet._tagger import Tagger
-from fastmlr.scpnet._views import Views
+from fastmlr.scpnet._threshold import scorer
 from fastmlr.store import PathLike
 
-_FORMAT_VERSION = 2
+if TYPE_CHECKING:
+    from fastmlr.models.run import Run
 
-Pictures = Picture | Iterable[Picture] | ImageSet
+Pictures = Picture | Iterable[Picture] | Dataset
 
 
-class SCPNet:
+class SCPNet(Trainable):
     """A multi-label image tagger that learns from incomplete labels.
 
     It scores an image against its classes' names, so it tags photos before any `fit`, zero-shot.
@@ -84,6 +91,9 @@ class SCPNet:
     """
 
     __module__ = "fastmlr"
+    _KIND, _FORMAT_VERSION = "scpnet", 3
+    _REBUILT = ("_settings", "_fitted", "schema_")
+    _fitted: tuple[Tagger, LabelGraph] | None = None
 
     def __init__(
         self,
@@ -95,83 +105,70 @@ class SCPNet:
         **settings: Any,
     ) -> None:
         self.class_names = check_class_names(class_names)
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        defaults = _method(settings.get("method", Settings.method)).defaults
-        given = settings | ({} if backbone is None else {"backbone": backbone})
-        self._chosen = set(given)
-        self._settings = resolve(len(self.class_names), preset, defaults, given)
-        self._fitted: tuple[Tagger, LabelGraph] | None = None
+        self.device = choose_device(device)
+        self._preset = preset
+        self._given = settings | ({} if backbone is None else {"backbone": backbone})
+        self._settings = self._resolved(self._given)
         self.history_: History = []
         self.metrics_: dict[str, float] = {}
 
     @property
     def settings(self) -> dict[str, Any]:
         """A copy of every setting, after the preset and the derived ones are filled in."""
-        return described(self._settings)
+        return self._settings.described()
+
+    @cached_property
+    def schema_(self) -> Schema:  # type: ignore[override]
+        """The classes, and how the training photos' file was laid out."""
+        return Schema(kind="images", label_names=self.class_names)
 
     def fit(
         self,
-        photos: ImageSet,
-        validation: ImageSet | None = None,
+        photos: Any,
+        validation: Any = None,
         *,
         checkpoint_dir: PathLike | None = None,
         resume: bool = False,
+        overwrite: bool = False,
         progress: bool = False,
     ) -> Self:
         """Trains from the backbone's weights. The model is the average of its weights over time.
 
         Args:
-            photos: labelled images with this model's classes, as from `load_images`.
-            validation: measured after each epoch, and never chosen on.
-            checkpoint_dir: a folder in which every epoch is saved.
+            photos: labelled images: an `ImageSet` as from `load_images`, a DataFrame or a Hugging
+                Face `Dataset`. Their classes are matched to the model's by name.
+            validation: more of the same, measured after each epoch and never chosen on.
+            checkpoint_dir: a folder in which every epoch is saved. Another run there is an error.
             resume: continue from the checkpoint there, to the same result as an unbroken run.
+            overwrite: replace the checkpoint of another run.
             progress: show progress on standard error.
 
         Returns:
             This estimator.
         """
-        from fastmlr.scpnet._fitting import fit  # prediction needs no Accelerate
+        from fastmlr.scpnet._checkpoints import claimed  # prediction needs no Accelerate
 
-        self._check_photos("photos", photos)
-        if self._settings.epochs and not photos.Y.any():
-            raise ValueError("photos must have a positive label to learn from, got none")
         if resume and checkpoint_dir is None:
             raise ValueError("resume needs a checkpoint_dir, got None")
-        if validation is not None:
-            self._check_photos("validation", validation)
-        check_readable(list(dict.fromkeys(photos.paths + (validation.paths if validation else []))))
-        if self.class_names == [str(number) for number in range(len(self.class_names))]:
-            warnings.warn(
-                "the classes have numbers for names, and SCPNet learns from what names mean; "
-                "give the list of classes",
-                stacklevel=2,
-            )
-        method = _method(self._settings.method)
         folder = None if checkpoint_dir is None else Path(checkpoint_dir)
-        if folder is not None:
-            store.prove_writable(folder)
-        gpus = range(torch.cuda.device_count() * (self.device.type == "cuda"))
-        with torch.random.fork_rng(gpus), compat.own_accelerate_state():
-            run = self._settings, self._chosen, photos, validation
-            result = fit(method, *run, self.device, folder, resume, progress)
-        self._settings, self._fitted = result.settings, (result.tagger, result.prior)
-        self.device = result.tagger.bias.device
-        self.history_, self.metrics_ = result.history, result.metrics
-        return self
+        with claimed(folder, resume, overwrite) if folder else nullcontext():
+            return self._train(photos, validation, folder, resume, progress)
 
     def decision_function(self, images: Pictures, *, progress: bool = False) -> np.ndarray:
         """Scores every class as a logit. These rank better than `predict_proba`, which can tie.
 
         Args:
-            images: paths, PIL images or an `ImageSet`, or one image.
+            images: paths or PIL images, one of them, or a data set as for `fit`.
             progress: show progress on standard error.
 
         Returns:
             float32 [images, classes].
         """
+        if isinstance(images, Dataset) or hasattr(images, "columns") or hasattr(images, "features"):
+            images = self._dataset(images, labelled=False).inputs
         if not (pictures := _as_list(images)):
             return np.empty((0, len(self.class_names)), np.float32)
-        check_readable([Path(x) for x in pictures if not isinstance(x, Image.Image)])
+        check_readable(pictures)
         tagger = self._parts(progress)[0]
         runner = Runner(self.device, default_workers(self.device), progress)
         loader = runner.loader(Views(pictures, tagger.tower.preprocessing))
@@ -181,7 +178,7 @@ class SCPNet:
         """Scores every class between 0 and 1.
 
         Args:
-            images: paths, PIL images or an `ImageSet`, or one image.
+            images: paths or PIL images, one of them, or a data set as for `fit`.
 
         Returns:
             float32 [images, classes].
@@ -192,12 +189,12 @@ class SCPNet:
         """Decides each image's classes.
 
         Args:
-            images: paths, PIL images or an `ImageSet`, or one image.
+            images: paths or PIL images, one of them, or a data set as for `fit`.
 
         Returns:
             Booleans [images, classes], true where a score reaches the setting `threshold`.
         """
-        return self.predict_proba(images) >= self._settings.threshold
+        return self.predict_proba(images) >= self._settings.model.threshold
 
     def tag(self, image: Picture, *, top: int | None = None) -> dict[str, float]:
         """Names one image's classes.
@@ -212,64 +209,50 @@ class SCPNet:
         logits = self.decision_function([image])[0]
         order, scores = np.argsort(-logits, kind="stable"), expit(logits)
         if top is None:
-            order = order[scores[order] >= self._settings.threshold]
+            order = order[scores[order] >= self._settings.model.threshold]
         else:
             order = order[: checks.integer("top", top, 1)]
         return {self.class_names[label]: float(scores[label]) for label in order}
 
-    def evaluate(
-        self, photos: ImageSet, *, per_class: bool = False, progress: bool = False
+    def evaluate(  # type: ignore[override]
+        self,
+        photos: Any,
+        y: Any = None,
+        *,
+        known: Any = None,
+        per_class: bool = False,
+        progress: bool = False,
     ) -> dict[str, Any]:
-        """Gives the figures of `fastmlr evaluate`, over the known labels.
+        """Gives the figures of `fastmlr evaluate`, as `models.Model.evaluate` describes them.
 
         Args:
-            photos: labelled images. With no known negative, they are taken to list every positive.
+            photos: labelled images, as for `fit`; or images, with their labels in `y`.
+            y, known: each image's labels, and which of them are known.
             per_class: add the key "per_class", with each class's ap, precision, recall and f1.
             progress: show progress on standard error.
 
         Returns:
             `metrics.summary`, with the micro and macro precision and recall.
         """
-        self._check_photos("photos", photos)
-        logits = self.decision_function(photos, progress=progress)
-        return summarise(photos, logits, self._settings.threshold, per_class)
+        return super().evaluate(photos, y, known=known, per_class=per_class, progress=progress)
 
-    def neighbours(self, class_name: str) -> dict[str, float]:
+    def neighbours(self, class_name: str, k: int | None = None) -> dict[str, float]:
         """Looks a class up in the label prior Ā.
 
         Args:
             class_name: one of `class_names`, in any case.
+            k: give at most this many.
 
         Returns:
             Its neighbours' names with their weights, strongest first.
         """
-        prior, keys = self._parts()[1], [name_key(name) for name in self.class_names]
-        if name_key(class_name) not in keys:
+        if (row := find_names([class_name], self.class_names)[0]) is None:
             close = difflib.get_close_matches(class_name, self.class_names, cutoff=0)
             raise ValueError(f"there is no class {class_name!r}; the closest names are {close}")
-        row = keys.index(name_key(class_name))
+        prior = self._parts()[1]
         slots = zip(prior.indices[row, 1:].tolist(), prior.values[row, 1:].tolist(), strict=True)
-        return {self.class_names[label]: weight for label, weight in slots if weight}
-
-    def save(self, path: PathLike) -> None:
-        """Writes model.json and a safetensors file, and replaces a model that is there.
-
-        Args:
-            path: a folder, which is made if need be.
-        """
-        tagger, prior = self._parts()
-        description = {
-            "class_names": self.class_names,
-            "image_tower": tagger.tower.description,
-            "settings": self.settings,
-            "history": self.history_,
-            "metrics": self.metrics_,
-        }
-        tensors = tagger.state_dict() | {
-            "prior.indices": prior.indices,
-            "prior.values": prior.values,
-        }
-        store.save(path, "scpnet", _FORMAT_VERSION, description, tensors)
+        found = [(self.class_names[label], weight) for label, weight in slots if weight]
+        return dict(found[: None if k is None else checks.integer("k", k, 1)])
 
     @classmethod
     def load(cls, path: PathLike, *, device: str | torch.device | None = None) -> Self:
@@ -282,46 +265,143 @@ class SCPNet:
         Returns:
             The fitted estimator.
         """
-        description, tensors = store.load(path, "scpnet", _FORMAT_VERSION)
-        with rebuilding(path, tensors):
-            settings = _released.ADDED | description["settings"]
-            model = cls(description["class_names"], device=device, **settings)
-            prior = LabelGraph(tensors.pop("prior.indices"), tensors.pop("prior.values"))
-            checks.shape("bias", tensors["bias"], [len(model.class_names)], "like the classes")
-            decoder = _method(model._settings.method).decoder
-            model._fitted = decoder.restore(description["image_tower"], tensors), prior
-            model.history_, model.metrics_ = description["history"], description["metrics"]
+        return super().load(path, device=choose_device(device))
+
+    # Training
+
+    def _train(
+        self, photos: Any, validation: Any, folder: Path | None, resume: bool, progress: bool
+    ) -> Self:
+        from fastmlr.scpnet._checkpoints import Checkpoints
+        from fastmlr.scpnet._fitting import fit
+
+        checkpoints, names = Checkpoints(folder, resume), self.class_names
+        defaults = _defaults.defaults(len(names), self._preset, self._given)
+        settings = checkpoints.continuing(self._resolved(self._given), defaults)
+        photos = _training_set(photos, names)
+        if settings.optimiser.epochs and not photos.Y.any():
+            raise ValueError("photos must have a positive label to learn from, got none")
+        if validation is not None:
+            validation = as_dataset(validation, like=photos.schema, kind="images")
+        check_readable([*photos.inputs, *(() if validation is None else validation.inputs)])
+        if names == [str(number) for number in range(len(names))]:
+            warnings.warn(
+                "the classes have numbers for names, and SCPNet learns from what names mean; "
+                "give the list of classes",
+                stacklevel=3,
+            )
+        gpus = range(torch.cuda.device_count() * (self.device.type == "cuda"))
+        with torch.random.fork_rng(gpus), compat.own_accelerate_state():
+            result = fit(settings, photos, validation, self.device, checkpoints, progress)
+        self._settings, self._fitted = settings, (result.tagger, result.prior)
+        self.device, self.schema_ = result.tagger.bias.device, photos.schema
+        self.history_, self.metrics_ = result.history, result.metrics
+        return self
+
+    @classmethod
+    def _setting_names(cls) -> Collection[str]:
+        return [*DEFAULTS, "preset"]
+
+    @classmethod
+    def _trained_in(
+        cls, run: "Run", settings: Mapping[str, Any], training: Dataset, held_out: Dataset | None
+    ) -> Self:
+        model = cls(training.schema.label_names, device=run.device, **settings)
+        model._train(training, held_out, run.out, run.resume, run.progress)
+        if "RANK" in os.environ and torch.distributed.is_initialized():
+            torch.distributed.destroy_process_group()
         return model
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(_released.migrate(state))
+    def _figures_of_run(self, held_out: Dataset) -> dict[str, float]:
+        return self.metrics_
+
+    def _panels(self) -> list[Panel]:
+        losses = {name: name for name in TERMS if any(record[name] for record in self.history_)}
+        zero_shot = {"zero-shot": self.metrics_["zero_shot_map"]} if self.metrics_ else {}
+        return [
+            Panel("weighted loss per image", losses),
+            Panel("validation mAP", {"map": "weight average"}, zero_shot),
+        ]
+
+    # Scoring
 
     def _parts(self, progress: bool = False) -> tuple[Tagger, LabelGraph]:
         if self._fitted is None:
-            method = _method(self._settings.method)
+            method = METHODS[self._settings.model.method]
             self._fitted = method.zero_shot(self.class_names, self._settings, progress)
         return self._fitted
 
-    def _check_photos(self, name: str, photos: ImageSet) -> None:
-        if not isinstance(photos, ImageSet):
-            raise TypeError(
-                f"{name} must be an ImageSet from load_images, got {type(photos).__name__}"
-            )
-        if photos.class_names != self.class_names:
-            raise ValueError(
-                f"{name} must have the model's classes in their order; "
-                "pass classes=model.class_names to load_images"
-            )
+    def _scorer(self, data: Dataset, progress: bool) -> Scorer:
+        logits = self.decision_function(data, progress=progress)
+        return scorer(logits, self._settings.model.threshold)
+
+    def _probabilities(self, scores: np.ndarray) -> np.ndarray:
+        return np.asarray(expit(scores.astype(np.float64)))  # in float32, high ones would tie at 1
+
+    def _readable(self, data: Dataset) -> tuple[Dataset, str | None]:
+        rows, complaint = readable_rows(data.inputs)
+        if not rows:
+            raise ValueError(complaint)
+        return data.subset(rows), complaint
+
+    # Storing
+
+    @cached_property
+    def _settings(self) -> AllSettings:
+        """For an unpickled model that was not trained. All others set it."""
+        return self._resolved(self._given)
+
+    def _resolved(self, given: Mapping[str, Any]) -> AllSettings:
+        return _defaults.resolve(len(self.class_names), self._preset, given)
+
+    def _is_trained(self) -> bool:
+        return self._fitted is not None
+
+    def _stored(self) -> Stored:
+        tagger, prior = self._parts()
+        description = {
+            "class_names": self.class_names,
+            "schema": self.schema_.model_dump(mode="json", exclude={"label_names"}),
+            "image_tower": tagger.tower.description,
+            "settings": self.settings,
+            "history": self.history_,
+            "metrics": self.metrics_,
+        }
+        graph = {"prior.indices": prior.indices, "prior.values": prior.values}
+        return description, tagger.state_dict() | graph
+
+    @classmethod
+    def _untrained(cls, description: dict[str, Any], device: str | torch.device) -> Self:
+        return cls(description["class_names"], device=device, **description["settings"])
+
+    def _restore(self, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self._settings = self._resolved(description["settings"])
+        self.schema_ = Schema.model_validate(
+            description["schema"] | {"label_names": self.class_names}
+        )
+        checks.shape("bias", tensors["bias"], [len(self.class_names)], "like the classes")
+        decoder = METHODS[self._settings.model.method].decoder
+        prior = LabelGraph(tensors["prior.indices"], tensors["prior.values"])
+        self._fitted = decoder.restore(description["image_tower"], tensors), prior
+        self.history_, self.metrics_ = description["history"], description["metrics"]
 
 
-def _method(name: str) -> Method:
-    checks.choice("method", name, tuple(METHODS))
-    return METHODS[name]
+def _training_set(photos: Any, names: list[str]) -> ImageSet:
+    """With exactly these classes, in this order."""
+    data = as_dataset(photos, kind="images")  # with `like`, an unlisted label would be a negative
+    if data.labels is None:
+        raise ValueError("photos must have labels, as an ImageSet from load_images has; got none")
+    data = as_dataset(data, like=Schema(kind="images", label_names=names))
+    assert isinstance(data, ImageSet)
+    if others := data.class_names[len(names) :]:
+        raise ValueError(
+            f"photos have classes that the model lacks, such as {others[0]!r}; add them to its "
+            "class_names"
+        )
+    return data
 
 
-def _as_list(images: Pictures) -> list[Picture]:
-    if isinstance(images, ImageSet):
-        return [*images.paths]
+def _as_list(images: Any) -> list[Picture]:
     single = isinstance(images, str) or not isinstance(images, Iterable)
     pictures: list[Any] = [images] if single else [*images]  # type: ignore[misc]
     for picture in pictures:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from fastmlr import LabelGraph
+from fastmlr.encoders.images import Backbone
 from fastmlr.nn import SemanticAssociation
-from fastmlr.scpnet._backbones import Backbone
 from fastmlr.scpnet._probe import FittedProbe, Probe
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import AllSettings
 from fastmlr.scpnet._tagger import Competition, Tagger
 
 
@@ -36,7 +36,7 @@ class Network(nn.Module):
         labels: nn.Module,
         name_features: Tensor,
         prior: LabelGraph,
-        settings: Settings,
+        settings: AllSettings,
         decoder: type[Tagger],
         competition: Competition | None = None,
     ) -> None:
@@ -46,19 +46,25 @@ class Network(nn.Module):
         self.competition = competition
         self.probe: Probe | None = None
         # Prompts that do not train are encoded once, which leaves the text tower out of the loop.
-        self.labels = labels if settings.prompt_lr else Vectors(labels().detach())
+        self.labels = labels if settings.optimiser.prompt_lr else Vectors(labels().detach())
         self.association: nn.Module = nn.Identity()
-        if settings.gcn_depth:
+        if settings.graph.gcn_depth:
             self.association = SemanticAssociation(
-                self.prior.softmax(settings.tau) if settings.gcn_softmax else self.prior,
+                self.prior.softmax(settings.graph.tau)
+                if settings.graph.gcn_softmax
+                else self.prior,
                 self.name_features.shape[1],
-                depth=settings.gcn_depth,
-                zero_init=settings.gcn_zero_init,
+                depth=settings.graph.gcn_depth,
+                zero_init=settings.graph.gcn_zero_init,
             )
         self.offsets = nn.Parameter(torch.zeros_like(decoder.zero_shot_labels(name_features)))
-        scale = settings.scale if isinstance(settings.scale, int | float) else backbone.scale
+        scale = (
+            settings.model.scale
+            if isinstance(settings.model.scale, int | float)
+            else backbone.scale
+        )
         self.log_scale = nn.Parameter(torch.tensor(math.log(scale)))
-        self.bias = nn.Parameter(torch.full((len(name_features),), float(settings.bias or 0)))
+        self.bias = nn.Parameter(torch.full((len(name_features),), float(settings.model.bias or 0)))
         for parameters, rate in self._rates():
             for parameter in parameters:
                 parameter.requires_grad_(rate > 0)
@@ -66,13 +72,16 @@ class Network(nn.Module):
     def _rates(self) -> list[tuple[list[nn.Parameter], float]]:
         settings = self.settings
         return [
-            ([*self.tower.trunk.parameters()], settings.image_lr * settings.train_image_tower),
-            ([*self.tower.head.parameters()], settings.projection_lr),
-            ([*self.labels.parameters()], settings.prompt_lr),
-            ([*self.association.parameters()], settings.gcn_lr),
-            ([self.log_scale], settings.logit_lr * (settings.scale is None)),
-            ([self.bias], settings.logit_lr * (settings.bias is not None)),
-            ([self.offsets], settings.label_lr),
+            (
+                [*self.tower.trunk.parameters()],
+                settings.optimiser.image_lr * settings.tower.train_image_tower,
+            ),
+            ([*self.tower.head.parameters()], settings.optimiser.projection_lr),
+            ([*self.labels.parameters()], settings.optimiser.prompt_lr),
+            ([*self.association.parameters()], settings.optimiser.gcn_lr),
+            ([self.log_scale], settings.optimiser.logit_lr * (settings.model.scale is None)),
+            ([self.bias], settings.optimiser.logit_lr * (settings.model.bias is not None)),
+            ([self.offsets], settings.optimiser.label_lr),
         ]
 
     def add_probe(self, fitted: FittedProbe) -> None:
@@ -81,14 +90,18 @@ class Network(nn.Module):
 
     def label_features(self) -> Tensor:
         features = self.association(self.labels())
-        if not self.settings.label_lr:
+        if not self.settings.optimiser.label_lr:
             return features
         return nn.functional.normalize(features, dim=-1) + self.offsets
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """For Adam, each with its `peak_lr`. Biases and norms get no weight decay."""
         return [
-            {"params": chosen, "peak_lr": rate, "weight_decay": self.settings.weight_decay * decays}
+            {
+                "params": chosen,
+                "peak_lr": rate,
+                "weight_decay": self.settings.optimiser.weight_decay * decays,
+            }
             for parameters, rate in self._rates()
             for decays in (True, False)
             if rate and (chosen := [x for x in parameters if (x.ndim > 1) == decays])
@@ -97,16 +110,16 @@ class Network(nn.Module):
     def changing_state(self) -> dict[str, Tensor]:
         """The tensors that training changes, on their own memory."""
         state = {name: x.detach() for name, x in self.named_parameters() if x.requires_grad}
-        if self.settings.train_image_tower and not self.settings.freeze_batch_norm:
+        if self.settings.tower.train_image_tower and not self.settings.tower.freeze_batch_norm:
             statistics = self.tower.named_buffers("tower")
             state |= {name: x for name, x in statistics if x.is_floating_point()}
         return state
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        if not self.settings.train_image_tower:
+        if not self.settings.tower.train_image_tower:
             self.tower.eval()
-        elif self.settings.freeze_batch_norm:
+        elif self.settings.tower.freeze_batch_norm:
             for module in self.tower.modules():
                 if isinstance(module, nn.BatchNorm2d):
                     module.eval()

@@ -6,10 +6,10 @@ from torch import Tensor, nn
 import fastmlr.nn
 from fastmlr import LabelGraph
 from fastmlr.data import ImageSet
+from fastmlr.encoders.images.views import STRONG, WEAK
 from fastmlr.nn._teacher_losses import confident_labels
-from fastmlr.scpnet._classification import classification
-from fastmlr.scpnet._settings import Settings
-from fastmlr.scpnet._views import STRONG, WEAK
+from fastmlr.scpnet._classification_losses import classification
+from fastmlr.scpnet._setting_groups import AllSettings
 
 TERMS = ("classification", "consistency", "distillation")
 _HIGHEST_THRESHOLD = 0.95
@@ -57,7 +57,7 @@ class Objective(nn.Module):
 
     views: tuple[int, ...] = (WEAK,)  # the kinds whose logits it takes
 
-    def __init__(self, photos: ImageSet, settings: Settings) -> None:
+    def __init__(self, photos: ImageSet, settings: AllSettings) -> None:
         super().__init__()
         self.settings = settings
         labels = torch.tensor(photos.Y), torch.tensor(photos.known)
@@ -95,14 +95,14 @@ class ObjectiveWithTeacher(Objective):
 
     views = (WEAK, STRONG, WEAK)
 
-    def __init__(self, photos: ImageSet, settings: Settings, prior: LabelGraph) -> None:
+    def __init__(self, photos: ImageSet, settings: AllSettings, prior: LabelGraph) -> None:
         super().__init__(photos, settings)
-        assert settings.kappa is not None
-        self.consistency = fastmlr.nn.ConsistencyLoss(settings.kappa, reduction="none")
+        self.consistency = fastmlr.nn.ConsistencyLoss(settings.objective.kappa, reduction="none")
         self.distillation = fastmlr.nn.DistillationLoss(
-            prior.softmax(settings.tau), reduction="none"
+            prior.softmax(settings.graph.tau), reduction="none"
         )
-        self.bank = PseudoLabelBank(self.positive, settings.kappa)
+        counts_observed = settings.objective.count_observed
+        self.bank = PseudoLabelBank(self.positive & counts_observed, settings.objective.kappa)
 
     def forward(
         self, logits: tuple[Tensor, ...], rows: Tensor, epoch: int
@@ -117,10 +117,11 @@ class ObjectiveWithTeacher(Objective):
         distillation = self.distillation(student, teacher) * confident.any(1, keepdim=True)
         terms = [
             losses,
-            self.settings.lambda_cst * consistency,
-            self.settings.lambda_dstl * distillation,
+            self.settings.objective.lambda_cst * consistency,
+            self.settings.objective.lambda_dstl * distillation,
         ]
-        entries = self.bank.entries(confident & real & ~known)
+        new = ~known if self.settings.objective.count_observed else ~known | positive
+        entries = self.bank.entries(confident & real & new)
         return (torch.stack(terms) * real).sum((1, 2)), torch.cat([entries, notes], dim=1)
 
     def remember(self, rows: Tensor, notes: Tensor) -> None:

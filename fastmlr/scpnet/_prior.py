@@ -10,7 +10,7 @@ from torch import Tensor
 
 from fastmlr import LabelGraph, cooccurrence_prior, topk_prior
 from fastmlr.data import ImageSet
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import GraphSettings
 
 
 def given_similarity(prior: Any, classes: int) -> Tensor | None:
@@ -34,20 +34,18 @@ def given_similarity(prior: Any, classes: int) -> Tensor | None:
     return matrix.float()
 
 
-def counted_prior(settings: Settings, photos: ImageSet) -> LabelGraph:
-    assert settings.k is not None
+def counted_prior(settings: GraphSettings, photos: ImageSet) -> LabelGraph:
     if photos.Y.sum(1).max() < 2:
         warnings.warn(
             "no photo has two labels, so prior=cooccurrence gives no class a neighbour",
-            stacklevel=4,
+            stacklevel=5,
         )
     return cooccurrence_prior(photos.Y, settings.k, s=settings.s)
 
 
 def build_prior(
-    settings: Settings, similarity: Tensor | LabelGraph | None, name_features: Tensor
+    settings: GraphSettings, similarity: Tensor | LabelGraph | None, name_features: Tensor
 ) -> LabelGraph:
-    assert settings.k is not None
     if isinstance(similarity, LabelGraph):
         return similarity
     if similarity is None:

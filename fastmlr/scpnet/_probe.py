@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fastmlr import metrics
 from fastmlr.data import ImageSet
-from fastmlr.scpnet._evaluation import judged
+from fastmlr.scpnet._threshold import judged
 from fastmlr.terminal import progress_bar
 
 _LANDMARKS = 4096  # the most training photos that a new one is compared with
@@ -24,7 +24,7 @@ _BLOCK = 8192  # photos at a time
 
 
 class Probe(nn.Module):
-    """From `ImageTower.describe`, [batch, width], to a term of the logits, [batch, classes]."""
+    """From the tower's `for_regression`, [batch, width], to a term of the logits."""
 
     centre: Tensor  # [width]
     landmarks: Tensor  # [landmarks, width], centred unit vectors

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from fastmlr.scpnet._backbones import hf
+from fastmlr.encoders.images.transformers_models import PaddingTokenizer, TransformersText
 from fastmlr.scpnet._prompt_tokens import PromptTokens, Tokenizer, tokenize_prompts
 from fastmlr.terminal import progress_bar
 
@@ -64,8 +64,8 @@ class PromptEncoder(nn.Module):
         super().__init__()
         if hasattr(clip_model, "get_text_features"):
             if hasattr(tokenizer, "pad_token_id"):
-                tokenizer = hf.PaddingTokenizer(tokenizer, clip_model.config)
-            clip_model = hf.TransformersText(clip_model)
+                tokenizer = PaddingTokenizer(tokenizer, clip_model.config)
+            clip_model = TransformersText(clip_model)
         if not isinstance(clip_model, nn.Module) or not hasattr(clip_model, "encode_text"):
             raise TypeError(
                 "clip_model must be an open_clip model, or a CLIP or SigLIP model of transformers, "

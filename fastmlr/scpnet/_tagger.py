@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from fastmlr.scpnet._backbones import ImageTower, rebuild_tower
+from fastmlr.encoders.images import ImageTower, restore_tower
 from fastmlr.scpnet._probe import Probe
 
 
@@ -15,7 +15,7 @@ class Competition(nn.Module):
     """Measures each logit against a soft maximum of its image's others.
 
     A contrastive model is trained to compare texts for one image, so its cosines with all texts
-    rise and fall together from image to image. `rivals` are more label features, [any, d].
+    rise and fall together from image to image. `rivals` are more unit vectors, [any, d].
     """
 
     temperature: Tensor
@@ -24,7 +24,7 @@ class Competition(nn.Module):
     def __init__(self, temperature: Tensor, rivals: Tensor) -> None:
         super().__init__()
         self.register_buffer("temperature", temperature)
-        self.register_buffer("rivals", nn.functional.normalize(rivals))
+        self.register_buffer("rivals", rivals)
 
     def forward(self, logits: Tensor, images: Tensor, scale: Tensor) -> Tensor:
         field = torch.cat([logits, scale * images @ self.rivals.T], dim=1) / self.temperature
@@ -93,16 +93,16 @@ class Tagger(nn.Module):
 
     @classmethod
     def restore(cls, tower: dict[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        def part(name: str, kind: Any) -> Any:
-            own = {key.partition(".")[2]: x for key, x in tensors.items() if key.startswith(name)}
-            return kind(**own) if own else None
-
-        with torch.random.fork_rng(devices=[]):
-            rebuilt = rebuild_tower(tower)
-        fixed = tensors["label_features"], tensors["scale"], tensors["bias"]
-        tagger = cls(rebuilt, *fixed, part("competition.", Competition), part("probe.", Probe))
-        tagger.load_state_dict(tensors)
-        return tagger.for_prediction()
+        competition, probe, weights = (
+            {key.removeprefix(part): x for key, x in tensors.items() if key.startswith(part)}
+            for part in ("competition.", "probe.", "tower.")
+        )
+        return cls(
+            restore_tower(tower, weights),
+            *(tensors[name] for name in ("label_features", "scale", "bias")),
+            Competition(**competition) if competition else None,
+            Probe(**probe) if probe else None,
+        ).for_prediction()
 
     def for_prediction(self) -> Self:
         """Frozen. Even with no graph, torch picks a product's route by its weight's
@@ -116,6 +116,6 @@ class Tagger(nn.Module):
 
     def score_encoded(self, encoded: Tensor) -> Tensor:
         probe, images = self.probe, self.tower.head(encoded)
-        probed = None if probe is None else (probe.share, probe(self.tower.describe(encoded)))
+        probed = None if probe is None else (probe.share, probe(self.tower.for_regression(encoded)))
         fixed = self.label_features, self.scale, self.bias
         return self.logits(images, *fixed, self.competition, probed)

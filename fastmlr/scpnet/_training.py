@@ -14,27 +14,30 @@ from accelerate import Accelerator, DistributedDataParallelKwargs
 from accelerate.utils import broadcast
 from torch import Tensor
 
-from fastmlr.data import ImageSet
-from fastmlr.scpnet._features import Runner, default_workers
-from fastmlr.scpnet._inputs import Inputs
+from fastmlr.data import Dataset, ImageSet
+from fastmlr.encoders.images.features import Runner, default_workers
+from fastmlr.encoders.images.views import PLAIN, Loader, Views, mixed_seed
+from fastmlr.scpnet._batches import Batches
 from fastmlr.scpnet._network import Network
 from fastmlr.scpnet._objective import TERMS, Objective
 from fastmlr.scpnet._probe import fit_probe
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import AllSettings
 from fastmlr.scpnet._tagger import Tagger
-from fastmlr.scpnet._views import PLAIN, Loader, Views, mixed_seed
 from fastmlr.terminal import progress_bar
 
 _WARM_UP = 0.2
+_SCORED_PHOTOS = 4096  # of the training ones, to place the threshold
 
 
-def start_accelerator(settings: Settings, device: torch.device) -> tuple[Accelerator, torch.device]:
+def start_accelerator(
+    settings: AllSettings, device: torch.device
+) -> tuple[Accelerator, torch.device]:
     """Call it under `compat.own_accelerate_state`. With torchrun, each process gets its device."""
-    if settings.mixed_precision == "fp16" and device.type == "cpu":
+    if settings.optimiser.mixed_precision == "fp16" and device.type == "cpu":
         raise ValueError("mixed_precision=fp16 needs a GPU; on a CPU use bf16")
     accelerator = Accelerator(
         cpu=device.type == "cpu",
-        mixed_precision=settings.mixed_precision,
+        mixed_precision=settings.optimiser.mixed_precision,
         device_placement=False,
         # Most buffers are the frozen text tower.
         kwargs_handlers=[DistributedDataParallelKwargs(broadcast_buffers=False)],
@@ -61,7 +64,7 @@ class Trainer:
         network: Network,
         objective: Objective,
         photos: ImageSet,
-        validation: ImageSet | None,
+        validation: Dataset | None,
         accelerator: Accelerator,
         device: torch.device,
         progress: bool,
@@ -69,20 +72,21 @@ class Trainer:
         self.settings = settings = network.settings
         self.network, self.validation = network.to(device).eval(), validation
         self.accelerator = accelerator
+        self._schedule_epochs = settings.optimiser.schedule_epochs or settings.optimiser.epochs
         self.runner = Runner(
             device,
-            default_workers(device) if settings.workers is None else settings.workers,
+            default_workers(device) if settings.work.workers is None else settings.work.workers,
             progress and accelerator.is_main_process,
             accelerator.process_index,
             accelerator.num_processes,
             accelerator.gather,
         )
         self.objective = objective.to(device)
-        self.inputs = Inputs(photos, network.tower, settings, self.runner, objective.views)
+        self.batches = Batches(photos, network.tower, settings, self.runner, objective.views)
         if not (groups := network.parameter_groups()):
             raise ValueError("every learning rate is 0, so there is nothing to train")
         if own := [*self.objective.parameters()]:
-            groups.append({"params": own, "peak_lr": settings.logit_lr})
+            groups.append({"params": own, "peak_lr": settings.optimiser.logit_lr})
         # The fused form takes the loss scaler's verdict without a wait for the device.
         adam = torch.optim.Adam(groups, fused=device.type in ("cpu", "cuda"))
         with warnings.catch_warnings():  # its successor is missing from older torch and Accelerate
@@ -91,39 +95,41 @@ class Trainer:
         self.weights = network.changing_state()
         self.average = {name: x.clone() for name, x in self.weights.items()}
         self._update_average = torch.optim.swa_utils.get_ema_multi_avg_fn(
-            settings.average_decay ** (1 / self.inputs.steps_per_epoch)
+            settings.optimiser.average_decay ** (1 / self.batches.steps_per_epoch)
         )
         self._validation_features: Tensor | None = None
 
     @torch.no_grad()
     def add_probe(self, photos: ImageSet) -> None:
         """Call it before any step, and before `restore`. The network gets one if it helps."""
-        encoded, zero_shot = self.inputs.plain_features, self.network.tagger(zero_shot=True)
+        encoded, zero_shot = self.batches.plain_features, self.network.tagger(zero_shot=True)
         by_names = zero_shot.score_encoded(encoded) - zero_shot.bias
-        described = self.network.tower.describe(encoded)
+        described = self.network.tower.for_regression(encoded)
         if fitted := fit_probe(described, by_names, photos, self.runner.progress):
             self.network.add_probe(fitted)
 
     def run_epoch(self, epoch: int) -> dict[str, float]:
         """Returns each term of the loss per image."""
-        steps, parts = self.inputs.steps_per_epoch, self.inputs.epoch(epoch)
-        torch.manual_seed(mixed_seed(self.settings.seed, epoch, self.runner.process))  # dropout
+        steps, parts = self.batches.steps_per_epoch, self.batches.epoch(epoch)
+        torch.manual_seed(
+            mixed_seed(self.settings.optimiser.seed, epoch, self.runner.process)
+        )  # dropout
         self.network.train()
         totals = torch.zeros(len(TERMS), device=self.runner.device)
-        title = f"epoch {epoch + 1}/{self.settings.epochs}"
+        title = f"epoch {epoch + 1}/{self.settings.optimiser.epochs}"
         with progress_bar(self.runner.progress, transient=True) as bar:
             for step in bar.track(range(epoch * steps, (epoch + 1) * steps), description=title):
-                totals += self.step(list(islice(parts, self.settings.accumulation)), step)
+                totals += self.step(list(islice(parts, self.settings.work.accumulation)), step)
         self.network.eval()
-        means = self.accelerator.reduce(totals, "sum") / len(self.inputs.paths)
+        means = self.accelerator.reduce(totals, "sum") / len(self.batches.pictures)
         if not means.isfinite().all():
             raise ValueError(f"the loss is not finite in {title}; lower the learning rates")
         return dict(zip(TERMS, means.tolist(), strict=True))
 
     def step(self, parts: list[tuple[Tensor, Tensor]], step: int) -> Tensor:
         """One update, with no wait for the device. Returns this process's sums of the terms."""
-        accelerator, settings, steps = self.accelerator, self.settings, self.inputs.steps_per_epoch
-        share, beta = one_cycle(step, steps * (settings.schedule_epochs or settings.epochs))
+        accelerator, steps = self.accelerator, self.batches.steps_per_epoch
+        share, beta = one_cycle(step, steps * self._schedule_epochs)
         for group in self.optimizer.param_groups:
             group["lr"], group["betas"] = share * group["peak_lr"], (beta, group["betas"][1])
         self.optimizer.zero_grad()
@@ -161,18 +167,42 @@ class Trainer:
     @cached_property
     def _validation_loader(self) -> Loader:
         assert self.validation is not None
-        return self.runner.loader(Views(self.validation.paths, self.network.tower.preprocessing))
+        return self.runner.loader(Views(self.validation.inputs, self.network.tower.preprocessing))
 
     def validation_logits(self, tagger: Tagger) -> np.ndarray:
         assert self.validation is not None
-        paths, cache = self.validation.paths, self.inputs.cache
+        pictures, cache = self.validation.inputs, self.batches.cache
         if cache is None:
             return self.runner.map(tagger, self._validation_loader, "validation").cpu().numpy()
         if self._validation_features is None:
-            self._validation_features = cache.get(paths, PLAIN)
+            self._validation_features = cache.get(pictures, PLAIN)
         with torch.no_grad():
             scores = [tagger.score_encoded(x) for x in self._validation_features.split(256)]
         return torch.cat(scores).cpu().numpy()
+
+    @torch.no_grad()
+    def training_logits(self, tagger: Tagger) -> tuple[np.ndarray, np.ndarray]:
+        """Of some training photos, with their rows. The probe scores each as if it were new."""
+        pictures = self.batches.pictures
+        rows = np.random.default_rng(0).permutation(len(pictures))[:_SCORED_PHOTOS]
+        if self.batches.has_plain_features:
+            features, parts = self.batches.plain_features, torch.tensor(rows).split(256)
+            scores = [self.network(features[x, None], x.to(features.device))[0] for x in parts]
+            return torch.cat(scores).cpu().numpy(), rows
+        views = Views([pictures[row] for row in rows], self.network.tower.preprocessing)
+        return self.runner.map(tagger, self.runner.loader(views), "threshold").cpu().numpy(), rows
+
+    def automatic_settings(self) -> dict[str, Any]:
+        """The values in use of the settings that may be left at None."""
+        objective = self.settings.objective
+        return {
+            "image_size": self.network.tower.preprocessing.size,
+            "resize_filter": self.network.tower.preprocessing.resize_filter,
+            "cached_views": self.batches.cached_views,
+            "schedule_epochs": self._schedule_epochs,
+            "expected_positives": objective.expected_positives or objective.kappa,
+            "large_loss_share": getattr(self.objective.classification.loss, "share", None),
+        }
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """All that the next epoch depends on: plain values, and tensors."""

@@ -15,7 +15,7 @@ from released.record import CASES, HERE, plain
 from sklearn.base import clone
 
 import fastmlr
-from fastmlr.scpnet import _objective
+from fastmlr.store.migrations.scpnet_pickle import RetiredModule
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning"),
@@ -128,9 +128,10 @@ def test_an_unpickled_dcspe_refits_like_its_clone(stored):
     assert len(model.history_) == 2
 
 
-def test_the_small_backbones_tower_is_where_pickles_name_it():
+@pytest.mark.parametrize("module", ["_towers", "_backbones.small"])
+def test_the_small_backbones_tower_is_where_pickles_name_it(module):
     """No pickle here holds one: its ResNet takes 45 MB."""
-    assert pickle.loads(b"cfastmlr.scpnet._towers\nImageNetTower\n.").family == "imagenet"
+    assert pickle.loads(f"cfastmlr.scpnet.{module}\nImageNetTower\n.".encode()) is RetiredModule
 
 
 @each("models/SCPNet-*")
@@ -144,29 +145,12 @@ def test_an_unpickled_scpnet_can_be_saved(stored, tmp_path):
     stored.check(fastmlr.SCPNet.load(tmp_path, device="cpu"))
 
 
-class FirstTeacher(_objective.ObjectiveWithTeacher):
-    """0.1.0's thresholds counted an observed positive only where the teacher was sure of it."""
-
-    def forward(self, logits, rows, epoch):
-        self.bank.observed.zero_()
-        real, images = self._images(rows)
-        thresholds, kappa = self.bank.thresholds(), self.consistency.kappa
-        confident = _objective.confident_labels(logits[2].sigmoid(), thresholds, kappa)
-        counted = self.positive[images] | ~self.classification.known[images]
-        terms, _ = super().forward(logits, rows, epoch)
-        return terms, self.bank.entries(confident & real & counted)
-
-
 @each("checkpoints/SCPNet-*")
 @pytest.mark.parametrize("pickled", [True, False], ids=["pickled", "the same call"])
-def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(
-    stored, tmp_path, pickled, monkeypatch
-):
+def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(stored, tmp_path, pickled):
     if stored.name == "SCPNet-dualcoop":
         # Older ones resize to other pixels than were recorded, which its scale of 100 magnifies.
         pytest.importorskip("PIL", "13")
-    if stored.release.name == "0.1.0":
-        monkeypatch.setattr("fastmlr.scpnet._methods.base.ObjectiveWithTeacher", FirstTeacher)
     shutil.copytree(stored.release / "checkpoints" / stored.name, tmp_path, dirs_exist_ok=True)
     # Starting over would reach the same model, but would lose this mark.
     checkpoint = json.loads((tmp_path / "checkpoint.json").read_text())
@@ -179,3 +163,12 @@ def test_an_interrupted_scpnet_run_ends_where_the_whole_one_did(
     model.fit(photos, photos, checkpoint_dir=tmp_path, resume=True)
     assert [epoch.get("mark") for epoch in model.history_] == [1, None]
     stored.check(model, tolerance=10 * ROUNDING)  # Adam magnifies rounding in small gradients
+
+
+@each("checkpoints/SCPNet-scpnet")
+def test_an_old_scpnet_run_resumes_again_whatever_defaults_are_named(stored, tmp_path):
+    shutil.copytree(stored.release / "checkpoints" / stored.name, tmp_path, dirs_exist_ok=True)
+    photos, today = taggers.photos(), taggers.tagger("scpnet").settings
+    for model in (fastmlr.SCPNet(taggers.CLASSES, **today), taggers.tagger("scpnet")):
+        model.fit(photos, photos, checkpoint_dir=tmp_path, resume=True)
+        stored.check(model, tolerance=10 * ROUNDING)

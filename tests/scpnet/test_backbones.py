@@ -10,8 +10,8 @@ from PIL import Image
 from torch.nn.functional import normalize
 
 import fastmlr
+from fastmlr.encoders.images import load_backbone, minilm
 from fastmlr.scpnet import PromptEncoder
-from fastmlr.scpnet._backbones import load_backbone, minilm
 
 
 def pixels(path, size, mean=(0.4, 0.5, 0.6), std=(0.2, 0.3, 0.4)):
@@ -71,7 +71,7 @@ def test_no_weights_is_an_error_that_names_the_alternatives(backbones, tmp_path,
         (str(tmp_path), "could not be loaded"),
         (str(backbones["vit"] / "open_clip_model.safetensors"), "which model"),
     ]:
-        with pytest.raises(OSError, match=rf"(?s){cause}.*local checkpoint.*resnet18\+minilm"):
+        with pytest.raises(OSError, match=rf"(?s){cause}.*resnet18\+minilm.*local checkpoint"):
             load_backbone(name, None, False)
 
 
@@ -133,7 +133,7 @@ def timm_vit(monkeypatch, tmp_path):
     text = {"width": 8, "heads": 1, "layers": 1}
     config = {"embed_dim": 8, "vision_cfg": vision, "text_cfg": text}
     monkeypatch.setitem(open_clip.factory._MODEL_CONFIGS, "Timm", config)
-    tags = {"published": {"mean": (0, 0, 0), "std": (1, 1, 1)}}
+    tags = {"published": {"mean": (0, 0, 0), "std": (1, 1, 1), "interpolation": "bilinear"}}
     monkeypatch.setitem(open_clip.pretrained._PRETRAINED, "Timm", tags)
     torch.save(open_clip.CLIP(**config).state_dict(), tmp_path / "weights.pt")
     return f"Timm:{tmp_path / 'weights.pt'}"
@@ -141,7 +141,7 @@ def timm_vit(monkeypatch, tmp_path):
 
 def test_a_file_of_weights_gets_its_models_own_pixels(timm_vit):
     pixels = load_backbone(timm_vit, None, False).image.preprocessing
-    assert (pixels.mean, pixels.std) == ([0, 0, 0], [1, 1, 1])
+    assert (pixels.mean, pixels.std, pixels.resize_filter) == ([0, 0, 0], [1, 1, 1], "bilinear")
 
 
 def test_a_timm_vit_of_another_size_reloads(timm_vit, photos, tmp_path):

@@ -128,7 +128,7 @@ def test_neighbours_and_names_that_stay_text(run, backbones, photos, tmp_path):
     rows = csv.DictReader(run(*predict, "--format=csv").splitlines())
     assert {row["label"] for row in rows} == {"red", "[bold]green", "'=blue", r"x\x1b[2Jy"}
     assert "\x1b" not in run(*predict) + run("neighbours", tmp_path, "red")
-    assert "1 of 2 images is missing: absent.jpg" in run(*predict, "absent.jpg", code=2)
+    assert "absent.jpg does not exist" in run(*predict, "absent.jpg", code=2)
 
 
 def test_tag_needs_only_names(run, tiny, backbones, photos, photo_list):
@@ -164,7 +164,7 @@ def test_bad_options_stop_before_a_folder_is_made(run, train, tmp_path):
     train += ["--out", tmp_path / "run"]
     assert "choose one" in run(*train, "--single-positive", "--keep-fraction=0.5", code=2)
     assert "preset must be one of 'coco'" in run(*train, "--preset=cocoa", code=2)
-    assert "tau must be above 0" in run(*train, "--set", "tau=0", code=2)
+    assert "tau must be greater than 0" in run(*train, "--set", "tau=0", code=2)
     assert not (tmp_path / "run").exists()
 
 

@@ -5,7 +5,7 @@ from torch.nn.functional import binary_cross_entropy, leaky_relu
 import fastmlr
 from fastmlr import nn
 from fastmlr.scpnet._objective import ObjectiveWithTeacher, PseudoLabelBank
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import AllSettings
 
 
 @pytest.fixture
@@ -153,7 +153,7 @@ def test_thresholds_follow_the_observed_positives_and_each_images_latest_pseudo_
 def test_an_observed_positive_counts_once_whatever_the_teacher_says(logit):
     photos = fastmlr.data.ImageSet("ab", ["x", "y", "z"], [[1, 0, 0]] * 2, [[1, 0, 0]] * 2)
     graph, rows = fastmlr.topk_prior(torch.eye(3), 2), torch.arange(2)
-    objective = ObjectiveWithTeacher(photos, Settings(kappa=1), graph)
+    objective = ObjectiveWithTeacher(photos, AllSettings.of({"kappa": 1}), graph)
     logits = torch.tensor([[logit, -5, -5]] * 2)
     objective.remember(rows, objective((logits,) * 3, rows, 0)[1])
     assert objective.bank.thresholds().tolist() == pytest.approx([0.95, 0.19, 0.19])

@@ -1,6 +1,8 @@
 import json
 
+import datasets
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from sklearn.metrics import average_precision_score, precision_recall_fscore_support
@@ -102,9 +104,9 @@ def test_presets_hold_the_published_values():
     [
         ({"epoch": 3}, "no setting 'epoch'"),
         ({"k": 5}, "k must be between 1 and 4"),
-        ({"s": 1}, "s must be a finite number"),
-        ({"loss": "focal"}, "loss must be one of"),
-        ({"train_image_tower": "yes"}, "must be true or false"),
+        ({"s": 1}, "s must be less than 1"),
+        ({"loss": "focal"}, "loss must be 'splc', 'asl'"),
+        ({"train_image_tower": "yes"}, "train_image_tower must be a valid boolean"),
         ({"cached_views": 2, "train_image_tower": True}, "needs a frozen image tower"),
         ({"probe": True, "train_image_tower": True}, "probe needs a frozen image tower"),
         ({"probe": True, "method": "dualcoop"}, "neither probe nor competition"),
@@ -138,6 +140,47 @@ def test_missing_images_are_found_before_the_backbone_loads(photos):
 def test_a_default_gives_way_to_a_choice(given, implied):
     settings = fastmlr.SCPNet(["a"], **given).settings
     assert (settings["prompt_lr"], settings["augment"], settings["probe"]) == implied
+
+
+@pytest.mark.parametrize(
+    "base",
+    [{}, {"preset": "voc"}, {"method": "dualcoop"}, {"k": 2}, {"context": 4, "cached_views": 2}],
+    ids=str,
+)
+def test_naming_a_setting_at_its_default_changes_nothing(base):
+    names = list("abcde")
+    settings = fastmlr.SCPNet(names, **base).settings
+    for name, value in settings.items():
+        assert fastmlr.SCPNet(names, **base | {name: value}).settings == settings, name
+    assert fastmlr.SCPNet(names, **settings).settings == settings
+    assert fastmlr.SCPNet(names, **{"k": None, "kappa": None} | base).settings == settings
+
+
+def test_classes_are_matched_by_name_in_any_kind_of_data(tiny, photos, tmp_path):
+    expected = tiny().fit(photos, photos)
+    names, order = [x.upper() for x in photos.class_names], [2, 0, 3, 1]
+    lists = [[names[x] for x in np.flatnonzero(row)] for row in photos.Y]
+    pictures = [Image.open(path) for path in photos.paths]
+    for number, data in enumerate(
+        [
+            ImageSet(photos.paths, np.take(names, order), photos.Y[:, order], photos.Y[:, order]),
+            pd.DataFrame({"image": map(str, photos.paths), "labels": lists}),
+            datasets.Dataset.from_dict({"image": pictures, "labels": lists}),
+        ]
+    ):
+        folder = tmp_path / str(number)
+        model = tiny(cache_dir=folder).fit(data, data, checkpoint_dir=folder)
+        np.testing.assert_array_equal(model.predict_proba(data), expected.predict_proba(photos))
+        assert model.metrics_ == expected.metrics_
+        assert model.evaluate(data) == expected.evaluate(photos)
+
+
+def test_a_class_that_the_model_lacks_is_refused_in_training_and_missed_in_a_test(fitted, photos):
+    renamed = ImageSet(photos.paths, ["cyan", *photos.class_names[1:]], photos.Y, photos.known)
+    with pytest.raises(ValueError, match="classes that the model lacks, such as 'cyan'"):
+        fitted.fit(renamed)
+    with pytest.warns(UserWarning, match="count as missed"):
+        assert fitted.evaluate(renamed, per_class=True)["per_class"]["cyan"]["recall"] == 0
 
 
 def test_the_presets_see_the_centre_of_a_photo(tiny):

@@ -5,14 +5,16 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from scipy.special import expit
 from torch.nn.functional import normalize
 
 import fastmlr
 from fastmlr.data import ImageSet
+from fastmlr.encoders.images import load_backbone
+from fastmlr.encoders.images.views import Loader, Views
 from fastmlr.scpnet import PromptEncoder, _probe
-from fastmlr.scpnet._backbones import load_backbone
 from fastmlr.scpnet._methods.base import _RIVALS
-from fastmlr.scpnet._views import Loader, Views
+from fastmlr.scpnet._threshold import best_cut
 
 
 @pytest.mark.parametrize(
@@ -37,7 +39,7 @@ def test_training_starts_from_the_zero_shot_model(tiny, photos, tmp_path):
     assert torch.get_rng_state().equal(generator)
     zero_shot = fastmlr.SCPNet.load(tmp_path)
     barely = dict.fromkeys(["label_lr", "gcn_lr", "logit_lr"], 1e-12)
-    trained = tiny(probe=False, **barely).fit(photos, photos)
+    trained = tiny(probe=False, shift_logits=False, **barely).fit(photos, photos)
     np.testing.assert_allclose(*(x.decision_function(photos) for x in (trained, zero_shot)), 1e-5)
     assert trained.metrics_["zero_shot_map"] == zero_shot.evaluate(photos)["map"]
 
@@ -84,6 +86,30 @@ def test_the_defaults_learn_what_the_names_do_not_say_and_reload(backbones, phot
         np.testing.assert_array_equal(other.predict_proba(photos), model.predict_proba(photos))
 
 
+@pytest.mark.filterwarnings("ignore:training ended below")
+@pytest.mark.parametrize("settings", [{"cached_views": 1}, {"train_image_tower": True}], ids=str)
+def test_the_threshold_comes_from_the_training_photos(tiny, photos, settings):
+    settings = settings | {"method": "linear", "bias": -30, "prompt_lr": 0.03, "epochs": 10}
+    plain, shifted = (tiny(shift_logits=x, **settings).fit(photos, photos) for x in (False, True))
+    assert not plain.predict(photos).any()
+    assert shifted.metrics_["micro_f1"] == shifted.evaluate(photos)["micro_f1"] > 0.7
+    assert np.ptp(plain.decision_function(photos) - shifted.decision_function(photos)) < 1e-4
+
+
+def test_hidden_positives_do_not_move_the_threshold():
+    random, rows = np.random.default_rng(0), np.arange(20_000)
+    logits = random.normal(-6, 3, (len(rows), 4))
+    true = random.random(logits.shape) < expit(logits + 5)
+    seen = true & (random.random(true.shape) < 0.3)
+    sets = (ImageSet(map(str, rows), list("abcd"), x, x) for x in (true, seen))
+    cuts = [best_cut(logits, rows, photos) for photos in sets]
+    assert cuts[0] == pytest.approx(cuts[1], abs=0.15)
+    assert -6 < cuts[0] < -4
+    assert (
+        best_cut(logits - cuts[0] + 0.1, rows, ImageSet(map(str, rows), [*"abcd"], true, true)) == 0
+    )
+
+
 def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):
     model = tiny(prior="cooccurrence", epochs=0)
     both = photos.Y[photos.Y[:, 0], 1:3].sum(0)
@@ -95,7 +121,7 @@ def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):
 
 @pytest.mark.parametrize(
     ("settings", "depth"),
-    [({}, 0), ({"k": 2}, 3), ({"preset": "voc"}, 3), ({"k": 2, "method": "linear"}, 0)],
+    [({"s": 0.2}, 0), ({"k": 1}, 3), ({"preset": "voc"}, 3), ({"k": 1, "method": "linear"}, 0)],
 )
-def test_a_setting_of_the_prior_brings_in_the_gcn(settings, depth):
+def test_a_changed_setting_of_the_prior_brings_in_the_gcn(settings, depth):
     assert fastmlr.SCPNet(["cat", "dog"], **settings).settings["gcn_depth"] == depth

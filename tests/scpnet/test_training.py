@@ -16,10 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from fastmlr._core import compat
 from fastmlr.data import ImageSet
-from fastmlr.scpnet._backbones.clip import OpenClipTower
+from fastmlr.encoders.images.open_clip_models import OpenClipTower
+from fastmlr.encoders.images.views import STRONG, WEAK, Loader, Preprocessing, Views
 from fastmlr.scpnet._methods.dualcoop import RegionTagger
 from fastmlr.scpnet._training import Trainer, one_cycle
-from fastmlr.scpnet._views import STRONG, WEAK, Loader, Preprocessing, Views
 
 pytestmark = pytest.mark.filterwarnings("ignore:training ended below")
 WORKER = Path(__file__).with_name("one_of_two.py")
@@ -87,6 +87,7 @@ def test_learns_the_colours(tiny, complete, photos, method):
         {"prompt_lr": 0.01},
         {"label_lr": 0},
         {"authors_views": True},
+        {"resize_filter": "nearest"},
         {"gcn_depth": 2},
         {"train_image_tower": True},
         {"mixed_precision": "bf16"},
@@ -173,6 +174,31 @@ def test_resume_refuses_another_run(tiny, photos, partial, tmp_path):
         tiny(epochs=1).fit(partial, checkpoint_dir=tmp_path, resume=True)
 
 
+def test_a_default_may_be_named_in_one_half_of_a_run_alone(tiny, photos, tmp_path):
+    named = {"s": 0.2, "k": 4, "smallest_crop": 0.5, "image_size": 32, "schedule_epochs": 1}
+    named |= {"resize_filter": "bicubic", "expected_positives": 2, "large_loss_share": 0.005}
+    run = functools.partial(tiny, epochs=1, loss="ll-r")
+    for number, (first, second) in enumerate([({}, named), (named, {})]):
+        options = {"checkpoint_dir": tmp_path / str(number), "resume": True}
+        scores = [run(**x).fit(photos, **options).predict_proba(photos) for x in (first, second)]
+        np.testing.assert_array_equal(*scores)
+    with pytest.raises(ValueError, match="made with image_size 32, got 48"):
+        run(image_size=48).fit(photos, **options)
+
+
+def test_another_run_in_the_folder_is_replaced_only_when_asked(tiny, photos, tmp_path):
+    model = tiny(epochs=1).fit(photos, checkpoint_dir=tmp_path)
+    files = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(FileExistsError, match="holds another run; pass resume=True"):
+        tiny(epochs=1, seed=1).fit(photos, checkpoint_dir=tmp_path)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == files
+    tiny(epochs=1, seed=1).fit(photos, checkpoint_dir=tmp_path, overwrite=True)
+    assert json.loads((tmp_path / "checkpoint.json").read_text())["run"]["seed"] == 1
+    model.save(tmp_path / "finished")
+    with pytest.raises(FileExistsError, match="holds another run; pass overwrite=True"):
+        model.fit(photos, checkpoint_dir=tmp_path / "finished", resume=True)
+
+
 def test_two_processes_with_accumulation_match_one(backbones, photo_list, tmp_path):
     # 13 images in batches of 6: the last leaves one process with nothing but padding.
     common = {"epochs": 2, "batch_size": 6, "bias": 0, "device": "cpu"}
@@ -242,7 +268,7 @@ def test_the_model_is_the_weight_average(tiny, partial, each_step):
         return terms
 
     each_step(follow)
-    torch.testing.assert_close(tiny().fit(partial)._fitted[0].bias, average[-1])
+    torch.testing.assert_close(tiny(shift_logits=False).fit(partial)._fitted[0].bias, average[-1])
 
 
 @pytest.mark.parametrize("frozen", [True, False])

@@ -4,9 +4,12 @@ import json
 import pickle
 import shutil
 import string
+from contextlib import nullcontext
 from unittest import mock
 
+import huggingface_hub
 import numpy as np
+import open_clip
 import pytest
 import torch
 import transformers
@@ -16,10 +19,11 @@ from support import run_python
 from torch.nn.functional import normalize
 
 import fastmlr
+from fastmlr import store
+from fastmlr.encoders.images import load_backbone
+from fastmlr.encoders.images.views import Loader, Views
 from fastmlr.scpnet import PromptEncoder
-from fastmlr.scpnet._backbones import load_backbone
 from fastmlr.scpnet._methods import base
-from fastmlr.scpnet._views import Loader, Views
 
 SIGLIP = "google/siglip-base-patch16-224"
 KINDS = ("clip", "siglip", "siglip2")
@@ -108,6 +112,79 @@ def test_another_kind_of_model_and_missing_weights_are_refused(folders, tmp_path
     save_file({name: x for name, x in load_file(file).items() if "visual" not in name}, file)
     with pytest.raises(OSError, match=r"lacks 1 of its weights, such as visual_projection"):
         load_backbone(f"hf:{file.parent}", None, False)
+
+
+@pytest.mark.parametrize("resample", [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
+def test_a_photo_is_resized_with_the_models_own_filter(folders, photos, tmp_path, resample):
+    folder = shutil.copytree(folders["siglip"], tmp_path / "backbone")
+    edit_json(folder / "preprocessor_config.json", resample=resample)
+    model = fastmlr.SCPNet(photos.class_names, backbone=f"hf:{folder}")
+    model.save(tmp_path / "model")
+    resized = model.decision_function(Image.open(photos.paths[3]).resize((32, 32), resample))
+    for tagger in (model, fastmlr.SCPNet.load(tmp_path / "model")):
+        np.testing.assert_array_equal(tagger.decision_function(photos.paths[3]), resized)
+
+
+def edit_json(path, **entries):
+    path.write_text(json.dumps(json.loads(path.read_text()) | entries))
+
+
+@pytest.mark.parametrize("part", ["known model", "model", "processor", "open_clip's text tower"])
+def test_a_folders_own_code_is_neither_run_nor_offered(folders, backbones, tmp_path, part):
+    folder = shutil.copytree(folders["siglip"], tmp_path / "backbone")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    own = {"AutoConfig": "own.Config", "AutoModel": "own.Model", "AutoImageProcessor": "own.Pixels"}
+    kind = "siglip" if part in ("known model", "processor") else "own"
+    edit_json(folder / "config.json", auto_map=own, model_type=kind)
+    name = f"hf:{folder}"
+    if part == "processor":
+        edit_json(folder / "preprocessor_config.json", auto_map=own, image_processor_type="Pixels")
+    elif part == "open_clip's text tower":
+        name = str(shutil.copytree(backbones["vit"], tmp_path / "clip"))
+        config = open_clip.get_model_config(f"local-dir:{name}")
+        config["text_cfg"] = {"hf_model_name": str(folder)}
+        edit_json(tmp_path / "clip/open_clip_config.json", model_cfg=config)
+    refusal = pytest.raises(OSError, match="needs code of its own, which fastmlr never runs")
+    with mock.patch("builtins.input") as question, nullcontext() if "known" in part else refusal:
+        load_backbone(name, None, False)
+    assert not question.called
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Puts a folder in an offline cache of the Hub, as a commit of `own/tower` with a name."""
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+
+    def publish(folder, commit, name):
+        repository = tmp_path / "hub/models--own--tower"
+        shutil.copytree(folder, repository / "snapshots" / commit, dirs_exist_ok=True)
+        (repository / "refs").mkdir(exist_ok=True)
+        (repository / "refs" / name).write_text(commit)
+
+    return publish
+
+
+@pytest.mark.parametrize("prefix", ["hf:", "hf-hub:"])
+def test_a_revision_can_be_named_and_a_run_keeps_its_own(
+    hub, folders, backbones, photos, tmp_path, prefix
+):
+    def run(name, **options):
+        model = fastmlr.SCPNet(photos.class_names, backbone=prefix + name, epochs=1)
+        model.fit(photos, **options).save(tmp_path / "model")
+        fastmlr.SCPNet.load(tmp_path / "model").save(tmp_path / "model")
+        revision = store.describe(tmp_path / "model")["image_tower"]["revision"]
+        return revision, model.predict_proba(photos).tolist()
+
+    old, new = (folders["clip"], folders["siglip"]) if prefix == "hf:" else backbones.values()
+    for name in ("main", "v1"):
+        hub(old, "a" * 40, name)
+    first = run("own/tower", checkpoint_dir=tmp_path / "run")
+    hub(new, "b" * 40, "main")
+    assert (first[0], run("own/tower")[0]) == ("a" * 40, "b" * 40)
+    assert run("own/tower@v1") == first
+    assert run("own/tower", checkpoint_dir=tmp_path / "run", resume=True) == first
 
 
 def test_only_open_clips_own_backbones_import_it():

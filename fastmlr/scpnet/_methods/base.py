@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from fastmlr import LabelGraph
 from fastmlr.data import ImageSet
+from fastmlr.encoders.images import Backbone, load_backbone
+from fastmlr.encoders.images.hub import pinned
 from fastmlr.labels import name_key
-from fastmlr.scpnet._backbones import Backbone, load_backbone
 from fastmlr.scpnet._network import Network, Vectors
 from fastmlr.scpnet._objective import Objective, ObjectiveWithTeacher
 from fastmlr.scpnet._prior import build_prior, given_similarity
 from fastmlr.scpnet._prompts import PromptEncoder
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import DEFAULTS, AllSettings
 from fastmlr.scpnet._tagger import Competition, Tagger
 
 Prompts = Callable[[str | int], nn.Module]
@@ -51,19 +52,25 @@ class Method(ABC):
     defaults: Mapping[str, Any]  # they override the preset, and the user's settings override them
     decoder: type[Tagger] = Tagger
 
-    def backbone(self, settings: Settings) -> Backbone:
-        backbone = load_backbone(settings.backbone, settings.image_size, self.decoder.regions)
-        if settings.authors_views:
-            backbone.image.use_authors_views()
+    def backbone(self, settings: AllSettings, revision: str | None = None) -> Backbone:
+        name, size = pinned(settings.tower.backbone, revision), settings.tower.image_size
+        backbone = load_backbone(name, size, self.decoder.regions)
+        pixels = backbone.image.preprocessing
+        backbone.image.preprocessing = replace(
+            pixels,
+            resize_filter=settings.tower.resize_filter or pixels.resize_filter,
+            authors=settings.views.authors_views,
+        )
         return backbone
 
     def zero_shot(
-        self, class_names: list[str], settings: Settings, progress: bool
+        self, class_names: list[str], settings: AllSettings, progress: bool
     ) -> tuple[Tagger, LabelGraph]:
         """The model that the names give with no photo, and its prior."""
-        similarity = given_similarity(settings.prior, len(class_names))
+        similarity = given_similarity(settings.graph.prior, len(class_names))
         with torch.random.fork_rng(devices=[]):
-            backbone, without_gcn = self.backbone(settings), replace(settings, gcn_depth=0)
+            backbone = self.backbone(settings)
+            without_gcn = AllSettings.of(settings.flat() | {"gcn_depth": 0})
             network = self.network(backbone, class_names, without_gcn, similarity, progress)
         return network.tagger(zero_shot=True).for_prediction(), network.prior
 
@@ -71,37 +78,44 @@ class Method(ABC):
         self,
         backbone: Backbone,
         class_names: list[str],
-        settings: Settings,
+        settings: AllSettings,
         similarity: Tensor | LabelGraph | None,
         progress: bool = False,
     ) -> Network:
         """Untrained. `similarity` is the prior or its [classes, classes]; or the names give it."""
         names = [name.replace("_", " ") for name in class_names]
         # A random context would give a random prior.
-        text = settings.context if isinstance(settings.context, str) else str(Settings.context)
+        text = (
+            settings.prompts.context
+            if isinstance(settings.prompts.context, str)
+            else DEFAULTS["context"]
+        )
 
         def features(words: list[str]) -> Tensor:
             encoder = PromptEncoder(backbone.text, backbone.tokenizer, words, context=text)
             return encoder._fixed(progress)
 
         def prompts(context: str | int) -> nn.Module:
-            if context == text and not settings.prompt_lr:
+            if context == text and not settings.optimiser.prompt_lr:
                 return Vectors(name_features)
-            options: dict[str, Any] = {"context": context, "per_class": settings.per_class_context}
+            options: dict[str, Any] = {
+                "context": context,
+                "per_class": settings.prompts.per_class_context,
+            }
             return PromptEncoder(backbone.text, backbone.tokenizer, names, **options)
 
         name_features, competition = features(names), None
-        if settings.competition:
+        if settings.model.competition:
             words = _rivals_of(names)
-            rivals = features(words) if words else name_features[:0]
-            competition = Competition(torch.tensor(float(settings.competition)), rivals)
-        prior = build_prior(settings, similarity, name_features)
+            rivals = nn.functional.normalize(features(words)) if words else name_features[:0]
+            competition = Competition(torch.tensor(float(settings.model.competition)), rivals)
+        prior = build_prior(settings.graph, similarity, name_features)
         labels = self.label_module(prompts, name_features, settings)
         return Network(backbone, labels, name_features, prior, settings, self.decoder, competition)
 
     @abstractmethod
     def label_module(
-        self, prompts: Prompts, name_features: Tensor, settings: Settings
+        self, prompts: Prompts, name_features: Tensor, settings: AllSettings
     ) -> nn.Module:
         """The module whose call gives the label features that `decoder` scores images against.
 
@@ -111,6 +125,6 @@ class Method(ABC):
     def objective(self, photos: ImageSet, network: Network) -> Objective:
         """Any method may have the teacher, through the weights of its two losses."""
         settings = network.settings
-        if settings.lambda_cst or settings.lambda_dstl:
+        if settings.objective.lambda_cst or settings.objective.lambda_dstl:
             return ObjectiveWithTeacher(photos, settings, network.prior)
         return Objective(photos, settings)

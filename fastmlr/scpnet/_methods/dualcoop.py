@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from fastmlr.labels import name_key
 from fastmlr.scpnet._methods.base import CLASSIFIER_ONLY, Method, Prompts
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import AllSettings
 from fastmlr.scpnet._tagger import Tagger
 
 _REGION_SHARPNESS = 20  # a region's weight is softmax(sharpness · its positive cosine)
@@ -55,9 +55,9 @@ class DualCoOp(Method):
     decoder = RegionTagger
 
     def label_module(
-        self, prompts: Prompts, name_features: Tensor, settings: Settings
+        self, prompts: Prompts, name_features: Tensor, settings: AllSettings
     ) -> nn.Module:
-        context, negative = settings.context, settings.negative_context
+        context, negative = settings.prompts.context, settings.prompts.negative_context
         if not isinstance(context, str):
             return _PromptPair(prompts(context), prompts(context))
         if name_key(context) == name_key(negative):  # every logit would be 0

@@ -5,13 +5,13 @@ from types import MappingProxyType
 from torch import Tensor, nn
 
 from fastmlr.scpnet._methods.base import Method, Prompts
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import AllSettings
 
 
 class StructuredPrior(Method):
-    defaults = MappingProxyType({})  # those of `Settings` are this method's
+    defaults = MappingProxyType({})  # the settings' own are this method's
 
     def label_module(
-        self, prompts: Prompts, name_features: Tensor, settings: Settings
+        self, prompts: Prompts, name_features: Tensor, settings: AllSettings
     ) -> nn.Module:
-        return prompts(settings.context)
+        return prompts(settings.prompts.context)

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 _RETIRED = "store.migrations.pickles:Retired"
+_RETIRED_MODULE = "store.migrations.scpnet_pickle:RetiredModule"
 # For each old module, its names and where they are now. All are under `fastmlr`.
 MOVED: dict[str, dict[str, str]] = {
     "_core.labels": {"Known": "labels:Known", "Labels": "labels:LabelMatrix"},
@@ -34,6 +35,15 @@ MOVED: dict[str, dict[str, str]] = {
     "reference._propagate": {"propagate": "reference:propagate", "sasc": "reference:sasc"},
     "reference._smacof": {"smacof": "reference:smacof"},
     "reference._stress": {"smacof_stress": "reference:smacof_stress"},
+    "scpnet._backbones.clip": {"OpenClipTower": _RETIRED_MODULE},
+    "scpnet._backbones.hf": {
+        "TransformersText": "encoders.images.transformers_models:TransformersText",
+        "TransformersTower": _RETIRED_MODULE,
+    },
+    "scpnet._backbones.small": {"ImageNetTower": _RETIRED_MODULE},
+    "scpnet._settings": {"Settings": _RETIRED},
+    "scpnet._towers": {"ImageNetTower": _RETIRED_MODULE, "OpenClipTower": _RETIRED_MODULE},
+    "scpnet._views": {"Preprocessing": _RETIRED},
 }
 # These modules still exist. Each sets `__getattr__ = moved_names(__name__)`.
 _STILL_THERE = {"ops.propagate"}

@@ -12,8 +12,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from fastmlr.scpnet._backbones import ImageTower
-from fastmlr.scpnet._views import Loader, Views, mixed_seed
+from fastmlr.encoders.images.files import Picture, version_of
+from fastmlr.encoders.images.tower import ImageTower
+from fastmlr.encoders.images.views import Loader, Views, mixed_seed
 from fastmlr.store import replacing
 from fastmlr.terminal import progress_bar
 
@@ -76,13 +77,14 @@ class FeatureCache:
             for weights in tower.trunk.state_dict().values():
                 self._digest.update(weights.cpu().numpy().tobytes())
 
-    def get(self, paths: Sequence[Path], kind: int, number: int = 0, crop: float = 1) -> Tensor:
-        views = Views(paths, self.tower.preprocessing, (kind,), crop)
+    def get(
+        self, pictures: Sequence[Picture], kind: int, number: int = 0, crop: float = 1
+    ) -> Tensor:
+        views = Views(pictures, self.tower.preprocessing, (kind,), crop)
         if self.folder is None:
             return self._compute(views, number)
-        files = [(str(x.resolve()), x.stat().st_size, x.stat().st_mtime_ns) for x in paths]
         digest = self._digest.copy()
-        digest.update(json.dumps([files, kind, number, crop]).encode())
+        digest.update(json.dumps([[*map(version_of, pictures)], kind, number, crop]).encode())
         file = self.folder / f"{digest.hexdigest()[:32]}.safetensors"
         # All processes must take the same branch, as computing ends with a gather.
         if self.runner.gather(torch.tensor([int(file.exists())], device=self.runner.device)).all():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from fastmlr.data.image_files import check_readable, open_upright
 from fastmlr.data.image_paths import images_under
+from fastmlr.encoders.images.files import check_readable, open_upright
 
 
 @pytest.mark.parametrize(
@@ -24,6 +24,31 @@ def test_every_mode_is_read_as_rgb(tmp_path, mode, suffix, colour, expected):
     check_readable([path])
     pixels = np.asarray(open_upright(path), float)
     np.testing.assert_allclose(pixels, np.full((8, 16, 3), expected), atol=2)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white", "suffix"),
+    [
+        *(("<u2", 65535, suffix) for suffix in ("png", "pgm", "tif")),
+        (">u2", 65535, "tif"),
+        *(("i4", white, "tif") for white in (255, 65535, 2**31 - 1)),
+        *(("f4", white, "tif") for white in (1, 255, 65535, 1e9)),
+    ],
+)
+def test_a_deep_image_keeps_its_greys(tmp_path, dtype, white, suffix):
+    image = Image.fromarray((np.array([[0, 0.25, 0.5, 1]]) * white).astype(dtype))
+    image.save(path := tmp_path / f"photo.{suffix}")
+    for picture in (path, image):
+        np.testing.assert_allclose(open_upright(picture).convert("L"), [[0, 64, 128, 255]], atol=1)
+
+
+def test_dark_and_odd_values_of_a_deep_image(tmp_path):
+    (tmp_path / "dark.pgm").write_bytes(b"P5 1 1 65535 " + struct.pack(">H", 200))
+    (tmp_path / "10-bit.pgm").write_bytes(b"P5 1 1 1023 " + struct.pack(">H", 512))
+    greys = [open_upright(tmp_path / x).getpixel((0, 0))[0] for x in ("dark.pgm", "10-bit.pgm")]
+    assert greys == [0, 128]
+    odd = Image.fromarray(np.array([[np.nan, np.inf, -np.inf, -0.1, 0.5, 1.2]], "f4"))
+    assert np.asarray(open_upright(odd))[0, :, 0].tolist() == [0, 0, 0, 0, 128, 255]
 
 
 def test_exif_rotation_is_applied_once(tmp_path):

@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from fastmlr.scpnet._backbones import minilm
-from fastmlr.scpnet._backbones.base import Backbone, ImageTower
-from fastmlr.scpnet._views import Preprocessing
+from fastmlr.encoders.images import minilm
+from fastmlr.encoders.images.tower import Backbone, ImageTower
+from fastmlr.encoders.images.views import Preprocessing
 
 RESNETS = {"resnet18+minilm": "resnet18", "resnet50+minilm": "resnet50"}
 
@@ -16,6 +16,7 @@ class ImageNetTower(ImageTower):
     """A ResNet's softened ImageNet probabilities. The head maps each class to its text feature."""
 
     family = "imagenet"
+    names = f"the small {' or '.join(RESNETS)}"
 
     def __init__(
         self,
@@ -31,25 +32,31 @@ class ImageNetTower(ImageTower):
         self.temperature = architecture["temperature"]
         self.head = nn.Linear(self.trunk.num_classes, architecture["embed_dim"], bias=False)
 
+    @staticmethod
+    def recognises(name: str) -> bool:
+        return name.lower() in RESNETS
+
+    @classmethod
+    def pretrained(cls, name: str, image_size: int | None, regions: bool) -> Backbone:
+        import timm
+
+        resnet, text = RESNETS[name.lower()], minilm.shared()
+        trunk: Any = timm.create_model(f"{resnet}.a1_in1k", pretrained=True)
+        config = trunk.pretrained_cfg
+        preprocessing = Preprocessing(
+            image_size or 224, list(config["mean"]), list(config["std"]), config["interpolation"]
+        )
+        architecture = {"name": resnet, "temperature": 2, "embed_dim": len(text.centre)}
+        tower = cls(architecture, preprocessing, regions, trunk)
+        tower.head.load_state_dict({"weight": text.imagenet_features.T})
+        return Backbone(tower, text, text.tokenize, scale=10)
+
     def encode(self, images: Tensor) -> Tensor:
         grid = self.trunk.forward_features(images.contiguous(memory_format=torch.channels_last))
         logits = self.trunk.fc(grid.flatten(2).mT if self.regions else grid.mean((2, 3)))
         return (logits / self.temperature).softmax(-1)
 
-    def describe(self, encoded: Tensor) -> Tensor:
+    def for_regression(self, encoded: Tensor) -> Tensor:
         """The logits again: the unlikely classes say as much of a photo as the likely ones."""
         logits = encoded.clamp(min=1e-30).log()
         return logits - logits.mean(-1, keepdim=True)
-
-
-def load(name: str, image_size: int | None, regions: bool) -> Backbone:
-    import timm
-
-    resnet, text = RESNETS[name.lower()], minilm.shared()
-    trunk: Any = timm.create_model(f"{resnet}.a1_in1k", pretrained=True)
-    config = trunk.pretrained_cfg
-    preprocessing = Preprocessing(image_size or 224, list(config["mean"]), list(config["std"]))
-    architecture = {"name": resnet, "temperature": 2, "embed_dim": len(text.centre)}
-    tower = ImageNetTower(architecture, preprocessing, regions, trunk)
-    tower.head.load_state_dict({"weight": text.imagenet_features.T})
-    return Backbone(tower, text, text.tokenize, scale=10)

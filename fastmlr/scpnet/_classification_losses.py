@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 import fastmlr.nn
-from fastmlr.scpnet._settings import Settings
+from fastmlr.scpnet._setting_groups import AllSettings
 
 _STATELESS = {
     "splc": fastmlr.nn.SPLCLoss,
@@ -23,25 +23,25 @@ class Classification(nn.Module):
     positive: Tensor
     known: Tensor
 
-    def __init__(self, positive: Tensor, known: Tensor, settings: Settings) -> None:
+    def __init__(self, positive: Tensor, known: Tensor, settings: AllSettings) -> None:
         super().__init__()
         self.settings = settings
         self.register_buffer("positive", positive, persistent=False)
         self.register_buffer("known", known, persistent=False)
         # With no negative to learn from, a loss that skips unknown labels would say yes to all.
-        self.assume_negative = settings.loss in ("asl", "bce") and known.equal(positive)
+        self.assume_negative = settings.objective.loss in ("asl", "bce") and known.equal(positive)
         self.loss = self._loss()
 
     def _loss(self) -> nn.Module:
-        return _STATELESS[self.settings.loss](reduction="none")
+        return _STATELESS[self.settings.objective.loss](reduction="none")
 
     def forward(self, logits: Tensor, rows: Tensor, epoch: int) -> tuple[Tensor, Tensor]:
         """Each entry's loss, and notes for `remember`, int64 [rows, any]. Epochs count from 0."""
         by_loss: dict[str, dict[str, float]] = {
             "splc": {"relabel": epoch > 0},
-            "gr": {"progress": epoch / max(self.settings.epochs, 1)},
+            "gr": {"progress": epoch / max(self.settings.optimiser.epochs, 1)},
         }
-        options = by_loss.get(self.settings.loss, {})
+        options = by_loss.get(self.settings.objective.loss, {})
         known = None if self.assume_negative else self.known[rows]
         return self.loss(logits, self.positive[rows], known, **options), _no_notes(rows)
 
@@ -51,8 +51,7 @@ class Classification(nn.Module):
 
 class _Role(Classification):
     def _loss(self) -> nn.Module:
-        expected = self.settings.expected_positives or self.settings.kappa
-        assert expected is not None
+        expected = self.settings.objective.expected_positives or self.settings.objective.kappa
         return fastmlr.nn.ROLELoss(
             self.positive, self.known, expected_positives=expected, reduction="none"
         )
@@ -65,7 +64,10 @@ class _LargeLoss(Classification):
     loss: fastmlr.nn.LargeLoss
 
     def _loss(self) -> nn.Module:
-        mode, share = _LARGE_LOSS_MODES[self.settings.loss], self.settings.large_loss_share
+        mode, share = (
+            _LARGE_LOSS_MODES[self.settings.objective.loss],
+            self.settings.objective.large_loss_share,
+        )
         return fastmlr.nn.LargeLoss(mode, share=share, reduction="none")
 
     def forward(self, logits: Tensor, rows: Tensor, epoch: int) -> tuple[Tensor, Tensor]:
@@ -78,7 +80,7 @@ class _LargeLossForGood(_LargeLoss):
 
     added: Tensor  # [images + 1, classes]
 
-    def __init__(self, positive: Tensor, known: Tensor, settings: Settings) -> None:
+    def __init__(self, positive: Tensor, known: Tensor, settings: AllSettings) -> None:
         super().__init__(positive, known, settings)
         self.register_buffer("added", positive.new_zeros(len(positive) + 1, positive.shape[1]))
 
@@ -91,9 +93,9 @@ class _LargeLossForGood(_LargeLoss):
         self.added.index_copy_(0, rows, self.added[rows] | notes.bool())
 
 
-def classification(positive: Tensor, known: Tensor, settings: Settings) -> Classification:
+def classification(positive: Tensor, known: Tensor, settings: AllSettings) -> Classification:
     kinds = {"role": _Role, "ll-r": _LargeLoss, "ll-ct": _LargeLoss, "ll-cp": _LargeLossForGood}
-    return kinds.get(settings.loss, Classification)(positive, known, settings)
+    return kinds.get(settings.objective.loss, Classification)(positive, known, settings)
 
 
 def _no_notes(rows: Tensor) -> Tensor:

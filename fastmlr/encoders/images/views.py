@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal, get_args
 
 import numpy as np
 import torch
@@ -10,11 +11,14 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import InterpolationMode, v2
 
-from fastmlr.data.image_files import Picture, open_upright
+from fastmlr._core import checks
+from fastmlr.encoders.images.files import Picture, open_upright
 
 PLAIN, WEAK, STRONG = range(3)
-_BICUBIC = InterpolationMode.BICUBIC
+LARGEST_IMAGE = 4096  # pixels a side
 _MAGNITUDES = 31  # RandAugment's steps, from none to its strongest
+
+ResizeFilter = Literal["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"]
 
 
 def mixed_seed(*numbers: int) -> int:
@@ -31,18 +35,23 @@ class Preprocessing:
     size: int
     mean: Sequence[float]
     std: Sequence[float]
+    resize_filter: ResizeFilter = "bicubic"
     authors: bool = False
+
+    def __post_init__(self) -> None:
+        checks.integer("the image size", self.size, 1, LARGEST_IMAGE)
+        checks.choice("resize_filter", self.resize_filter, get_args(ResizeFilter))
 
     def view(self, image: Image.Image, kind: int, smallest_crop: float) -> Tensor:
         """uint8 [3, size, size]. Weak and strong views draw from torch's global generator."""
-        size = self.size
+        size, how = self.size, InterpolationMode(self.resize_filter)
         if kind != PLAIN:
-            image = v2.RandomResizedCrop(size, (smallest_crop, 1), interpolation=_BICUBIC)(image)
+            image = v2.RandomResizedCrop(size, (smallest_crop, 1), interpolation=how)(image)
             image = v2.RandomHorizontalFlip()(image)
         elif self.authors:
-            image = v2.CenterCrop(size)(v2.Resize(size, _BICUBIC)(image))
+            image = v2.CenterCrop(size)(v2.Resize(size, how)(image))
         else:
-            image = image.resize((size, size), Image.Resampling.BICUBIC)
+            image = image.resize((size, size), Image.Resampling[how.name])
         return v2.functional.pil_to_tensor(self._distorted(image) if kind == STRONG else image)
 
     def _distorted(self, image: Image.Image) -> Image.Image:

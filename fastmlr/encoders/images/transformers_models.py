@@ -1,17 +1,18 @@
-"""CLIP and SigLIP models in transformers' format, named `hf:NAME` or `hf:FOLDER`."""
+"""CLIP and SigLIP models in transformers' format, named `hf:NAME[@REVISION]` or `hf:FOLDER`."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from fastmlr.scpnet._backbones.base import Backbone, ImageTower
-from fastmlr.scpnet._views import Preprocessing
+from fastmlr.encoders.images import hub
+from fastmlr.encoders.images.tower import Backbone, ImageTower
+from fastmlr.encoders.images.views import Preprocessing
 
 PREFIX = "hf:"
 _CAUSAL = ("clip", "metaclip_2")  # their text towers pool at the end token
@@ -23,6 +24,7 @@ class TransformersTower(ImageTower):
     """The trunk is the whole model, less all that belongs to its text."""
 
     family = "transformers"
+    names = "hf:NAME, hf:NAME@REVISION or hf:FOLDER for a CLIP or SigLIP model of transformers"
 
     def __init__(
         self,
@@ -36,12 +38,54 @@ class TransformersTower(ImageTower):
         super().__init__(architecture, preprocessing, regions)
         if model is None:
             no_text = {"num_hidden_layers": 0, "vocab_size": 1}
-            with _without_advice():
+            with hub.quiet_transformers():
                 config = transformers.AutoConfig.for_model(
                     **copy.deepcopy(architecture), text_config=no_text
                 )
-                model = transformers.AutoModel.from_config(config)
+                model = transformers.AutoModel.from_config(config, trust_remote_code=False)
         self.trunk = _part_of(model, images=True)
+
+    @staticmethod
+    def recognises(name: str) -> bool:
+        return name.startswith(PREFIX)
+
+    @classmethod
+    def pretrained(cls, name: str, image_size: int | None, regions: bool) -> Backbone:
+        import transformers
+
+        source, revision = os.path.expanduser(name.removeprefix(PREFIX)), None
+        if not os.path.isdir(source):
+            source, revision = hub.resolve(source, "config.json")
+        options: dict[str, Any] = {"revision": revision or "main", "trust_remote_code": False}
+        with hub.quiet_transformers():
+            config = transformers.AutoConfig.from_pretrained(source, **options)
+            _check_kind(config)
+            pixels = transformers.AutoImageProcessor.from_pretrained(source, **options)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+            model, report = transformers.AutoModel.from_pretrained(
+                source, output_loading_info=True, **options
+            )
+        if missing := sorted(report["missing_keys"]):
+            raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}")
+        model, vision = model.float().eval(), config.vision_config
+        if config.model_type == "siglip2":
+            own_size = vision.patch_size * round(vision.num_patches**0.5)
+        else:
+            own_size = vision.image_size
+        resize_filter: Any = Image.Resampling(pixels.resample).name.lower()
+        preprocessing = Preprocessing(
+            image_size or own_size, list(pixels.image_mean), list(pixels.image_std), resize_filter
+        )
+        described = {
+            key: x for key, x in vision.to_dict().items() if isinstance(x, int | float | str)
+        }
+        architecture = {
+            "model_type": config.model_type,
+            "vision_config": {key: x for key, x in described.items() if _shapes_the_tower(key)},
+        } | ({"projection_dim": config.projection_dim} if config.model_type in _CAUSAL else {})
+        tower = cls(architecture, preprocessing, regions, model)
+        tower.revision, tokenize = revision, PaddingTokenizer(tokenizer, config)
+        return Backbone(tower, TransformersText(model), tokenize, model.logit_scale.exp().item())
 
     def encode(self, images: Tensor) -> Tensor:
         vision, siglip = self.trunk.vision_model, self.trunk.config.model_type in _SIGLIP
@@ -112,36 +156,6 @@ class PaddingTokenizer:
         return ids.masked_fill(ends & (ends.cumsum(1) > 1), 0)
 
 
-def load(name: str, image_size: int | None, regions: bool) -> Backbone:
-    import transformers
-
-    source = name.removeprefix(PREFIX)
-    source = str(Path(source).expanduser()) if source.startswith("~") else source
-    with _without_advice():
-        config = transformers.AutoConfig.from_pretrained(source)
-        _check_kind(config)
-        pixels = transformers.AutoImageProcessor.from_pretrained(source)
-        tokenizer = PaddingTokenizer(transformers.AutoTokenizer.from_pretrained(source), config)
-        model, report = transformers.AutoModel.from_pretrained(source, output_loading_info=True)
-    if missing := sorted(report["missing_keys"]):
-        raise ValueError(f"it lacks {len(missing)} of its weights, such as {missing[0]}")
-    model, vision = model.float().eval(), config.vision_config
-    if config.model_type == "siglip2":
-        own_size = vision.patch_size * round(vision.num_patches**0.5)
-    else:
-        own_size = vision.image_size
-    preprocessing = Preprocessing(
-        image_size or own_size, list(pixels.image_mean), list(pixels.image_std)
-    )
-    described = {key: x for key, x in vision.to_dict().items() if isinstance(x, int | float | str)}
-    architecture = {
-        "model_type": config.model_type,
-        "vision_config": {key: x for key, x in described.items() if _shapes_the_tower(key)},
-    } | ({"projection_dim": config.projection_dim} if config.model_type in _CAUSAL else {})
-    tower = TransformersTower(architecture, preprocessing, regions, model)
-    return Backbone(tower, TransformersText(model), tokenizer, model.logit_scale.exp().item())
-
-
 def _shapes_the_tower(key: str) -> bool:
     return not key.startswith("_") and not key.endswith(("dtype", "version"))
 
@@ -161,16 +175,3 @@ def _part_of(model: nn.Module, images: bool) -> nn.Module:
         if (name in _IMAGE_PARTS) != images:
             delattr(part, name)
     return part
-
-
-@contextmanager
-def _without_advice() -> Iterator[None]:
-    """transformers warns about token numbers that these towers never use."""
-    from transformers import logging
-
-    level = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        logging.set_verbosity(level)

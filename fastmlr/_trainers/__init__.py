@@ -1,1 +1,0 @@
-"""Private. What both trainers share: their settings' checks, their results and their curves."""

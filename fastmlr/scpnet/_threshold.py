@@ -1,0 +1,36 @@
+"""Where a trained model should start to say yes, judged on its training photos."""
+
+import numpy as np
+from scipy.special import expit
+
+from fastmlr.data import ImageSet
+from fastmlr.models.evaluation import Scorer
+
+_NEAR_ENOUGH = 0.9
+
+
+def scorer(logits: np.ndarray, threshold: float) -> Scorer:
+    """Ranks use the logits, as a sigmoid would tie the highest ones."""
+    return lambda rows: (logits[rows], expit(logits[rows]) >= threshold)
+
+
+def judged(photos: ImageSet) -> np.ndarray:
+    """The labels that count. Data with no negative at all is taken to list every positive."""
+    return np.ones_like(photos.known) if (photos.known == photos.Y).all() else photos.known
+
+
+def best_cut(logits: np.ndarray, rows: np.ndarray, photos: ImageSet) -> float:
+    """The logit nearest to 0 at which precision · recall is near its best, for some `rows`.
+
+    Hiding positives at random scales that product alike at every cut, which is not so for F1.
+    """
+    counted = judged(photos)[rows]
+    order = np.argsort(-logits[counted], kind="stable")
+    values, hits = logits[counted][order], photos.Y[rows][counted][order].cumsum(dtype=float)
+    places = np.flatnonzero(np.diff(values, append=-np.inf))  # a cut cannot part equal logits
+    if not hits[-1:].any():
+        return 0
+    quality = hits[places] ** 2 / (places + 1)
+    good = places[quality >= _NEAR_ENOUGH * quality.max()]
+    midpoints = (values + np.append(values[1:], values[-1] - 1)) / 2
+    return float(np.clip(0, midpoints[good[-1]], midpoints[good[0]]))

@@ -1,0 +1,11 @@
+"""SCPNet's checkpoint of fastmlr 0.2, where naming a default could turn on the GCN or crops."""
+
+from typing import Any
+
+from fastmlr.store.migrations import scpnet_2
+
+
+def upgrade(description: dict[str, Any], tensors: dict[str, Any]) -> None:
+    description["run"] = scpnet_2.ADDED | {"count_observed": True} | description["run"]
+    former = {*description.get("former_defaults", ()), *scpnet_2.ADDED, "gcn_depth", "augment"}
+    description |= {"former_defaults": sorted(former), "revision": None}
