@@ -14,7 +14,7 @@ struct EdgeList {
   const int64_t* offsets;
   const int32_t* sources;
   const float* weights;
-  int64_t longest;  // row
+  int64_t count, longest;  // edges in all, and in one row
 };
 
 // A frozen graph is read in place. What another listing lacks is written into the workspace.
@@ -45,7 +45,8 @@ class EdgeLister {
     for (int64_t row = 0; row < n_; ++row) {
       longest = larger(longest, plan_.offsets[row + 1] - plan_.offsets[row]);
     }
-    return {plan_.offsets, plan_.sources, weights_ ? weights_ : plan_.values, longest};
+    return {plan_.offsets, plan_.sources, weights_ ? weights_ : plan_.values, plan_.edge_count,
+            longest};
   }
 
  private:
@@ -60,7 +61,7 @@ class EdgeLister {
     });
     if (!valid) check_indices(indices, n_, k);
     for (int64_t row = 0; row <= n_; ++row) offsets_[row] = row * k;
-    return {offsets_, sources_, plan_.values, k};
+    return {offsets_, sources_, plan_.values, plan_.edge_count, k};
   }
 
   EdgePlan plan_;

@@ -13,13 +13,20 @@ namespace {
 // digits. Pieces lie at multiples of kPiece in the list of edges.
 constexpr int64_t kPiece = 512;
 constexpr int64_t kFewEdges = 7;  // a row; up to these, packing costs more than it saves
+constexpr int kSlopeSettings = kLanes < 16 ? 1 << kLanes : 1;
 
 // The two places that x is read from. Each adds weight · x[row, column on] to some sums. Without
-// `opaque`, GCC works out every vector's address anew, and fewer loads are then in flight.
+// `opaque`, GCC works out every vector's address anew, and fewer loads are then in flight. Each can
+// also request the row that is read `edges_ahead` edges later, which no prefetcher could foresee.
 template <int vectors>
 struct FromSlab {
   static constexpr int64_t kRowsAhead = 4;  // of the result, to be fetched
   const float* slab;
+  int64_t edges_ahead;
+
+  FASTMLR_INLINE void request(int64_t row, int64_t, int64_t columns) const {
+    prefetch(slab, row * columns, columns);
+  }
 
   FASTMLR_INLINE void operator()(int64_t row, int64_t, Vec weight, Vec (&sums)[vectors]) const {
     const float* values = opaque(slab + row * (vectors * kLanes));
@@ -31,11 +38,18 @@ struct FromSlab {
 template <bool scaled>
 struct InPlace {
   static constexpr int64_t kRowsAhead = 2;
+  static constexpr int64_t edges_ahead = 8;
   const float* x;
   int64_t stride;
   const SignWord* signs;  // [n, words], if x is a gradient that is to be scaled
   int64_t words;
   float slope;
+  const Vec* slopes;  // for each setting of a vector's sign bits, where there are no mask registers
+
+  FASTMLR_INLINE void request(int64_t row, int64_t column, int64_t columns) const {
+    prefetch(x, column + row * stride, columns);
+    if (scaled) prefetch(signs, column / kSignBits + row * words, 1);
+  }
 
   template <int vectors>
   FASTMLR_INLINE void operator()(int64_t row, int64_t column, Vec weight,
@@ -44,9 +58,12 @@ struct InPlace {
     const SignWord* bits = scaled ? opaque(signs + column / kSignBits + row * words) : nullptr;
 #pragma GCC unroll 8
     for (int v = 0; v < vectors; ++v) {
-      const int shift = v % kWordVectors * kLanes;
-      const Vec factor =
-          scaled ? scale_unset(bits[v / kWordVectors] >> shift, weight, slope) : weight;
+      Vec factor = weight;
+      if constexpr (scaled) {
+        const uint32_t own =
+            bits[v / kWordVectors] >> v % kWordVectors * kLanes & ((1u << kLanes) - 1);
+        factor = kSlopeSettings > 1 ? weight * slopes[own] : scale_unset(own, weight, slope);
+      }
       sums[v] += factor * load(values + v * kLanes);
     }
   }
@@ -58,7 +75,9 @@ FASTMLR_INLINE void sum_edges(const EdgeList& edges, int64_t begin, int64_t end,
                               int64_t column, Vec (&sums)[vectors]) {
   constexpr int kChains = vectors < 4 ? 4 / vectors : 1;  // one short sum would wait for itself
   Vec chains[kChains][vectors] = {};
+  const int64_t ahead = smaller(read.edges_ahead, edges.count - end);
   const auto add = [&](int64_t edge, int chain) __attribute__((always_inline)) {
+    if (read.edges_ahead) read.request(edges.sources[edge + ahead], column, vectors * kLanes);
     read(edges.sources[edge], column, splat(edges.weights[edge]), chains[chain]);
   };
   int64_t edge = begin;
@@ -191,6 +210,9 @@ class SlabRoute {
         width_(cached_width(layer_, context) ? cached_width(layer_, context) : kBlockColumns),
         count_(ceil_div(layer_.d - left, width_)),
         widest_(round_up(smaller(layer_.d - left, width_), kLanes)),
+        // A slab that leaves most of the L2 cache free is read quickly enough without requests.
+        edges_ahead_(layer_.n * widest_ * 16 < context.cache_bytes ? 0
+                                                                   : 4 + 192 / larger(widest_, 16)),
         batch_(larger(1, layer_.batch * count_),
                2.0 * (plan.edges.edge_count + 8 * layer_.n) * larger(widest_, 32), context.threads),
         slabs_(context, batch_.slots, layer_.n * widest_),
@@ -209,7 +231,7 @@ class SlabRoute {
         read_block(layer_, {problem, top, bottom - top, left, columns}, slab.from(top, 0));
       });
       with_constant<kBlockVectors>(slab.stride / kLanes, [&](auto vectors) {
-        const FromSlab<vectors()> read{slab.data};
+        const FromSlab<vectors()> read{slab.data, edges_ahead_};
         team.run(pieces.count, [&](int64_t piece, int) {
           pieces.sum<vectors()>(edges, piece, read, 0, piece_sums);
         });
@@ -232,7 +254,7 @@ class SlabRoute {
   }
 
   const Layer& layer_;
-  int64_t left_, width_, count_, widest_;
+  int64_t left_, width_, count_, widest_, edges_ahead_;
   Batch batch_;
   Buffers<float> slabs_, piece_sums_;
 };
@@ -299,9 +321,13 @@ class InPlaceRoute {
 
   template <bool scaled>
   void run(const EdgeList& edges, const Pieces& pieces) const {
+    Vec slopes[kSlopeSettings];
+    for (int bits = 0; scaled && bits < kSlopeSettings; ++bits) {
+      slopes[bits] = scale_unset(bits, splat(1), layer_.slope);
+    }
     const auto reader = [&](int64_t problem) {
       const auto* x = static_cast<const float*>(shifted(layer_.x, problem, 0, 0).data);
-      return InPlace<scaled>{x, layer_.x.row_stride, signs_[problem], words_, layer_.slope};
+      return InPlace<scaled>{x, layer_.x.row_stride, signs_[problem], words_, layer_.slope, slopes};
     };
     team_.run(layer_.batch * pieces.count, [&](int64_t task, int) {
       const int64_t problem = task / pieces.count;
