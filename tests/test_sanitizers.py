@@ -11,6 +11,7 @@ from other_builds import Build, output_of
 WRITE_PAST_THE_END = """
 from fastmlr.ops.smacof_stress import cpu
 torch.empty = lambda *n, dtype, device: torch.zeros(n if dtype == torch.uint8 else 16, dtype=dtype)
+torch.empty_like = lambda like: torch.zeros(16)
 cpu.smacof_stress(torch.ones(40, 8), torch.ones(40, 40), None, True)
 """
 

@@ -5,7 +5,9 @@
 #include <pybind11/pybind11.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <cstring>
+#include <deque>
 #include <optional>
 #include <string>
 #include <utility>
@@ -43,7 +45,7 @@ int place_of(DataType dtype) {
 // What the calls need of torch, looked up once. These references are never dropped.
 struct Torch {
   py::handle module, tensor_type, get_num_threads, cpu, dtypes[kDtypeCount];
-  py::handle empty_word, dtype_word, device_word;
+  py::handle empty_word, empty_like_word, dtype_word, device_word;
   const dlpack::ExchangeApi* exchange;
 } torch;
 
@@ -57,6 +59,7 @@ void find_torch() {
     torch.dtypes[place] = kept(torch.module.attr(kDtypes[place].second));
   }
   torch.empty_word = PyUnicode_InternFromString("empty");
+  torch.empty_like_word = PyUnicode_InternFromString("empty_like");
   torch.dtype_word = PyUnicode_InternFromString("dtype");
   torch.device_word = PyUnicode_InternFromString("device");
 
@@ -78,12 +81,13 @@ struct View {
   Shape shape;
   int64_t strides[Shape::kMostAxes];
 
-  bool empty() const {
-    for (int axis = 0; axis < shape.rank; ++axis) {
-      if (shape[axis] == 0) return true;
-    }
-    return false;
+  int64_t elements() const {
+    int64_t count = 1;
+    for (int axis = 0; axis < shape.rank; ++axis) count *= shape[axis];
+    return count;
   }
+
+  bool empty() const { return elements() == 0; }
 
   bool contiguous() const {
     int64_t expected = 1;
@@ -158,8 +162,7 @@ constexpr int64_t kMostKeptBytes = 32 << 20;
 void prefer_huge_pages([[maybe_unused]] const View& view) {
 #if defined(MADV_HUGEPAGE)
   constexpr uintptr_t kHugePage = 2 << 20;
-  uintptr_t bytes = view.dtype.bits / 8;
-  for (int axis = 0; axis < view.shape.rank; ++axis) bytes *= view.shape[axis];
+  const uintptr_t bytes = view.dtype.bits / 8 * view.elements();
   const auto address = reinterpret_cast<uintptr_t>(view.data);
   const uintptr_t first = (address + kHugePage - 1) / kHugePage * kHugePage;
   const uintptr_t end = (address + bytes) / kHugePage * kHugePage;
@@ -179,9 +182,12 @@ Binding::Binding(const char* name, std::initializer_list<const char*> names,
 
 struct Call::State {
   const Binding& binding;
-  const py::args& arguments;
-  std::optional<View> first = {};  // the first tensor that was read: it sets the device
-  std::vector<py::object> results = {}, temporaries = {};
+  PyObject* const* arguments;
+  std::optional<View> first = {};   // the first tensor that was read: it sets the device
+  std::optional<View> latest = {};  // a binding often asks for a shape, and then for the data
+  std::array<py::object, 8> results = {};
+  int result_count = 0;
+  std::vector<py::object> temporaries = {};
   bool has_spare = false;
 
   ~State() {
@@ -189,18 +195,24 @@ struct Call::State {
   }
 
   py::handle argument(const char* name) const {
+    // The linker merges equal literals, so their addresses nearly always find the name.
     for (int place = 0; place < binding.parameter_count; ++place) {
-      if (std::strcmp(binding.parameters[place], name) == 0) {
-        return PyTuple_GET_ITEM(arguments.ptr(), place);
-      }
+      if (binding.parameters[place] == name) return arguments[place];
+    }
+    for (int place = 0; place < binding.parameter_count; ++place) {
+      if (std::strcmp(binding.parameters[place], name) == 0) return arguments[place];
     }
     throw std::logic_error(binding.name + (" has no parameter " + std::string(name)));
   }
 
+  py::object& next_result() { return results.at(result_count++); }
+
   bool on_cpu() const { return !first || first->device.type == dlpack::DeviceType::cpu; }
 
   View tensor(const char* name) {
-    const View view = view_of(name, argument(name));
+    const py::handle given = argument(name);
+    if (latest && latest->tensor.is(given)) return *latest;
+    const View view = view_of(name, given);
     const auto refuse_device = [&](const std::string& wanted) {
       refuse<py::value_error>(name, "be on " + wanted, text_of(view.tensor.attr("device")));
     };
@@ -212,7 +224,7 @@ struct Call::State {
     if (view.device.type != first->device.type || (!on_cpu() && view.device != first->device)) {
       refuse_device(text_of(first->tensor.attr("device")));
     }
-    return view;
+    return latest.emplace(view);
   }
 
   View tensor(const char* name, const Shape& shape) {
@@ -233,7 +245,13 @@ struct Call::State {
   }
 
   // By torch.empty: DLPack's own allocator is little quicker, and its storages cannot be resized.
-  View allocate(const Shape& shape, DataType dtype, std::vector<py::object>& owner) const {
+  PyObject* empty(const Shape& shape, DataType dtype) const {
+    if (kCpuOnly && first && first->shape == shape && first->dtype == dtype &&
+        first->contiguous() &&
+        py::type::handle_of(first->tensor).is(torch.tensor_type)) {  // which has less to parse
+      return PyObject_CallMethodOneArg(torch.module.ptr(), torch.empty_like_word.ptr(),
+                                       first->tensor.ptr());
+    }
     py::tuple sizes(shape.rank);
     for (int axis = 0; axis < shape.rank; ++axis) sizes[axis] = shape[axis];
     if (shape.rank == 0) sizes = py::make_tuple(sizes);  // torch parses loose sizes faster
@@ -242,10 +260,13 @@ struct Call::State {
     options[torch.device_word] = on_cpu() ? py::reinterpret_borrow<py::object>(torch.cpu)
                                           : first->tensor.attr(torch.device_word);
     const py::object empty = torch.module.attr(torch.empty_word);
-    PyObject* tensor = PyObject_Call(empty.ptr(), sizes.ptr(), options.ptr());
+    return PyObject_Call(empty.ptr(), sizes.ptr(), options.ptr());
+  }
+
+  View allocate(const Shape& shape, DataType dtype, py::object& owner) const {
+    PyObject* tensor = empty(shape, dtype);
     if (!tensor) throw py::error_already_set();
-    const View view =
-        view_of("a new tensor", owner.emplace_back(py::reinterpret_steal<py::object>(tensor)));
+    const View view = view_of("a new tensor", owner = py::reinterpret_steal<py::object>(tensor));
     if (kCpuOnly) prefer_huge_pages(view);
     return view;
   }
@@ -333,12 +354,12 @@ void* Call::elements(const char* name, const Shape& shape, DataType dtype, Acces
 }
 
 void* Call::allocate(const Shape& shape, DataType dtype) const {
-  return state_.allocate(shape, dtype, state_.results).data;
+  return state_.allocate(shape, dtype, state_.next_result()).data;
 }
 
 char* Call::scratch(int64_t bytes) const {
   const auto allocate = [&] {
-    return state_.allocate({bytes}, data_type_of<uint8_t>(), state_.temporaries);
+    return state_.allocate({bytes}, data_type_of<uint8_t>(), state_.temporaries.emplace_back());
   };
   if (!kCpuOnly || bytes > kMostKeptBytes || spare.in_use) return allocate().data;
   spare.in_use = state_.has_spare = true;
@@ -351,9 +372,9 @@ char* Call::scratch(int64_t bytes) const {
   return spare.data;
 }
 
-void Call::output_number(double value) const { state_.results.push_back(py::float_(value)); }
+void Call::output_number(double value) const { state_.next_result() = py::float_(value); }
 
-void Call::output_text(const char* text) const { state_.results.push_back(py::str(text)); }
+void Call::output_text(const char* text) const { state_.next_result() = py::str(text); }
 
 void Call::require(bool condition, const char* message) const {
   if (!condition) throw py::value_error(message);
@@ -370,27 +391,50 @@ void Call::without_gil(void (*work)(const void*), const void* argument) {
 
 namespace {
 
-py::object invoke(const Binding& binding, const py::args& arguments) {
-  if (std::cmp_not_equal(arguments.size(), binding.parameter_count)) {
+py::object invoke(const Binding& binding, PyObject* const* arguments, Py_ssize_t count) {
+  if (count != binding.parameter_count) {
     refuse<py::type_error>(binding.name,
                            "be given " + std::to_string(binding.parameter_count) + " arguments",
-                           std::to_string(arguments.size()));
+                           std::to_string(count));
   }
   Call::State state{binding, arguments};
   binding.function(Call(state));
-  if (state.results.empty()) return py::none();
-  if (state.results.size() == 1) return state.results[0];
-  py::tuple results(state.results.size());
-  for (size_t place = 0; place < state.results.size(); ++place)
-    results[place] = state.results[place];
+  if (state.result_count == 0) return py::none();
+  if (state.result_count == 1) return std::move(state.results[0]);
+  py::tuple results(state.result_count);
+  for (int place = 0; place < state.result_count; ++place) results[place] = state.results[place];
   return results;
+}
+
+// Python calls this directly, as pybind11's own dispatcher takes longer than a small kernel.
+PyObject* enter(PyObject* capsule, PyObject* const* arguments, Py_ssize_t count) {
+  const auto* binding = static_cast<const Binding*>(PyCapsule_GetPointer(capsule, nullptr));
+  try {
+    return invoke(*binding, arguments, count).release().ptr();
+  } catch (py::error_already_set& error) {
+    error.restore();
+  } catch (const py::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
 }
 
 void define_module(py::module_& module) {
   find_torch();
+  static std::deque<PyMethodDef> methods;  // Python keeps their addresses
+  const auto function = reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(enter));
   for (const Binding* binding = last_binding; binding; binding = binding->previous) {
-    module.def(binding->name,
-               [binding](const py::args& arguments) { return invoke(*binding, arguments); });
+    methods.push_back({binding->name, function, METH_FASTCALL, nullptr});
+    PyObject* made = PyCFunction_NewEx(&methods.back(), py::capsule(binding).ptr(),
+                                       module.attr("__name__").ptr());
+    if (!made) throw py::error_already_set();
+    module.attr(binding->name) = py::reinterpret_steal<py::object>(made);
   }
 }
 

@@ -53,9 +53,22 @@ double run_block(const LabelLossPlan& plan, Block block, float scale, Tile logit
   return sum(total);
 }
 
+// Where every row runs on into the next, they are one long row, with no ragged end but its last.
+LabelLossPlan with_rows_joined(LabelLossPlan plan) {
+  const auto runs_on = [&](Matrix x) { return x.row_stride == plan.labels * x.column_stride; };
+  const auto can_join = [&](const Labels& x) {
+    return x.form == Labels::Form::floats ? runs_on(x.floats) : x.form != Labels::Form::sparse;
+  };
+  if (runs_on(plan.logits) && can_join(plan.targets) && can_join(plan.known)) {
+    plan.labels *= std::exchange(plan.rows, 1);
+  }
+  return plan;
+}
+
 }  // namespace
 
-void label_loss(const LabelLossPlan& plan, Context& context) {
+void label_loss(const LabelLossPlan& given, Context& context) {
+  const LabelLossPlan plan = with_rows_joined(given);
   const int64_t width = smaller(round_up(plan.labels, kLanes), kBlockEntries);
   const int64_t height = kBlockEntries / width, across = ceil_div(plan.labels, width);
   const int64_t blocks = ceil_div(plan.rows, height) * across, run = ceil_div(blocks, kMostSums);

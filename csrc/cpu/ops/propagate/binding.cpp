@@ -96,8 +96,10 @@ void dense_product(const Call& call) {
   const Layer layer = whole_layer(call);
   const int64_t stride = call.shape("matrix", 2, 2)[1];
   call.require(stride >= layer.n && stride % kLine == 0, "matrix must have rows of whole lines");
-  launch(call, dense_product_kernel,
-         {layer, along(call), call.floats("matrix", {layer.n, stride}), stride});
+  const Along way = along(call);
+  const bool few = way == Along::columns && layer.d <= kFewColumns;
+  launch(call, few ? few_columns_product_kernel : dense_product_kernel,
+         {layer, way, call.floats("matrix", {layer.n, stride}), stride});
 }
 
 // Returns the `matrix` that dense_product takes.

@@ -1,4 +1,5 @@
-// The gather for one or two columns, which would leave nearly all of a vector's lanes idle.
+// Both routes for one or two columns, which would leave nearly all of a vector's lanes idle.
+#include "cpu/common/rows.h"
 #include "cpu/ops/propagate/edge_list.h"
 #include "cpu/ops/propagate/layer.h"
 
@@ -28,19 +29,23 @@ FASTMLR_INLINE float sum_row(const EdgeList& edges, int64_t row, const float* x)
   return static_cast<float>(total);
 }
 
-}  // namespace
+// A dense row times x. As 0 · NaN is NaN, such a sum is made again without the zeros.
+FASTMLR_INLINE float sum_row(const float* weights, int64_t n, const float* x) {
+  float total = dot(weights, x, n);
+  if (total == total) return total;
+  total = 0;
+  for (int64_t source = 0; source < n; ++source) {
+    if (weights[source] != 0) total += weights[source] * x[source];
+  }
+  return total;
+}
 
-void few_columns_gather(const GatherPlan& plan, Context& context) {
-  constexpr int64_t kRows = 256;
-  const Layer& layer = plan.layer;
+// The layer, given product(row, x) for a contiguous column x. `columns` is room for d · n floats.
+template <typename Product>
+void run_layer(const Layer& layer, Team team, const Buffers<float>& columns,
+               const Product& product) {
+  constexpr int64_t kRows = 64;
   const int64_t n = layer.n, d = layer.d, strips = ceil_div(n, kRows);
-  const double work = 16.0 * layer.batch * (plan.edges.edge_count + 4 * n) * d;
-  const Team team{useful_threads(work, context.threads)};
-  const EdgeLister lister(plan.edges, n, context);
-  const Buffers<float> columns(context, layer.batch, d * n);
-  if (context.sizing()) return;
-
-  const EdgeList edges = lister.list(team.size);
   const float slope = layer.slope;
   for (int64_t problem = 0; problem < layer.batch; ++problem) {
     const Tile x{columns[problem], n};
@@ -56,7 +61,7 @@ void few_columns_gather(const GatherPlan& plan, Context& context) {
     for (int64_t c = 0; c < d; ++c) {
       float sums[kRows], residual[kRows];
       const float* x = columns[problem] + c * n;
-      for (int64_t row = 0; row < rows; ++row) sums[row] = sum_row(edges, top + row, x);
+      for (int64_t row = 0; row < rows; ++row) sums[row] = product(top + row, x);
       if (layer.activation == Activation::leaky) {
         SignWord* signs = signs_at(layer, problem, top, 0);
         for (int64_t row = 0; row < rows; ++row) {
@@ -72,6 +77,32 @@ void few_columns_gather(const GatherPlan& plan, Context& context) {
       auto* out = static_cast<float*>(const_cast<void*>(result.data));
       for (int64_t row = 0; row < rows; ++row) out[row * result.row_stride] = sums[row];
     }
+  });
+}
+
+}  // namespace
+
+void few_columns_gather(const GatherPlan& plan, Context& context) {
+  const Layer& layer = plan.layer;
+  const double work = 16.0 * layer.batch * (plan.edges.edge_count + 4 * layer.n) * layer.d;
+  const Team team{useful_threads(work, context.threads)};
+  const EdgeLister lister(plan.edges, layer.n, context);
+  const Buffers<float> columns(context, layer.batch, layer.d * layer.n);
+  if (context.sizing()) return;
+
+  const EdgeList edges = lister.list(team.size);
+  run_layer(layer, team, columns,
+            [&](int64_t row, const float* x) { return sum_row(edges, row, x); });
+}
+
+void few_columns_product(const DensePlan& plan, Context& context) {
+  const Layer& layer = plan.layer;
+  const Team team{useful_threads(6.0 * layer.batch * layer.n * layer.n * layer.d, context.threads)};
+  const Buffers<float> columns(context, layer.batch, layer.d * layer.n);
+  if (context.sizing()) return;
+
+  run_layer(layer, team, columns, [&](int64_t row, const float* x) {
+    return sum_row(plan.matrix + row * plan.stride, layer.n, x);
   });
 }
 

@@ -81,6 +81,7 @@ struct EdgeGradientPlan {
 FASTMLR_KERNEL(gather, GatherPlan);
 FASTMLR_KERNEL(few_columns_gather, GatherPlan);  // for up to kFewColumns
 FASTMLR_KERNEL(dense_product, DensePlan);
+FASTMLR_KERNEL(few_columns_product, DensePlan);  // likewise, and along the columns
 FASTMLR_KERNEL(densify, DensifyPlan);
 FASTMLR_KERNEL(edge_gradient, EdgeGradientPlan);
 

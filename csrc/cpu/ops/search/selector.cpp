@@ -151,11 +151,13 @@ void Selector::finish(Query* parts, int64_t part_count, float* values, int64_t* 
   }
   query.bound = INFINITY;  // a part's bound may count on the order of its rows
   int64_t count = measure_best(query);
-  if (count > larger(plan.k, 16)) {  // up to 16 are sorted at once
+  if (plan.k == 1) {
+    for (; count > 1; --count) keys[0] = keys[count - 1] < keys[0] ? keys[count - 1] : keys[0];
+  } else if (count > larger(plan.k, 16)) {  // up to 16 are sorted at once
     keep_lowest(keys, count, plan.k);
     count = plan.k;
   }
-  sort_keys(keys, count);
+  if (count > 1) sort_keys(keys, count);
   for (int64_t rank = 0; rank < plan.k; ++rank) {
     const double cost = rank < count ? wide_key::cost(keys[rank]) : INFINITY;
     values[rank] = static_cast<float>(plan.metric == Metric::dot ? 0 - cost : cost);
