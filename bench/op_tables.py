@@ -100,6 +100,17 @@ def shapes(rows):
     return lines
 
 
+def bfloat16(rows):
+    lines = {}
+    for row in rows:
+        line = lines.setdefault(
+            (row["op"], row["case"]), {"op": f"`{row['op']}`", "case": row["case"]}
+        )
+        heading = f"{row['precision']}, with {row['unit'] or 'no bfloat16 instructions'}"
+        line[heading] = ratio(row["torch"] / row["ours"]) + (" ✗" if under_floor(row) else "")
+    return list(lines.values())
+
+
 def memory(rows):
     return [row | {"seconds": f"{row['seconds']:.1f}"} for row in rows]
 
@@ -132,6 +143,7 @@ def transformers_head(rows):
 
 BY_PROCESSOR = {"ops": ops}  # bench/results/NAME/ holds a file for each processor
 TABLES = {  # from bench/results/NAME.json
+    "bfloat16": bfloat16,
     "citeulike": citeulike,
     "graph-memory": memory,
     "growth": growth,

@@ -8,6 +8,8 @@ import torch
 from measuring import CPU, extra_megabytes, on_this_processor
 from op_tables import meets_target, under_floor
 
+from fastmlr.ops._runtime import bfloat16
+from fastmlr.ops._runtime.cases import Case, tolerance
 from fastmlr.testing._measure import measure
 from fastmlr.testing._ops import OPS
 
@@ -29,13 +31,13 @@ def test_target(op, case, benchmark, record):
     assert meets_target(row), f"{row['speed_up']:.2f}×"
 
 
-def against_eager(op, case, seconds):
+def against_eager(op, case, seconds, dtype=torch.float32):
     """No row where every rival is wrong, as the plain priors are for a label with no neighbour."""
-    measured = measure(OPS[op], case, CPU, torch.float32, seconds=seconds)
+    measured = measure(op, case, CPU, dtype, seconds=seconds)
     if measured.best_torch is None:
         return []
     best = measured.torch_forms[measured.best_torch]
-    return [{"op": op, "case": str(case), "ours": measured.ours.median, "torch": best.median}]
+    return [{"op": op.op, "case": str(case), "ours": measured.ours.median, "torch": best.median}]
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -43,13 +45,49 @@ def test_the_floor_holds_as_n_grows(op, record):
     usual, rows = OPS[op].usual, []
     for factor in (1, 3, 10):
         case = replace(usual, shape=usual.shape | {"n": factor * usual.shape["n"]})
-        rows += [row | {"factor": factor} for row in against_eager(op, case, 0.5)]
+        rows += [row | {"factor": factor} for row in against_eager(OPS[op], case, 0.5)]
     record("growth", rows)
     assert not list(filter(under_floor, rows))
 
 
 @pytest.mark.parametrize("op", OPS)
 def test_the_floor_holds_over_a_grid_of_shapes(op, record):
-    rows = [row for case in OPS[op].grid_cases() for row in against_eager(op, case, 0.2)]
+    rows = [row for case in OPS[op].grid_cases() for row in against_eager(OPS[op], case, 0.2)]
     record("shapes", rows)
+    assert not list(filter(under_floor, rows))
+
+
+# Besides each op's smallest and usual case: those where the vendor's bfloat16 product gains most.
+DENSE_PRODUCTS = {
+    "dcca_penalty": [],
+    "label_loss": [],
+    "linear_loss": [{"batch": 32, "n": 3000, "d": 300}, {"batch": 1024, "n": 80, "d": 300}],
+    "linear_topk": [],
+    "nearest": [],
+    "propagate": [{"n": 312, "k": 20, "d": 256}, {"n": 312, "k": 312, "d": 256}],
+    "sasc": [{"batch": 128, "n": 312, "k": 62}],
+    "smacof_stress": [],
+    "topk_prior": [],
+}
+
+
+def under_autocast(op):
+    class Autocast(op):
+        def step(self, form, inputs=None):
+            return super().step(torch.autocast("cpu", torch.bfloat16)(form), inputs)
+
+        def tolerance(self):
+            return max(super().tolerance(), tolerance(torch.bfloat16))
+
+    return Autocast
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "autocast"])
+@pytest.mark.parametrize("op", DENSE_PRODUCTS)
+def test_the_floor_holds_in_bfloat16(op, precision, record):
+    kind = OPS[op] if precision == "bfloat16" else under_autocast(OPS[op])
+    dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
+    cases = [kind.grid_cases()[0], kind.usual, *map(Case, DENSE_PRODUCTS[op])]
+    rows = [row for case in cases for row in against_eager(kind, case, 0.2, dtype)]
+    record("bfloat16", [row | {"precision": precision, "unit": bfloat16.UNIT} for row in rows])
     assert not list(filter(under_floor, rows))

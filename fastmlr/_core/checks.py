@@ -33,7 +33,7 @@ def shape(name: str, value: Tensor, expected: Sequence[int], reason: str) -> Non
 
 
 def same_device(name: str, value: Tensor, leader_name: str, leader: Tensor) -> None:
-    if value.device != leader.device:
+    if not (value.is_cpu and leader.is_cpu) and value.device != leader.device:
         raise ValueError(
             f"{name} must be on the device of {leader_name} ({leader.device}), got {value.device}"
         )

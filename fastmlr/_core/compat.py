@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 PRIVATE_NAMES = (
@@ -25,10 +26,12 @@ PRIVATE_NAMES = (
     "torch._C:_autograd._get_current_graph_task_keep_graph",
     "torch._C:_dispatch_has_kernel_for_dispatch_key",
     "torch._C:_dispatch_isTensorSubclassLike",
+    "torch._C:_is_tracing",
     "torch:Tensor._indices",
     "torch:Tensor._is_zerotensor",
     "torch:Tensor._values",
     "torch:Tensor._version",
+    "torch.autograd:Function._backward_cls",
     "torch.autograd.forward_ad:_current_level",
     "torch.nn.parallel:DistributedDataParallel._get_active_ddp_module",
     "torch.nn.parallel:DistributedDataParallel._set_params_and_buffers_to_ignore_for_model",
@@ -42,6 +45,45 @@ def is_plain(x: Tensor) -> bool:
     False for subclasses, for the wrappers of torch.func, and under any dispatch mode.
     """
     return not (torch._C._dispatch_isTensorSubclassLike(x) or x.is_neg() or x._is_zerotensor())
+
+
+def is_traced() -> bool:
+    """Whether torch.compile or torch.jit is recording this code. `is_plain` sees other tracers."""
+    return is_dynamo_compiling() or torch._C._is_tracing()
+
+
+def is_transformed() -> bool:
+    """Whether this code is traced or exported, or runs in forward mode or under torch.func."""
+    return (
+        is_dynamo_compiling()
+        or torch.compiler.is_exporting()
+        or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+def is_plain_call(x: Tensor) -> bool:
+    """Whether x `is_plain`, and nothing traces or transforms this code.
+
+    It spells out the other tests, as each call of a function shows in a small op's time.
+    """
+    native = torch._C
+    return not (
+        is_dynamo_compiling()
+        or native._is_tracing()
+        or forward_ad._current_level >= 0
+        or native._are_functorch_transforms_active()
+        or native._dispatch_isTensorSubclassLike(x)
+        or x.is_neg()
+        or x._is_zerotensor()
+    )
+
+
+def call_backward_directly(rule: type[torch.autograd.Function]) -> None:
+    """Spares each backward pass torch's search for `backward`, which takes a few microseconds."""
+    if node := getattr(rule, "_backward_cls", None):
+        node.apply = rule.backward
 
 
 def openmp_functions() -> list[int]:

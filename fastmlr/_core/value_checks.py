@@ -5,6 +5,8 @@ import numbers
 
 
 def integer(name: str, value: int, low: int, high: float = math.inf) -> int:
+    if type(value) is int and low <= value <= high:  # first, as small ops feel every step here
+        return value
     traced = type(value).__name__ == "SymInt"  # a size under torch.compile
     if isinstance(value, bool) or not (traced or isinstance(value, (int, numbers.Integral))):
         raise TypeError(f"{name} must be an integer, got {type(value).__name__}")

@@ -1,6 +1,7 @@
 import pytest
 import torch
 from support import assert_near, assert_same_bits
+from torch.fx.experimental.proxy_tensor import make_fx
 
 from fastmlr import LabelGraph, propagate, sasc
 from fastmlr.ops._runtime import routing
@@ -235,3 +236,29 @@ def test_compiled_with_the_input_as_residual(backend, device):
     outputs = [f(h) for f in (layer, torch.compile(layer, fullgraph=True, backend="aot_eager"))]
     assert_same_bits(*outputs)
     assert_near(*(torch.autograd.grad(out.sum(), h)[0] for out in outputs))
+
+
+def test_a_frozen_graph_that_has_served_a_call_still_notices_every_difference():
+    graph, h = random_graph(9, 3, "cpu").frozen(), torch.randn(9, 4, requires_grad=True)
+    matrix = graph.to_dense()
+    out = propagate(graph, h)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(propagate(graph, h), h, out, create_graph=True)
+    for wrong, error in [
+        ({"h": h.int()}, TypeError),
+        ({"h": h.to_sparse()}, TypeError),
+        ({"h": h.to("meta")}, ValueError),
+        ({"h": h, "negative_slope": True}, TypeError),
+        ({"h": h, "residual": h[1:]}, ValueError),
+        ({"h": h, "backend": "fast"}, ValueError),
+    ]:
+        with pytest.raises(error, match=f"^{list(wrong)[-1]} must"):
+            propagate(graph, **wrong)
+
+    x = torch.randn(9, 4)
+    negated = torch.complex(x, x).conj().imag  # −x, whose memory holds x
+    assert_near(propagate(graph, negated), matrix @ -x)
+    assert_near(propagate(graph, h, residual=negated), out - x)
+    assert_near(torch.autograd.grad(propagate(graph, h), h, negated)[0], matrix.T @ -x)
+    assert_near(torch.func.jvp(lambda y: propagate(graph, y), (x,), (2 * x,))[1], 2 * matrix @ x)
+    assert_near(make_fx(lambda y: propagate(graph, y))(x)(2 * x), 2 * matrix @ x)

@@ -1,6 +1,7 @@
 """Where one route overtakes another: every figure by which `auto` chooses between routes.
 
 `fastmlr bench OP --routes --shape ...` times each route by itself, which is how these are found.
+Those for bfloat16 instructions are reasoned, in docs/cpu.md, and have not been measured.
 Those for a GPU are reasoned from counts of work, and give way to measured ones: see
 `gpu_settings.py`.
 """
@@ -18,6 +19,12 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
         "most labels, for the vendor's products": 128,
         "fewest hidden values with that few labels": 100_000,
         "least width with any labels": 1024,
+        "most rows that leave our vectors idle": 3,
+        "fewest weights with that few rows": 25_000,
+        "width that a label's loss costs": 64,  # which counts among those weights
+        "fewest multiply-adds for bfloat16": 2**23,
+        "least width for AVX-512 BF16": 64,
+        "least width for AMX": 32,
     },
     # These two serve linear_topk as well.
     ("nearest", "cpu"): {
@@ -38,6 +45,8 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
     ("propagate", "cpu"): {
         "dense share": 0.33,  # of a frozen graph
         "dense share at one or two columns": 0.25,
+        "dense share at one or two columns, within the L2 cache": 0.15,
+        "most labels within the L2 cache": 400,
         "dense share within the L1 cache": 0.7,  # where the gather is twice as fast
         "most labels within the L1 cache": 128,
         "edges a row that transposing costs": 8,  # sasc's gather pays this, and its product not
@@ -45,6 +54,10 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
         "fewest columns to repay a matrix": 128,
         "fewest columns for vectors along them": 12,  # the product's vectors otherwise hold labels
         "most labels for sasc without transposing": 256,
+        "fewest multiply-adds for bfloat16": 2**23,
+        "fewest columns for bfloat16": 16,
+        "dense share for AVX-512 BF16": 0.17,
+        "dense share for AMX": 0.04,
     },
     ("propagate", "triton"): {
         "most labels that are always dense": 128,  # one launch a pass, however the edges lie

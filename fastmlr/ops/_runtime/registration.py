@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any, get_type_hints
+from typing import Any, NoReturn, get_type_hints
 
 import torch
 from torch import Tensor
@@ -41,10 +41,11 @@ class Operator:
     def register_autograd(self, rule: type[torch.autograd.Function]) -> None:
         """`rule` takes the calls that need a gradient. Its `forward` calls this operator."""
         self._record = rule.apply
+        compat.call_backward_directly(rule)
         _library.impl(self._name, self._dispatch_autograd, "Autograd")
 
     def __call__(self, *arguments: Any) -> Any:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if compat.is_traced():
             return self._operator(*arguments)
         recording = False
         for place in self._tensor_places:
@@ -74,15 +75,18 @@ def save(ctx: Any, *tensors: Tensor | None, constants: tuple[Tensor, ...] = ()) 
     ctx.save_for_backward(*tensors)
 
 
+def refuse_second_derivative() -> NoReturn:
+    raise RuntimeError(
+        "fastmlr's kernels have no second derivative (create_graph=True); pass backend='reference'"
+    )
+
+
 def first_order_only(backward: Callable[..., Any]) -> Callable[..., Any]:
     """Decorates a `backward` whose own derivative is not known, so that asking for it raises."""
 
     def guarded(ctx: Any, *upstream: Tensor | None) -> Any:
         if torch.is_grad_enabled():
-            raise RuntimeError(
-                "fastmlr's kernels have no second derivative (create_graph=True); "
-                "pass backend='reference'"
-            )
+            refuse_second_derivative()
         for gradient in upstream:
             if gradient is not None:
                 return backward(ctx, *upstream)
@@ -97,8 +101,10 @@ def chain(gradient: Tensor, upstream: Tensor) -> Tensor:
     A copy of a large gradient costs more in page faults than in arithmetic. So in the last
     backward pass, after which nothing reads the saved tensor, it is scaled in place, if at all.
     """
-    factor = upstream[:, None, None] if upstream.ndim == 1 else upstream  # one for each problem
-    if compat.backward_keeps_graph() or not (compat.is_plain(gradient) and compat.is_plain(factor)):
+    rank = upstream.ndim
+    factor = upstream[:, None, None] if rank == 1 else upstream  # one for each problem
+    if compat.backward_keeps_graph() or not compat.is_plain(factor):
         return gradient * factor
-    unscaled = factor.is_cpu and factor.ndim == 0 and factor.item() == 1
-    return gradient if unscaled else gradient.mul_(factor)
+    if rank == 0 and factor.is_cpu and factor.item() == 1:
+        return gradient
+    return gradient.mul_(factor) if compat.is_plain(gradient) else gradient * factor

@@ -73,6 +73,8 @@ def choose_differentiable(
     backend: str, gpu_backend: str, name: str, x: Tensor, op: str = ""
 ) -> str:
     """`choose` for an op with a gradient. The kernels serve only autograd's reverse mode."""
+    if backend == "auto" and x.is_cpu and x.dtype != torch.float64 and not compat.is_transformed():
+        return "cpu"  # the usual case, in the fewest steps
     if not (compat.in_forward_mode() or compat.in_functional_gradient()):
         return choose(backend, gpu_backend, name, x, op)
     checks.choice("backend", backend, BACKENDS)

@@ -8,8 +8,8 @@ from fastmlr.ops._runtime import outputs, routing
 from fastmlr.ops._runtime.registration import (
     Operator,
     chain,
-    first_order_only,
     needs_gradient,
+    refuse_second_derivative,
     save,
 )
 from fastmlr.ops._runtime.routing import Backend
@@ -119,38 +119,36 @@ class LabelLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, backend: str, logits: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
-        *labels, kind, settings, ctx.reduction, ctx.any_order, _ = rest
-        ctx.labels, ctx.rule = (Labels(*labels[:4]), Labels(*labels[4:])), Rule(kind, *settings)
-        ctx.writes = _write_counts(ctx.labels)
+        ctx.rest, ctx.writes = rest, (_write_count(rest[0]), _write_count(rest[4]))
         value, gradient = _label_loss(backend, logits, *rest[:-1], True)
         save(ctx, gradient, logits, constants=(gradient,))
         return value, gradient
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
-        if not (ctx.any_order and torch.is_grad_enabled()) or upstream is None:
-            return LabelLoss.first_order(ctx, upstream)
-        if _write_counts(ctx.labels) != ctx.writes:
+        others = (None,) * len(ctx.rest)
+        if upstream is None:
+            return None, None, *others
+        if not torch.is_grad_enabled():
+            return None, chain(ctx.saved_tensors[0], upstream), *others
+        *labels, kind, settings, reduction, any_order, _ = ctx.rest
+        if not any_order:
+            refuse_second_derivative()
+        if (_write_count(labels[0]), _write_count(labels[4])) != ctx.writes:
             raise RuntimeError(
                 "targets or known were changed in place after the loss was computed, and "
                 "create_graph=True needs them as they were"
             )
         logits = ctx.saved_tensors[1]
-        targets, known = (x.block(logits.shape[0], 0, logits.shape[1]) for x in ctx.labels)
-        value = reference.label_loss(logits, targets, known, loss=ctx.rule, reduction=ctx.reduction)
+        matrices, rule = (Labels(*labels[:4]), Labels(*labels[4:])), Rule(kind, *settings)
+        targets, known = (x.block(logits.shape[0], 0, logits.shape[1]) for x in matrices)
+        value = reference.label_loss(logits, targets, known, loss=rule, reduction=reduction)
         (gradient,) = torch.autograd.grad(value, logits, upstream, create_graph=True)
-        return None, gradient, *[None] * (len(ctx.needs_input_grad) - 2)
-
-    @staticmethod
-    @first_order_only
-    def first_order(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = chain(ctx.saved_tensors[0], upstream)
-        return None, gradient, *[None] * (len(ctx.needs_input_grad) - 2)
+        return None, gradient, *others
 
 
-def _write_counts(matrices: tuple[Labels, Labels]) -> list[int]:
-    values = (matrix.values for matrix in matrices)
-    return [compat.write_count(x) for x in values if x is not None and not x.is_inference()]
+def _write_count(x: Tensor | None) -> int | None:
+    return None if x is None or x.is_inference() else compat.write_count(x)
 
 
 _label_loss.register_autograd(LabelLoss)

@@ -166,8 +166,9 @@ def for_kernels(labels: AnyLabels | None) -> Labels:
         values = torch.full_like(columns, int(not labels._inverted), dtype=torch.float32)
         return Labels(values, offsets, columns, labels._inverted)
     if labels.layout == torch.strided:
-        plain = labels.is_floating_point() or labels.dtype == torch.bool
-        return Labels(labels.detach() if plain else labels > 0)
+        if labels.is_floating_point() or labels.dtype == torch.bool:
+            return Labels(labels.detach() if labels.requires_grad else labels)
+        return Labels(labels > 0)
     entries = labels.detach().to_sparse_coo().coalesce()
     if entries.dense_dim():  # whole rows are listed, not entries
         entries = entries.to_dense().to_sparse()

@@ -200,7 +200,11 @@ def _linear_loss(
 
 @_linear_loss.register_fake
 def _(backend: str, hidden: Tensor, weight: Tensor, bias: Any, sampled: Any, *rest: Any) -> Any:
-    return allocate(hidden, (weight if sampled is None else sampled).shape[0], wanted=rest[-3:])
+    labels = (weight if sampled is None else sampled).shape[0]
+    value, for_hidden, for_weight, for_bias = allocate(hidden, labels, wanted=rest[-3:])
+    if backend == "cpu" and weight.dtype == torch.bfloat16:
+        for_weight = for_weight.bfloat16()
+    return value, for_hidden, for_weight, for_bias
 
 
 class LinearLoss(torch.autograd.Function):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from fastmlr.ops._runtime import bfloat16
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     LONG,
@@ -47,7 +48,7 @@ class LinearLossProblem(LabelProblem):
     """
 
     function = staticmethod(linear_loss)
-    routes: ClassVar = {"cpu": ("dense", "skipping", "vendor")}
+    routes: ClassVar = {"cpu": ("dense", "skipping", "vendor", *bfloat16.ROUTES)}
     optional_sizes = ("negatives",)
     eager_only = ("chunked", "sampled")
 

@@ -8,8 +8,14 @@ from torch import Tensor
 from fastmlr._core import checks, compat
 from fastmlr._graph import LabelGraph, Structure, check_graph
 from fastmlr._graph.ragged import Edges, Ragged, most_pieces
-from fastmlr.ops._runtime import outputs, routing
-from fastmlr.ops._runtime.registration import Operator, first_order_only, needs_gradient, save
+from fastmlr.ops._runtime import bfloat16, outputs, routing
+from fastmlr.ops._runtime.registration import (
+    Operator,
+    first_order_only,
+    needs_gradient,
+    refuse_second_derivative,
+    save,
+)
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.propagate import reference
 from fastmlr.store.migrations.pickles import moved_names
@@ -56,18 +62,40 @@ def propagate(
         >>> fastmlr.propagate(graph, torch.tensor([[2.0], [-8]]), negative_slope=0.25).tolist()
         [[-0.75], [-2.0]]
     """
-    checks.tensor("h", h, (2, 3), "[n, d] or [batch, n, d]")
-    check_labels(graph, "h", h, axis=-2)
+    call = checked_call(graph, h, backend, False)
+    if call is None:
+        checks.tensor("h", h, (2, 3), "[n, d] or [batch, n, d]")
+        check_labels(graph, "h", h, axis=-2)
     if negative_slope is not None:
         negative_slope = checks.number("negative_slope", negative_slope)
     if residual is not None:
         checks.tensor("residual", residual, (2, 3), "like that of h")
         checks.shape("residual", residual, h.shape, "like h")
         checks.same_device("residual", residual, "h", h)
+    if call is not None and (residual is None or compat.is_plain(residual)):
+        return run_directly(call, None, h, residual, negative_slope)
     chosen = routing.choose_differentiable(backend, "triton", "h", h, "propagate")
     if chosen == "reference":
         return reference.propagate(graph, h, negative_slope=negative_slope, residual=residual)
     return run(chosen, graph, h, residual, negative_slope, labels_last=False)
+
+
+def checked_call(graph: object, x: object, backend: str, labels_last: bool) -> "_Call | None":
+    """What a frozen graph chose for an earlier x on the CPU that had this one's shape and dtype.
+
+    That x passed every check, and on a small graph the checks take longer than the kernel.
+    """
+    if not (isinstance(graph, LabelGraph) and graph._prepared and isinstance(x, Tensor)):
+        return None
+    if not (backend == "auto" and compat.is_plain_call(x) and x.is_cpu):
+        return None
+    return graph._calls.get(_key("cpu", x, labels_last))
+
+
+def _key(backend: str, x: Tensor, labels_last: bool) -> object:
+    """All that a frozen graph's choice of routes depends on."""
+    autocast = bfloat16.UNIT and bfloat16.is_autocast()
+    return backend, x.shape, x.dtype, labels_last, routing.forced_route(), autocast
 
 
 def check_labels(graph: LabelGraph, name: str, x: Tensor, axis: int) -> None:
@@ -88,10 +116,11 @@ def run(
     labels_last: bool,
 ) -> Tensor:
     """With `labels_last`, h and the result are [d, n]."""
-    if graph._prepared is not None and _is_plain_call(h, residual):
-        key = backend, h.shape, h.dtype, labels_last, routing.forced_route()
+    is_plain = compat.is_plain_call(h) and (residual is None or compat.is_plain(residual))
+    if graph._prepared is not None and is_plain:
+        key = _key(backend, h, labels_last)
         call = graph._calls.get(key) or _remember_call(graph, key, backend, h, labels_last)
-        return _run_directly(call, None, h, residual, slope)
+        return run_directly(call, None, h, residual, slope)
     structure, values = graph._listed()
     if graph._prepared is None and torch.is_grad_enabled():
         values = _savable(values)
@@ -102,10 +131,10 @@ def run(
             transposed = structure.transpose(partial(_transposed_edges, backend))
     else:
         edges, transposed = structure.edges, structure.transposed
-    if _is_plain_call(h, residual) and compat.is_plain(values):
+    if is_plain and compat.is_plain(values):
         forward = routing.launchers(__name__, backend).product(edges, values, h, labels_last)
         call = _Call(backend, labels_last, edges, transposed, forward)
-        return _run_directly(call, values, h, residual, slope)
+        return run_directly(call, values, h, residual, slope)
     out: Tensor = _propagate(backend, values, h, residual, slope, labels_last, *edges, *transposed)[
         0
     ]
@@ -120,7 +149,7 @@ class _Call(NamedTuple):
     edges: Edges
     transposed: Edges
     forward: Any = None
-    backward: Product | None = None
+    backward: Any = None
 
 
 def _remember_call(
@@ -137,23 +166,20 @@ def _remember_call(
     return call
 
 
-def _run_directly(
+def run_directly(
     call: _Call, values: Tensor | None, h: Tensor, residual: Tensor | None, slope: float | None
-) -> Any:
+) -> Tensor:
     """On a small graph, handing the edges' tensors to an operator takes longer than the work."""
     if torch.is_grad_enabled() and (
         h.requires_grad or needs_gradient(values) or needs_gradient(residual)
     ):
-        return PropagateDirectly.apply(call, values, h, residual, slope)
+        if values is None and residual is None and slope is None:
+            result: Tensor = FrozenProduct.apply(call, h)
+        else:
+            result = PropagateDirectly.apply(call, values, h, residual, slope)
+        return result
     result = call.forward(h, residual, slope, None)
     return result if slope is None else result[0]
-
-
-def _is_plain_call(x: Tensor, residual: Tensor | None = None) -> bool:
-    """Whether nothing traces or transforms this call, so that it need not be an operator's."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return False
-    return compat.is_plain(x) and (residual is None or compat.is_plain(residual))
 
 
 def _savable(x: Tensor) -> Tensor:
@@ -282,7 +308,7 @@ def _backward(ctx: Any, upstream: Tensor, *unused: None) -> tuple[Tensor | None,
     if for_values:
         pair = (h.T, upstream.T) if labels_last else (h, upstream)
         values_gradient = _edge_gradient(backend, edges.offsets, sources, *pair, slope, signs)
-    if for_h and product is not None and _is_plain_call(upstream):
+    if for_h and product is not None and compat.is_plain_call(upstream):
         h_gradient = product(upstream, None, slope, signs)
     elif for_h:
         if transposed[0] is None:  # vmap hides requires_grad from `run`
@@ -292,6 +318,25 @@ def _backward(ctx: Any, upstream: Tensor, *unused: None) -> tuple[Tensor | None,
         )
     residual_gradient = upstream if for_residual else None
     return None, values_gradient, h_gradient, residual_gradient, *[None] * len(others)
+
+
+class FrozenProduct(torch.autograd.Function):
+    """A·H alone. Its rival is one native product, so this has as little Python as a rule can."""
+
+    @staticmethod
+    def forward(ctx: Any, call: _Call, h: Tensor) -> Any:
+        ctx.call = call
+        return call.forward(h, None, None, None)
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Tensor) -> tuple[None, Tensor]:
+        call = ctx.call
+        if torch.is_grad_enabled():
+            refuse_second_derivative()
+        if compat.is_plain_call(upstream):
+            return None, call.backward(upstream, None, None, None)
+        edges = call.labels_last, *call.transposed
+        return None, _propagate_backward(call.backend, None, upstream, None, None, *edges)
 
 
 class PropagateDirectly(torch.autograd.Function):
@@ -319,3 +364,5 @@ class Propagate(torch.autograd.Function):
 
 
 _propagate.register_autograd(Propagate)
+compat.call_backward_directly(FrozenProduct)
+compat.call_backward_directly(PropagateDirectly)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from fastmlr._graph import LabelGraph, Structure
 from fastmlr._graph.ragged import Ragged
+from fastmlr.ops._runtime import bfloat16
 from fastmlr.ops._runtime.cases import (
     LONG,
     ODD_SIZES,
@@ -43,7 +44,10 @@ class GraphProblem(Problem):
     """
 
     gpu_backend = "triton"
-    routes: ClassVar = {"cpu": ("gather", "dense"), "triton": ("gather", "dense", "vendor")}
+    routes: ClassVar = {
+        "cpu": ("gather", "dense", *bfloat16.ROUTES),
+        "triton": ("gather", "dense", "vendor"),
+    }
     keeps_dtype = True
     eager_only = ("csr",)
 

@@ -1,16 +1,21 @@
+import math
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from fastmlr._graph.ragged import Edges
-from fastmlr.ops._runtime import routing
+from fastmlr.ops._runtime import bfloat16, routing
 from fastmlr.ops._runtime.cpu import module
 from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops.propagate import Product
 
 _FIGURES = CROSSOVERS["propagate", "cpu"]
+_FEW_COLUMNS = 2  # up to these, both routes take a column at a time
+_MOST_BFLOAT16_LABELS = 3000  # the matrices of both passes then take 36 MB
+_bfloat16_matrices = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # by `Edges.weights`
 
 edge_gradient = module.edge_gradient
 
@@ -26,24 +31,64 @@ def product(edges: Edges, values: Tensor | None, like: Tensor, labels_last: bool
         assert values is not None
         weights = values if offsets is None else values.flatten()
     d, n = like.shape if labels_last else (like.shape[-1], like.shape[-2])
-    route = routing.forced_route()
+    forced = route = routing.forced_route()
     if route not in ("gather", "dense"):
         route = _fastest_route(edges, like, n, d, labels_last)
     if route == "gather":
         kernel = partial(module.gather, offsets, sources, places, weights, labels_last)
     else:
-        along_labels = d < _FIGURES["fewest columns for vectors along them"] or (
-            labels_last and n <= _FIGURES["most labels for sasc without transposing"]
+        along_labels = d > _FEW_COLUMNS and (
+            d < _FIGURES["fewest columns for vectors along them"]
+            or (labels_last and n <= _FIGURES["most labels for sasc without transposing"])
         )
         matrix = dense_transposed if along_labels else dense
         if matrix is None:
             matrix = module.densify(offsets, sources, places, weights, n, along_labels)
         kernel = partial(module.dense_product, matrix, along_labels, labels_last)
-    return kernel if like.dtype == torch.float32 else partial(_in_own_dtype, kernel)
+    if bfloat16.UNIT and _takes_bfloat16(forced, edges, like, n):
+        if weights not in _bfloat16_matrices:
+            matrix = module.densify(offsets, sources, places, weights, n, False)
+            _bfloat16_matrices[weights] = matrix[:, :n].bfloat16()
+        # A product with the identity applies the activation and the residual.
+        labels = torch.arange(n, device=like.device)[:, None]
+        finish = partial(module.gather, None, labels, None, torch.ones_like(labels).float(), False)
+        kernel = partial(_in_bfloat16, _bfloat16_matrices[weights], labels_last, finish, kernel)
+    elif like.dtype == torch.float32:
+        return kernel
+    return partial(_in_own_dtype, kernel)
+
+
+def _takes_bfloat16(forced: str | None, edges: Edges, x: Tensor, n: int) -> bool:
+    """Only a frozen graph repays the matrix."""
+    if edges.weights is None or n > _MOST_BFLOAT16_LABELS or not bfloat16.is_asked_for(x):
+        return False
+    if forced in ("gather", "dense", "bfloat16"):
+        return forced == "bfloat16"
+    return (
+        n * x.numel() >= _FIGURES["fewest multiply-adds for bfloat16"]
+        and x.numel() >= _FIGURES["fewest columns for bfloat16"] * n
+        and len(edges.sources) >= _FIGURES[f"dense share for {bfloat16.UNIT}"] * n * n
+    )
+
+
+def _in_bfloat16(
+    matrix: Tensor, labels_last: bool, finish: Product, own_kernel: Product,
+    x: Tensor, residual: Tensor | None, slope: float | None, signs: Tensor | None,
+) -> Any:  # fmt: skip
+    """The vendor's product. Autocast leaves alone one that is given its output."""
+    rounded = (x if signs is None else finish(x, None, slope, signs)).detach().bfloat16()
+    factors = (rounded, matrix.T) if labels_last else (matrix, rounded)
+    sums = torch.matmul(*factors, out=rounded.new_empty(x.shape))
+    # A NaN or an infinity in x has reached every label, with an edge to it or without.
+    if not math.isfinite(sums.select(-1 if labels_last else -2, 0).sum()):
+        return own_kernel(x, residual, slope, signs)
+    if signs is None and not (residual is None and slope is None):
+        return finish(sums, residual, slope, None)
+    return sums
 
 
 def _in_own_dtype(kernel: Product, x: Tensor, *rest: Any) -> Any:
-    """The kernels write float32."""
+    """Our kernels write float32, and the vendor's bfloat16."""
     result = kernel(x, *rest)
     return result.to(x.dtype) if isinstance(result, Tensor) else (result[0].to(x.dtype), result[1])
 
@@ -60,7 +105,9 @@ def _fastest_route(edges: Edges, x: Tensor, n: int, d: int, labels_last: bool) -
     if labels_last:
         count += _FIGURES["edges a row that transposing costs"] * n
     share = _FIGURES["dense share"]
-    if d <= 2:
+    if d <= _FEW_COLUMNS and n <= _FIGURES["most labels within the L2 cache"]:
+        share = _FIGURES["dense share at one or two columns, within the L2 cache"]
+    elif d <= _FEW_COLUMNS:
         share = _FIGURES["dense share at one or two columns"]
     elif n <= _FIGURES["most labels within the L1 cache"] and not labels_last:
         share = _FIGURES["dense share within the L1 cache"]

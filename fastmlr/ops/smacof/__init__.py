@@ -119,8 +119,8 @@ class _Unweighted:
         return z - z.mean(dim=0)
 
     def transform(self, z: Tensor, gradient: Tensor) -> Tensor:
-        """The next points. The gradient may be float32."""
-        return self.centre(z.sub(gradient, alpha=0.25 / z.shape[0]))
+        """The next points. The gradient, which may be float32, sums to 0, so they stay centred."""
+        return z.sub(gradient, alpha=0.25 / z.shape[0])
 
     def spread(self, z: Tensor) -> Tensor:
         """Σ_{i<j} w_ij d_ij² of centred points."""
@@ -205,4 +205,5 @@ def _fit(
         if n_iter > 1 and (spread <= 0 or previous - stress < eps * spread):
             break
         previous = stress
-    return (z * unit).to(dtype).to(delta.device), stress * unit * unit * weight_unit, n_iter
+    points = laplacian.centre(z) * unit  # rounding has moved their centre a little
+    return points.to(dtype).to(delta.device), stress * unit * unit * weight_unit, n_iter

@@ -1,0 +1,29 @@
+"""When an op on the CPU may use the vendor's bfloat16 product.
+
+Our own kernels widen to float32, which is the fastest way unless the processor multiplies bfloat16.
+"""
+
+import torch
+from torch import Tensor
+
+_FEATURES = getattr(torch.cpu, "get_capabilities", dict)()
+# This processor's best instructions for it, as `CROSSOVERS` names them, or None. Only oneDNN, of
+# torch's libraries, is sure to use them.
+UNIT = next(
+    (
+        name
+        for name, feature in (("AMX", "amx_bf16"), ("AVX-512 BF16", "avx512_bf16"))
+        if _FEATURES.get(feature) and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+    ),
+    None,
+)
+ROUTES = ("bfloat16",) if UNIT else ()
+
+
+def is_autocast() -> bool:
+    return torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
+
+
+def is_asked_for(*factors: Tensor) -> bool:
+    """Whether the user has settled for bfloat16's precision, by the dtype or by autocast."""
+    return all(x.dtype == torch.bfloat16 for x in factors) or is_autocast()

@@ -1,0 +1,121 @@
+"""The CPU's two routes that put the vendor's products around one fused pass over stored logits."""
+
+from contextlib import nullcontext
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from fastmlr.ops._runtime import bfloat16, outputs
+from fastmlr.ops._runtime.crossovers import CROSSOVERS
+from fastmlr.ops.label_loss.cpu import label_loss
+from fastmlr.ops.label_loss.labels import Labels
+from fastmlr.ops.label_loss.rule import ASL, SPLC, SQUARED_HINGE, Rule
+
+_FIGURES = CROSSOVERS["linear_loss", "cpu"]
+_MOST_LOGITS = 2**22  # in float32; with their slopes, 32 MB
+_CHUNK_LOGITS = 2**21  # in bfloat16; with their slopes and dense labels, 32 MB
+
+Layer = tuple[Tensor, Tensor, Tensor | None]  # hidden, weight and bias
+Results = tuple[Tensor, Tensor, Tensor, Tensor]  # the loss, and the layer's gradients
+
+
+def wins_in_float32(layer: Layer, rule: Rule) -> bool:
+    rows, (labels, d) = layer[0].shape[0], layer[1].shape
+    if rows <= _FIGURES["most rows that leave our vectors idle"]:
+        work = labels * (d + _FIGURES["width that a label's loss costs"])
+        return work >= _FIGURES["fewest weights with that few rows"]
+    if labels <= _FIGURES["most labels, for the vendor's products"]:
+        return rows * d >= _FIGURES["fewest hidden values with that few labels"]
+    return d >= _FIGURES["least width with any labels"] and rule.kind not in (ASL, SQUARED_HINGE)
+
+
+def serves_in_float32(layer: Layer) -> bool:
+    """Only a small layer, and only while torch multiplies in full float32."""
+    hidden, weight, bias = layer
+    return (
+        hidden.shape[0] * weight.shape[0] <= _MOST_LOGITS
+        and hidden.dtype == weight.dtype == torch.float32
+        and (bias is None or bias.dtype == torch.float32)
+        and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]
+    )
+
+
+def in_float32(
+    layer: Layer, targets: Labels, known: Labels, rule: Rule, reduction: str,
+    wanted: tuple[bool, bool, bool],
+) -> Results:  # fmt: skip
+    hidden, weight, _ = layer
+    with _without_autocast():
+        logits = functional.linear(*layer)
+        value, slopes = label_loss(logits, targets, known, rule, reduction, any(wanted))
+        return (
+            value,
+            slopes.mm(weight) if wanted[0] else value.new_empty(0),
+            slopes.t().mm(hidden) if wanted[1] else value.new_empty(0),
+            slopes.sum(0) if wanted[2] else value.new_empty(0),
+        )
+
+
+def wins_in_bfloat16(layer: Layer) -> bool:
+    rows, (labels, d) = layer[0].shape[0], layer[1].shape
+    return (
+        rows * labels * d >= _FIGURES["fewest multiply-adds for bfloat16"]
+        and d >= _FIGURES[f"least width for {bfloat16.UNIT}"]
+    )
+
+
+def serves_in_bfloat16(layer: Layer, matrices: tuple[Labels, Labels], rule: Rule) -> bool:
+    """SPLC's slope jumps at its threshold, which a rounded logit may cross. Labels that are out of
+    range are left to the kernel, which refuses them.
+    """
+    listed = (x.columns for x in matrices if x.columns is not None)
+    return (
+        bfloat16.is_asked_for(*layer[:2])
+        and rule.kind != SPLC
+        and not any(((x < -1) | (x >= len(layer[1]))).any() for x in listed)
+    )
+
+
+def in_bfloat16(
+    layer: Layer, targets: Labels, known: Labels, rule: Rule, reduction: str,
+    wanted: tuple[bool, bool, bool],
+) -> Results:  # fmt: skip
+    """A chunk of labels at a time. Logits and slopes are rounded, and chunks add up in float32."""
+    hidden, weight, bias = layer[0].bfloat16(), layer[1], layer[2]
+    (rows, d), labels = hidden.shape, len(weight)
+    value = outputs.floats(hidden, ()).zero_()
+    for_bias = outputs.floats(hidden, (labels,), wanted[2])
+    for_hidden = outputs.floats(hidden, (rows, d), wanted[0]).zero_()
+    dtype = torch.bfloat16 if weight.dtype == torch.bfloat16 else torch.float32
+    for_weight = weight.new_empty((labels, d) if wanted[1] else 0, dtype=dtype)
+    width = max(1, _CHUNK_LOGITS // max(rows, d))
+    with _without_autocast():
+        for first in range(0, labels, width):
+            end = min(labels, first + width)
+            chunk = weight[first:end].bfloat16()
+            logits = functional.linear(
+                hidden, chunk, None if bias is None else bias[first:end].bfloat16()
+            )
+            own_targets, own_known = (Labels(x.block(rows, first, end)) for x in (targets, known))
+            loss, slopes = label_loss(logits, own_targets, own_known, rule, reduction, any(wanted))
+            share = (end - first) / labels if reduction == "mean" else 1
+            value.add_(loss, alpha=share)
+            slopes = slopes if share == 1 else slopes.mul_(share)
+            rounded = slopes.bfloat16()
+            if wanted[0]:
+                for_hidden += rounded.mm(chunk)
+            if wanted[1] and dtype == torch.bfloat16:
+                torch.mm(rounded.t(), hidden, out=for_weight[first:end])
+            elif wanted[1]:
+                for_weight[first:end] = rounded.t().mm(hidden)
+            if wanted[2]:
+                torch.sum(slopes, 0, out=for_bias[first:end])
+    return value, for_hidden, for_weight, for_bias
+
+
+def _without_autocast() -> torch.autocast | nullcontext[None]:
+    """Entering autocast's context takes longer than a small product."""
+    return (
+        torch.autocast("cpu", enabled=False) if torch.is_autocast_enabled("cpu") else nullcontext()
+    )
