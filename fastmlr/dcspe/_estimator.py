@@ -95,7 +95,7 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         stress_weight: float | None = None,
         n_neighbors: int = 10,
         margin: float | None = None,
-        hidden_size: int = 512,
+        hidden_size: int | None = None,
         hidden_layers: int = 1,
         dropout: float | None = None,
         input_dropout: float | None = None,
@@ -173,7 +173,8 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
                 f"preset={self.preset!r} needs every label known, got {unknown} unknown; the "
                 "default preset masks them"
             )
-        defaults = method.defaults_for(x, checks.integer("batch_size", self.batch_size, 1))
+        batch_size = checks.integer("batch_size", self.batch_size, 1)
+        defaults = method.defaults_for(x, labels.shape[1], batch_size)
         settings = _settings.resolve(self.get_params(), defaults, labels.shape[1])
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         task = Task(x, labels, settings, seed, checks.device("device", self.device), weights)

@@ -185,3 +185,12 @@ def test_the_reference_back_end_trains_without_the_kernels(rows, small, monkeypa
         monkeypatch.delattr(cpu.module, name)
     model = small(backend="reference").fit(*rows[:2])
     assert model.score(*rows[2:]) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("rows", "labels", "width"), [(3000, 90, 128), (3000, 200, 512), (300, 90, 512)]
+)
+def test_much_text_with_few_labels_gets_a_narrow_network(rows, labels, width):
+    columns = np.arange(100 * rows)
+    x = sparse.csr_array((np.ones(100 * rows, np.float32), (columns // 100, columns)))
+    assert METHODS["default"].defaults_for(x, labels, 200)["hidden_size"] == width

@@ -13,6 +13,10 @@ ANNOUNCED = {
     name: ["changed the default of backbone"]
     for name in ("fastmlr.SCPNet", "fastmlr.scpnet.SCPNet")
 } | {"fastmlr.linear_loss": ["lost weight_gradient"]}
+ANNOUNCED |= {
+    name: ["changed the default of hidden_size"]
+    for name in ("fastmlr.DCSPE", "fastmlr.dcspe.DCSPE")
+}
 
 
 def recorded(file):

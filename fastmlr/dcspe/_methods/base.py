@@ -31,8 +31,8 @@ class Method(ABC):
             run = Run(task, self.network(task), objective, self.epochs(task), report)
             return self.train(run), run.history
 
-    def defaults_for(self, x: Matrix, batch_size: int) -> Mapping[str, Any]:
-        """`defaults`, as they suit these scaled features."""
+    def defaults_for(self, x: Matrix, n_labels: int, batch_size: int) -> Mapping[str, Any]:
+        """`defaults`, as they suit these scaled features and that many labels."""
         return self.defaults
 
     @abstractmethod

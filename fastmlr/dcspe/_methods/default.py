@@ -23,6 +23,7 @@ _DEFAULTS = {
     "lam": 5.0,
     "alpha": 0.05,
     "stress_weight": 50.0,
+    "hidden_size": 512,
     "dropout": 0.5,
     "input_dropout": 0.3,
     "learning_rate": 5e-3,
@@ -31,6 +32,9 @@ _DEFAULTS = {
 }
 # On text the linear model leads, and the network, which soon learns rare words by heart, is brief.
 _FOR_TEXT = {"dropout": 0.25, "input_dropout": 0.1}
+# On much text, a row of weights for each word is most of the work and of the model. This width is
+# then enough for as many labels, and a narrower layer needs a higher rate.
+_NARROW, _MUCH_TEXT = {"hidden_size": 128, "learning_rate": 1e-2}, 2**18  # stored features
 _EPOCHS, _EPOCHS_FOR_TEXT = (12, 20), (4, 6)  # for many rows, and for few
 _SHARES = {"linear_share": 0.35, "vote_share": 0.4}  # before held-out rows have their say
 _SHARES_FOR_TEXT = {"linear_share": 0.9, "vote_share": 0.1}
@@ -47,11 +51,12 @@ class Default(Method):
     masks_unknown_labels = True
     decoder = VoteDecoder
 
-    def defaults_for(self, x: Matrix, batch_size: int) -> Mapping[str, Any]:
+    def defaults_for(self, x: Matrix, n_labels: int, batch_size: int) -> Mapping[str, Any]:
         if not looks_like_text(x):
             return _DEFAULTS
         decay = _DEFAULTS["weight_decay"] * min(1, _DECAYING_STEPS * batch_size / x.shape[0])
-        return _DEFAULTS | _FOR_TEXT | {"weight_decay": decay}
+        narrow = _NARROW if x.nnz > _MUCH_TEXT and n_labels <= _NARROW["hidden_size"] else {}
+        return _DEFAULTS | _FOR_TEXT | narrow | {"weight_decay": decay}
 
     def epochs(self, task: Task) -> int:
         return task.epochs(_EPOCHS_FOR_TEXT if looks_like_text(task.x) else _EPOCHS)

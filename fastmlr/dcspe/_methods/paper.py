@@ -14,6 +14,7 @@ _DEFAULTS = {
     "lam": [10.0**power for power in range(-5, 6)],
     "alpha": 0.5,
     "stress_weight": 1.0,
+    "hidden_size": 512,
     "dropout": 0.0,
     "input_dropout": 0.0,
     "learning_rate": 1e-3,
