@@ -28,6 +28,7 @@ class Entries {
   Entries(const LossRule& rule, const Labels& known)
       : rule_(rule),
         has_known_(known.form != Labels::Form::absent),
+        is_plain_(!has_known_ && rule.smoothing == 0),
         power_(rule.gamma),
         negative_power_(rule.negative_gamma),
         cut_(logit(kind == asl ? rule.clip : rule.threshold)) {}
@@ -36,13 +37,15 @@ class Entries {
   FASTMLR_INLINE Term operator()(Vec x, Vec targets, const float* known,
                                  Vec positive_weight) const {
     constexpr bool ignores_unknown = kind == bce || kind == asl || kind == squared_hinge;
+    // With many labels, most vectors hold only plain negatives.
+    if (is_plain_ && !to_bits(targets != 0)) return negative(x, kind == splc ? Mask{} : ~Mask{});
     Vec t = targets < 0 ? Vec{} : targets > 1 ? splat(1) : targets;
     Mask is_known = kind == splc ? t > 0 : ~Mask{};
     if (has_known_) is_known = load(known) > 0, t = keep(is_known, t);
     t = rule_.smoothing + (1 - 2 * rule_.smoothing) * t;
 
     Term term = negative(x, is_known);
-    if (to_bits(t != 0)) {  // with many labels, most vectors hold no positive
+    if (to_bits(t != 0)) {
       const Term other = positive(x);
       const auto mix = [&](Vec if_positive, Vec if_negative) {  // 0 · ∞ must stay 0
         return keep(t != 0, positive_weight * t * if_positive) +
@@ -101,7 +104,7 @@ class Entries {
   }
 
   LossRule rule_;
-  bool has_known_;
+  bool has_known_, is_plain_;
   Power power_, negative_power_;
   float cut_;  // the logit of ASL's clip, or of SPLC's threshold
 };

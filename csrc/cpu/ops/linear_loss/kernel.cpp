@@ -4,6 +4,8 @@
 // packed. The tile's slopes G replace its logits, and give G·H for W and Gᵀ·W for H. The labels are
 // cut into fixed parts, each with its own sum for H, so the threads' order changes no bit.
 // A sample's rows of W are gathered a tile at a time, and fetched during the tile before.
+#include <span>
+
 #include "cpu/common/schedule.h"
 #include "cpu/ops/label_loss/entries.h"
 #include "cpu/ops/linear_loss/plan.h"
@@ -38,13 +40,11 @@ Matrix weights_from(const LinearLossPlan& plan, int64_t label) {
   return shifted(plan.weight, 0, plan.chosen ? plan.chosen[label] : label, 0);
 }
 
-// Starts loading a sampled label's row of W, which no prefetcher could foresee.
-FASTMLR_INLINE void request_weights(const LinearLossPlan& plan, int64_t label) {
-  if (!plan.chosen || label >= plan.labels || plan.weight.column_stride != 1) return;
-  const char* row = static_cast<const char*>(weights_from(plan, label).data);
-  for (int64_t byte = 0; byte < plan.d * element_bytes(plan.weight.dtype); byte += 64) {
-    __builtin_prefetch(row + byte, 0, 2);
-  }
+// The bytes of a sampled label's row of W, which no prefetcher could foresee; or none.
+std::span<const char> bytes_to_request(const LinearLossPlan& plan, int64_t label) {
+  if (!plan.chosen || label >= plan.labels || plan.weight.column_stride != 1) return {};
+  return {static_cast<const char*>(weights_from(plan, label).data),
+          static_cast<size_t>(plan.d * element_bytes(plan.weight.dtype))};
 }
 
 // Turns the tile's logits, less their bias, into slopes.
@@ -55,7 +55,8 @@ Totals take_slopes(const LinearLossPlan& plan, Block block, const Rows& rows, co
   with_entries(plan.rule, plan.known, [&](const auto entries) {
     for (int64_t j = 0; j < block.labels; ++j) {
       const int64_t label = block.first_label + j;
-      request_weights(plan, label + block.labels);
+      const std::span<const char> next = bytes_to_request(plan, label + block.labels);
+      size_t requested = 0;
       const float bias = plan.bias ? plan.bias[label] : 0;
       const float class_weight = plan.class_weight ? plan.class_weight[label] : 1;
       const Vec positive_weight = splat(plan.positive_weight ? plan.positive_weight[label] : 1);
@@ -63,6 +64,8 @@ Totals take_slopes(const LinearLossPlan& plan, Block block, const Rows& rows, co
       const float *targets = part.targets.row(j), *known = part.known.row(j);
       Vec losses = {}, bias_gradient = {};
       for (int64_t i = 0; i < block.rows; i += kLanes) {
+        // A line at a time, as a whole row at once would have to wait for the first lines.
+        if (requested < next.size()) __builtin_prefetch(&next[requested], 0, 2), requested += 64;
         const Term term =
             entries(load(slopes + i) + bias, load(targets + i), known + i, positive_weight);
         const Mask present = lane_numbers() < static_cast<int32_t>(block.rows - i);
@@ -74,6 +77,7 @@ Totals take_slopes(const LinearLossPlan& plan, Block block, const Rows& rows, co
         *non_zero = to_bits(slope != 0);
         count += __builtin_popcount(*non_zero++);
       }
+      for (; requested < next.size(); requested += 64) __builtin_prefetch(&next[requested], 0, 2);
       total += losses;
       if (plan.bias_mode == Gradient::wanted) {
         const float earlier = block.first_row ? plan.bias_gradient[label] : 0;
