@@ -1,8 +1,8 @@
 """Training on sampled labels beside training on all: `python bench/sampled_accuracy.py [DATA ...]`.
 
-A text is the TF-IDF-weighted sum of its words' trained vectors, and `LinearLoss` reads that. All
-runs start from the same weights and see the same batches. They take the rate at which training on
-all labels does best on held-out training rows.
+`LinearLoss` reads the TF-IDF-weighted sum of a text's word vectors, which train with it. Under
+"SVD" it trains alone, on TF-IDF cut to 256 dimensions. All runs start from the same weights and see
+the same batches. They take the rate at which all labels do best on held-out training rows.
 """
 
 import sys
@@ -12,13 +12,16 @@ import measuring
 import numpy as np
 import torch
 from dcspe_rivals import load
+from scipy import sparse
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
 from torch import nn
 
 import fastmlr
 
-EPOCHS = {"citeulike": 6, "finna": 3}
-RATES = {"citeulike": (0.01, 0.02), "finna": (0.005, 0.01)}
+EPOCHS = {"citeulike": 6, "citeulike, SVD": 6, "finna": 3}
+RATES = {"citeulike": (0.01, 0.02), "citeulike, SVD": (0.003, 0.01), "finna": (0.005, 0.01)}
 WIDTH, BATCH, HELD_OUT = 128, 256, 3000
 NEGATIVES = (4096, 1024)
 
@@ -26,13 +29,17 @@ NEGATIVES = (4096, 1024)
 class Tagger(nn.Module):
     def __init__(self, x, y, negatives):
         super().__init__()
-        self.words = nn.EmbeddingBag(x.shape[1], WIDTH, mode="sum", sparse=True)
-        self.head = fastmlr.nn.LinearLoss(WIDTH, y.shape[1], reduction="sum", negatives=negatives)
+        self.words, width = None, x.shape[1]
+        if sparse.issparse(x):
+            self.words, width = nn.EmbeddingBag(x.shape[1], WIDTH, mode="sum", sparse=True), WIDTH
+            self.words.weight.detach().mul_(0.1)
+        self.head = fastmlr.nn.LinearLoss(width, y.shape[1], reduction="sum", negatives=negatives)
         with torch.no_grad():
-            self.words.weight.mul_(0.1)
             self.head.bias.copy_(torch.from_numpy((y.sum(axis=0) + 1) / y.shape[0]).logit())
 
     def encode(self, x):
+        if self.words is None:
+            return torch.from_numpy(x)
         words, starts = (torch.from_numpy(part).long() for part in (x.indices, x.indptr[:-1]))
         return self.words(words, starts, torch.from_numpy(x.data))
 
@@ -72,7 +79,10 @@ def precisions(model, x, y):
 
 def parts(name):
     """Features and labels for training, held out, and for testing."""
-    x, y, test_x, test_y = load(name)
+    x, y, test_x, test_y = load(name.removesuffix(", SVD"))
+    if name.endswith("SVD"):
+        axes = TruncatedSVD(256, n_iter=3, random_state=0).fit(x)
+        x, test_x = (16 * normalize(axes.transform(part)) for part in (x, test_x))
     if isinstance(x, list):
         words = TfidfVectorizer(min_df=2, sublinear_tf=True, dtype=np.float32)
         x, test_x = words.fit_transform(x), words.transform(test_x)
@@ -99,7 +109,7 @@ if __name__ == "__main__":
     names = sys.argv[1:] or list(EPOCHS)
     if unknown := set(names) - set(EPOCHS):
         sys.exit(f"{unknown} is not among {list(EPOCHS)}")
-    rows = [row for row in measuring.load("sampled-accuracy")["rows"] if row["data"] not in names]
     for name in names:
-        rows += measure(name)
+        rows = list(measure(name))
+        rows += [row for row in measuring.load("sampled-accuracy")["rows"] if row["data"] != name]
         measuring.save("sampled-accuracy", sorted(rows, key=lambda row: row["data"]))

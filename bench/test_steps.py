@@ -1,18 +1,28 @@
 """A wide output layer's whole step: forward, backward and the optimiser."""
 
 import pytest
+import torch
 from measuring import CPU, extra_megabytes
 
 from fastmlr.testing import bench_step
+from fastmlr.testing._hardware import roofline
 from fastmlr.testing._step import STEPS, Setting
 from fastmlr.testing._timing import time_interleaved
+
+
+def products_at_peak(setting):
+    """The seconds that a sampled step's three products take at the processor's measured peak."""
+    own = setting.n * (1 - (1 - 1 / setting.n) ** (setting.batch * setting.positives))
+    flops = 6 * setting.batch * setting.d * (own + setting.negatives)
+    return flops / roofline(CPU, torch.float32).flops_per_second
 
 
 @pytest.mark.parametrize("labels", [10_000, 100_000])
 def test_beside_plain_pytorch(labels, record):
     rivals = "hand-sampled", "unsampled", "plain"
     report = bench_step(shape={"n": labels}, rivals=rivals, seconds=4 + labels / 10_000)
-    record("steps", [{"labels": labels} | {name: x.median for name, x in report.times.items()}])
+    row = {"labels": labels, "roofline": products_at_peak(Setting(n=labels))}
+    record("steps", [row | {name: x.median for name, x in report.times.items()}])
 
 
 def test_ten_times_the_labels(record):

@@ -1,4 +1,4 @@
-"""`LinearLoss` in an ordinary model: three lines change, and the logits are never stored."""
+"""`LinearLoss` in an ordinary model: four lines change, and a step's cost ignores the labels."""
 
 import torch
 from torch import nn
@@ -6,21 +6,28 @@ from torch import nn
 import fastmlr
 
 torch.manual_seed(0)
-LABELS = 5000
-meanings = torch.randn(LABELS, 64)
-body = nn.Sequential(nn.Linear(64, 128), nn.GELU())
-head = fastmlr.nn.LinearLoss(128, LABELS, loss="asl")  # before: nn.Linear(128, LABELS)
-optimiser = torch.optim.Adam([*body.parameters(), *head.parameters()], lr=0.01)
+LABELS, TOPICS = 100_000, 500
+topic_labels, topic_features = torch.randint(LABELS, (TOPICS, 3)), torch.randn(TOPICS, 64)
 
-for step in range(61):
-    positives = torch.randint(LABELS, (256, 3))
-    features = meanings[positives].sum(dim=1)
-    targets = fastmlr.LabelIndices(positives)  # before: a dense [256, LABELS] matrix
+body = nn.Sequential(nn.Linear(64, 64), nn.GELU())
+# before: nn.Linear(64, LABELS). A mean over so many entries has gradients as small as Adam's eps.
+head = fastmlr.nn.LinearLoss(64, LABELS, reduction="sum", negatives=1024)
+nn.init.constant_(head.bias, -10)  # nearly every label is a negative
+parameters = [*body.parameters(), *head.parameters()]
+optimiser = fastmlr.optim.RowAdam(parameters, lr=0.01)  # before: torch.optim.Adam
+
+for step in range(101):
+    topics = torch.randint(TOPICS, (256,))
+    features = topic_features[topics] + 0.3 * torch.randn(256, 64)
+    targets = fastmlr.LabelIndices(topic_labels[topics])  # before: a dense [256, LABELS] matrix
     loss = head(body(features), targets)  # before: criterion(head(body(features)), targets)
     optimiser.zero_grad()
     loss.backward()
     optimiser.step()
-    if step % 20 == 0:
-        print(f"step {step}: loss {loss.item():.5f}")
+    if step % 25 == 0:
+        print(f"step {step}: loss {loss.item():.0f}")
 
-print("The first row's best labels:", head(body(features[:1])).topk(3).indices.tolist())
+with torch.no_grad():
+    _, best = fastmlr.linear_topk(body(topic_features[:1]), head.weight, 3, bias=head.bias)
+print("The first topic's labels:", sorted(topic_labels[0].tolist()))
+print("Its three best:", sorted(best[0].tolist()))

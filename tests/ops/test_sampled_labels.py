@@ -6,6 +6,7 @@ import math
 import pytest
 import torch
 from support import assert_near, assert_same_bits
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
@@ -241,6 +242,25 @@ def test_an_optimiser_that_takes_no_sparse_gradient_changes_nothing(layer, targe
     with pytest.raises(RuntimeError, match="RowAdam"):
         torch.optim.AdamW([{"params": [x]} for x in layer]).step()
     assert_same_bits([x.detach() for x in layer], before)
+
+
+class Calls(TorchFunctionMode):
+    def __init__(self):
+        super().__init__()
+        self.names = set()
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        self.names.add(func.__name__)
+        return func(*args, **(kwargs or {}))
+
+
+def test_only_a_counted_sample_waits_for_the_device(layer, targets, backend, size):
+    with Calls() as calls:
+        linear_loss(
+            *layer[:2], targets, bias=layer[2], known=~targets, negatives=5, backend=backend
+        )
+    waits = calls.names & {"item", "tolist", "__int__", "__index__", "nonzero", "unique"}
+    assert bool(waits) == (size == "counted" and backend != "cpu")
 
 
 class LargestResult(TorchDispatchMode):
