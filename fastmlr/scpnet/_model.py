@@ -402,12 +402,12 @@ def _training_set(photos: Any, names: list[str]) -> ImageSet:
 
 
 def _as_list(images: Any) -> list[Picture]:
-    single = isinstance(images, str) or not isinstance(images, Iterable)
+    single = isinstance(images, str | bytes) or not isinstance(images, Iterable)
     pictures: list[Any] = [images] if single else [*images]  # type: ignore[misc]
     for picture in pictures:
-        if not isinstance(picture, str | os.PathLike | Image.Image):
+        if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
             raise TypeError(f"images must be paths or PIL images, got {type(picture).__name__}")
-        if not isinstance(picture, Image.Image) and os.path.isdir(picture):
+        if isinstance(picture, str | os.PathLike) and os.path.isdir(picture):
             raise ValueError(
                 f"{picture} is a folder; pass its photos, in the order that you want their rows, "
                 f"such as sorted(Path({os.fspath(picture)!r}).rglob('*.jpg'))"

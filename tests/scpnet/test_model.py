@@ -44,7 +44,8 @@ def test_dualcoop_reloads(tiny, photos, tmp_path, settings):
 def test_paths_and_pil_images_give_the_same_answers(fitted, photos):
     scores = fitted.predict_proba(photos)
     image = Image.open(photos.paths[5])
-    for images in (image, str(photos.paths[5]), [image.convert("RGBA")], iter(photos.paths[5:6])):
+    path = photos.paths[5]
+    for images in (image, str(path), path.read_bytes(), [image.convert("RGBA")], iter([path])):
         np.testing.assert_allclose(fitted.predict_proba(images), scores[5:6], rtol=1e-5)
     np.testing.assert_array_equal(fitted.predict(photos), scores >= 0.1)
     order = [photos.class_names[x] for x in np.argsort(-scores[5])]

@@ -101,13 +101,11 @@ def test_hidden_positives_do_not_move_the_threshold():
     logits = random.normal(-6, 3, (len(rows), 4))
     true = random.random(logits.shape) < expit(logits + 5)
     seen = true & (random.random(true.shape) < 0.3)
-    sets = (ImageSet(map(str, rows), list("abcd"), x, x) for x in (true, seen))
+    sets = [ImageSet(map(str, rows), list("abcd"), x, x) for x in (true, seen)]
     cuts = [best_cut(logits, rows, photos) for photos in sets]
     assert cuts[0] == pytest.approx(cuts[1], abs=0.15)
     assert -6 < cuts[0] < -4
-    assert (
-        best_cut(logits - cuts[0] + 0.1, rows, ImageSet(map(str, rows), [*"abcd"], true, true)) == 0
-    )
+    assert best_cut(logits - cuts[0] + 0.1, rows, sets[0]) == 0  # near enough already
 
 
 def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):

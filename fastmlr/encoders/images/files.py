@@ -1,6 +1,7 @@
 """Opening a picture as a viewer shows it, and finding the files that cannot be opened."""
 
 import hashlib
+import io
 import os
 import struct
 from collections.abc import Sequence
@@ -22,13 +23,14 @@ _TURNS = {  # by EXIF orientation
 }
 _OVERSHOOT = 1.5  # a filter can leave some values above white
 
-Picture = str | os.PathLike[str] | Image.Image
+File = str | os.PathLike[str] | bytes  # a path, or the content
+Picture = File | Image.Image
 
 
 def open_upright(picture: Picture) -> Image.Image:
     """As 8-bit RGB: turned by its EXIF tag, and on white where transparent."""
     if not isinstance(picture, Image.Image):
-        with Image.open(picture) as file:
+        with _open(picture) as file:
             return open_upright(file)
     image = _turned(picture)
     if image.mode.startswith(("I", "F")):  # convert() would clip these
@@ -37,6 +39,10 @@ def open_upright(picture: Picture) -> Image.Image:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _open(file: File) -> Image.Image:
+    return Image.open(io.BytesIO(file) if isinstance(file, bytes) else file)
 
 
 def _in_8_bits(grey: np.ndarray, source: Image.Image) -> Image.Image:
@@ -67,16 +73,15 @@ def _turned(image: Image.Image) -> Image.Image:
 
 
 def name_of(picture: Picture) -> str:
-    """A file's name without its folders, or a digest of an image in memory."""
-    if not isinstance(picture, Image.Image):
-        return Path(picture).name
-    image = open_upright(picture)
-    return f"{image.size} {hashlib.sha256(image.tobytes()).hexdigest()}"
+    """A file's name without its folders, or a digest of a picture in memory."""
+    if isinstance(picture, Image.Image):
+        picture = str(picture.size).encode() + open_upright(picture).tobytes()
+    return hashlib.sha256(picture).hexdigest() if isinstance(picture, bytes) else Path(picture).name
 
 
 def version_of(picture: Picture) -> object:
     """It changes when the picture does."""
-    if isinstance(picture, Image.Image):
+    if isinstance(picture, Image.Image | bytes):
         return name_of(picture)
     status = os.stat(picture)
     return os.path.realpath(picture), status.st_size, status.st_mtime_ns
@@ -90,22 +95,27 @@ def check_readable(pictures: Sequence[Picture]) -> None:
 
 def readable_rows(pictures: Sequence[Picture]) -> tuple[list[int], str | None]:
     """Those that can be decoded, and a line that names the others. None may be missing."""
-    paths = dict.fromkeys(x for x in pictures if not isinstance(x, Image.Image))
-    if missing := [str(path) for path in paths if not os.path.isfile(path)]:
-        raise FileNotFoundError(_report(missing, len(paths), "missing"))
+    files = {
+        x: f"image {row + 1}" if isinstance(x, bytes) else str(x)
+        for row, x in enumerate(pictures)
+        if not isinstance(x, Image.Image)
+    }
+    if missing := [files[x] for x in files if not (isinstance(x, bytes) or os.path.isfile(x))]:
+        raise FileNotFoundError(_report(missing, len(files), "missing"))
     with ThreadPoolExecutor() as threads:
-        faults = {x: why for x, why in zip(paths, threads.map(_fault, paths), strict=True) if why}
+        reasons = zip(files, threads.map(_fault, files), strict=True)
+        faults = {x: f"{files[x]} ({reason})" for x, reason in reasons if reason is not None}
     rows = [row for row, x in enumerate(pictures) if isinstance(x, Image.Image) or x not in faults]
-    return rows, _report([*faults.values()], len(paths), "unreadable") if faults else None
+    return rows, _report([*faults.values()], len(files), "unreadable") if faults else None
 
 
-def _fault(path: str | os.PathLike[str]) -> str | None:
+def _fault(file: File) -> str | None:
     try:
-        with Image.open(path) as image:
+        with _open(file) as image:
             image.draft(None, (1, 1))  # a JPEG is still read to its end, at an eighth of the size
             image.load()
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        return f"{path} ({error})"
+        return str(error)
     return None
 
 
