@@ -6,42 +6,41 @@ import pkgutil
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 from released import interface
 
-# The changelog names these, each with its upgrade step.
-ANNOUNCED = {
-    name: ["changed the default of backbone"]
-    for name in ("fastmlr.SCPNet", "fastmlr.scpnet.SCPNet")
-} | {"fastmlr.linear_loss": ["lost weight_gradient"]}
-ANNOUNCED |= {
-    name: ["changed the default of hidden_size"]
-    for name in ("fastmlr.DCSPE", "fastmlr.dcspe.DCSPE")
-}
+# The changelog names these, each with its upgrade step: the version, the name and what changed.
+ANNOUNCED = [
+    ("0.2.0", "SCPNet", "changed the default of backbone"),
+    ("0.3.0", "DCSPE", "changed the default of hidden_size"),
+    ("0.3.0", "linear_loss", "lost weight_gradient"),
+]
 
 
 def recorded(file):
     return [
-        pytest.param(name, entry, id=f"{path.parent.name}-{name}")
+        pytest.param(name, entry, path.parent.name, id=f"{path.parent.name}-{name}")
         for path in sorted(Path(__file__).parent.glob(f"*/{file}"))
         for name, entry in json.loads(path.read_text()).items()
     ]
 
 
-@pytest.mark.parametrize(("name", "released"), recorded("names.json"))
-def test_a_public_name_takes_the_same_calls(name, released):
+@pytest.mark.parametrize(("name", "released", "version"), recorded("names.json"))
+def test_a_public_name_takes_the_same_calls(name, released, version):
     breaks = interface.name_breaks(released, interface.describe(pkgutil.resolve_name(name)))
-    assert breaks == ANNOUNCED.get(name, [])
+    later = (x for x in ANNOUNCED if Version(x[0]) > Version(version))
+    assert breaks == [change for _, changed, change in later if name.endswith(f".{changed}")]
 
 
-@pytest.mark.parametrize(("name", "released"), recorded("names.json"))
-def test_a_pickled_reference_finds_the_public_name(name, released):
+@pytest.mark.parametrize(("name", "released", "version"), recorded("names.json"))
+def test_a_pickled_reference_finds_the_public_name(name, released, version):
     """As in a stored `functools.partial`, or a search that holds a metric as its scorer."""
     module, attribute = released["pickled_as"]
     assert pickle.loads(f"c{module}\n{attribute}\n.".encode()) is pkgutil.resolve_name(name)
 
 
-@pytest.mark.parametrize(("command", "released"), recorded("commands.json"))
-def test_a_command_takes_the_same_arguments(command, released):
+@pytest.mark.parametrize(("command", "released", "version"), recorded("commands.json"))
+def test_a_command_takes_the_same_arguments(command, released, version):
     assert interface.command_breaks(released, interface.describe_commands()[command]) == []
 
 
