@@ -150,7 +150,8 @@ class StressProblem(Problem):
         inputs = {"z": z, "dissimilarity": self.leaf(dissimilarity, False)}
         if self.has("weighted"):
             inputs["weights"] = self.leaf(self.uniform(*pairs), False)
-        self.upstream = 0.5 + self.uniform(*self.batch)
+        # A point is pulled by all the others, which for thousands would overflow float16.
+        self.upstream = (0.5 + self.uniform(*self.batch)) / (16 if n >= LONG else 1)
         return inputs
 
     def form(self, function: Function) -> Form:
