@@ -1,6 +1,5 @@
 """DCSPE's training step on delicious, and its whole fit beside napkinXC's."""
 
-import statistics
 import time
 from functools import cache, partial
 
@@ -24,7 +23,6 @@ from fastmlr.testing._hardware import roofline
 from fastmlr.testing._timing import time_interleaved
 
 BATCH, LAM, ALPHA, RATE = 200, 1e5, 0.5, 1e-3
-FIT_ROUNDS = 2
 OVER_EAGER_LOSS, OVER_LITERAL_STEP = 1.3, 3  # the least speed-ups of a step
 OVER_COMPILED = 2  # the target, against a whole step in plain PyTorch
 OVER_NAPKINXC = 1.5  # the target for a fit's time, in units of napkinXC's
@@ -191,13 +189,11 @@ def test_fit(data, record):
         score = napkinxc_scores(features, y, 0)
         return lambda rows: score(transform(rows))
 
-    fits, scorers = {"ours": lambda: model.fit(x, y).predict_proba, "napkinxc": napkinxc}, {}
-    rounds = {name: [] for name in fits}
-    for name in [*fits] * FIT_ROUNDS:
+    times, scorers = {}, {}
+    for name, fit in {"ours": lambda: model.fit(x, y).predict_proba, "napkinxc": napkinxc}.items():
         start = time.perf_counter()
-        scorers[name] = fits[name]()
-        rounds[name].append(time.perf_counter() - start)
-    times = {name: statistics.median(seconds) for name, seconds in rounds.items()}
+        scorers[name] = fit()
+        times[name] = time.perf_counter() - start
     precisions = {name: metrics.precision_at_k(test_y, f(test_x), 1) for name, f in scorers.items()}
     assert precisions["ours"] > precisions["napkinxc"]
 

@@ -99,10 +99,12 @@ def dcspe_stages(rows):
 def dcspe_fit(rows):
     return [
         {
+            "data": row["data"],
             "DCSPE, seconds": f"{row['ours']:.1f}",
             "napkinXC, seconds": f"{row['napkinxc']:.1f}",
             "ours over theirs": ratio(row["ours"] / row["napkinxc"]),
             "target": f"at most {row['target']}×",
+            "dense products at peak, over theirs": ratio(row["products"] / row["napkinxc"]),
         }
         for row in rows
     ]
