@@ -8,6 +8,7 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from fastmlr import LabelIndices, linear_loss, nn
+from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops.label_loss.rule import NAMED
 from fastmlr.testing._ops import OPS
@@ -222,3 +223,15 @@ def test_the_vendors_route_keeps_float32_under_autocast_and_any_matmul_precision
     assert any(x.name == "aten::mm" for x in profile.events()) == (precision == "highest")
     for name, truth in problem.truth().items():
         assert_near(results[name], truth, 1e-5)
+
+
+@pytest.mark.kernels_only
+@pytest.mark.parametrize("constant", [None, "hidden", "weight"])
+@pytest.mark.parametrize(("batch", "n"), [(3, 1100), (1100, 7), (8, 8), (1, 1)])
+def test_the_direct_route_is_right_for_few_rows_or_few_labels(batch, n, constant, backend, device):
+    case = Case({"batch": batch, "n": n, "d": 37}, options=("indices", "known", "strided"))
+    problem = OPS[OP](case, device)
+    if constant:
+        problem.inputs[constant].requires_grad_(False)
+    with routing.forcing("direct"):
+        assert max(problem.errors(problem.ours(backend)).values()) < 1e-4

@@ -19,9 +19,8 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
         "most labels, for the vendor's products": 128,
         "fewest hidden values with that few labels": 100_000,
         "least width with any labels": 1024,
-        "most rows that leave our vectors idle": 3,
-        "fewest weights with that few rows": 25_000,
-        "width that a label's loss costs": 64,  # which counts among those weights
+        "most rows, to go direct": 3,
+        "least width, to go direct": 128,  # with up to 8 labels
         "fewest multiply-adds for bfloat16": 2**23,
         "least width for AVX-512 BF16": 64,
         "least width for AMX": 32,

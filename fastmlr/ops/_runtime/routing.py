@@ -87,7 +87,7 @@ def choose_differentiable(
 
 
 def _fastest(gpu_backend: str | None, x: Tensor, op: str) -> str:
-    if x.dtype == torch.float64 or _exporting_to_onnx():
+    if x.dtype == torch.float64 or (compat.is_transformed() and _exporting_to_onnx()):
         return "reference"
     if x.is_cpu:
         return "cpu"

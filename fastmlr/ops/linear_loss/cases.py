@@ -48,7 +48,7 @@ class LinearLossProblem(LabelProblem):
     """
 
     function = staticmethod(linear_loss)
-    routes: ClassVar = {"cpu": ("dense", "skipping", "vendor", *bfloat16.ROUTES)}
+    routes: ClassVar = {"cpu": ("dense", "skipping", "direct", "vendor", *bfloat16.ROUTES)}
     optional_sizes = ("negatives",)
     eager_only = ("chunked", "sampled")
 

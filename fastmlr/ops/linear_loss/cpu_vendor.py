@@ -13,7 +13,7 @@ from fastmlr.ops.label_loss.labels import Labels
 from fastmlr.ops.label_loss.rule import ASL, SPLC, SQUARED_HINGE, Rule
 
 _FIGURES = CROSSOVERS["linear_loss", "cpu"]
-_MOST_LOGITS = 2**22  # in float32; with their slopes, 32 MB
+MOST_LOGITS = 2**22  # that a route may store in float32; with their slopes, 32 MB
 _CHUNK_LOGITS = 2**21  # in bfloat16; with their slopes and dense labels, 32 MB
 
 Layer = tuple[Tensor, Tensor, Tensor | None]  # hidden, weight and bias
@@ -22,9 +22,6 @@ Results = tuple[Tensor, Tensor, Tensor, Tensor]  # the loss, and the layer's gra
 
 def wins_in_float32(layer: Layer, rule: Rule) -> bool:
     rows, (labels, d) = layer[0].shape[0], layer[1].shape
-    if rows <= _FIGURES["most rows that leave our vectors idle"]:
-        work = labels * (d + _FIGURES["width that a label's loss costs"])
-        return work >= _FIGURES["fewest weights with that few rows"]
     if labels <= _FIGURES["most labels, for the vendor's products"]:
         return rows * d >= _FIGURES["fewest hidden values with that few labels"]
     return d >= _FIGURES["least width with any labels"] and rule.kind not in (ASL, SQUARED_HINGE)
@@ -34,7 +31,7 @@ def serves_in_float32(layer: Layer) -> bool:
     """Only a small layer, and only while torch multiplies in full float32."""
     hidden, weight, bias = layer
     return (
-        hidden.shape[0] * weight.shape[0] <= _MOST_LOGITS
+        hidden.shape[0] * weight.shape[0] <= MOST_LOGITS
         and hidden.dtype == weight.dtype == torch.float32
         and (bias is None or bias.dtype == torch.float32)
         and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee")  # type: ignore[attr-defined]

@@ -7,6 +7,7 @@ namespace {
 
 // Returns the loss, and its gradients for `hidden`, `weight` and `bias`. Given `chosen` labels,
 // only `weight` and sparse labels are whole: all else that runs over the labels holds just those.
+// Without a `skipping_share` it takes the direct kernel.
 void linear_loss(const Call& call) {
   const Shape shape = call.shape("hidden", 2, 2);
   const int64_t rows = shape[0], d = shape[1], all_labels = call.shape("weight", 2, 2)[0];
@@ -20,6 +21,11 @@ void linear_loss(const Call& call) {
   const auto optional = [&](const char* name, int64_t length) {
     return call.given(name) ? call.floats(name, {length}) : nullptr;
   };
+  const bool direct = !call.given("skipping_share");
+  const auto matrix = [&](const char* name, int64_t height) {
+    return direct ? Matrix{call.floats(name, {height, d}), Dtype::float32, 0, d, 1}
+                  : call.matrix(name, {height, d});
+  };
   const Gradient for_hidden = gradient_mode(call, "with_hidden");
   const Gradient for_weight = gradient_mode(call, "with_weight");
   const Gradient for_bias = gradient_mode(call, "with_bias");
@@ -28,8 +34,8 @@ void linear_loss(const Call& call) {
       .labels = labels,
       .all_labels = all_labels,
       .d = d,
-      .hidden = call.matrix("hidden", shape),
-      .weight = call.matrix("weight", {all_labels, d}),
+      .hidden = matrix("hidden", rows),
+      .weight = matrix("weight", all_labels),
       .chosen = chosen,
       .bias = optional("bias", labels),
       .positive_weight = optional("pos_weight", labels),
@@ -39,7 +45,7 @@ void linear_loss(const Call& call) {
       .known = read_labels(call, "known", rows, labels, all_labels, chosen),
       .rule = read_rule(call),
       .reduction = static_cast<Reduction>(call.integer("reduction", 1, 2)),
-      .skipping_share = static_cast<float>(call.number("skipping_share")),
+      .skipping_share = direct ? 0 : static_cast<float>(call.number("skipping_share")),
       .hidden_mode = for_hidden,
       .weight_mode = for_weight,
       .bias_mode = for_bias,
@@ -47,7 +53,11 @@ void linear_loss(const Call& call) {
       .hidden_gradient = gradient_output(call, for_hidden, shape),
       .weight_gradient = gradient_output(call, for_weight, {labels, d}),
       .bias_gradient = gradient_output(call, for_bias, {labels})};
-  launch(call, linear_loss_kernel, plan);
+  call.require(!direct || !(chosen || plan.positive_weight || plan.class_weight || plan.row_weight),
+               "a sample or a weight needs a skipping_share");
+  call.require(!direct || rows <= kMostDirect || labels <= kMostDirect,
+               "a layer this large needs a skipping_share");
+  launch(call, direct ? direct_linear_loss_kernel : linear_loss_kernel, plan);
 }
 
 const Binding binding("linear_loss",

@@ -20,4 +20,9 @@ struct LinearLossPlan {
 
 FASTMLR_KERNEL(linear_loss, LinearLossPlan);
 
+// For contiguous float32 matrices, with no sample and no weights, and at most this many rows or
+// labels.
+constexpr int kMostDirect = 8;
+FASTMLR_KERNEL(direct_linear_loss, LinearLossPlan);
+
 }  // namespace fastmlr
