@@ -32,3 +32,9 @@ def assert_holds(table, x, y, known=True):
 def assert_same(table, other):
     assert_holds(table, dense(other.X), dense(other.Y), other.known)
     assert (table.feature_names, table.label_names) == (other.feature_names, other.label_names)
+
+
+def signs(labels):
+    """Each row of a `LabelMatrix`: + for a positive, - for a negative and ? for an unknown one."""
+    marks = np.where(labels.known.toarray(), "-", "?")
+    return list(map("".join, np.where(labels.positives.toarray(), "+", marks)))
