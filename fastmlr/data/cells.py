@@ -3,12 +3,15 @@
 import math
 import re
 import unicodedata
+from collections.abc import Iterable
+from typing import Any
 
 MISSING = {"", "?", "na", "n/a", "#n/a", "nan", "null", "<na>"}
 LABEL_WORDS = {
     **dict.fromkeys(("true", "t", "yes", "y", "x"), 1.0),
     **dict.fromkeys(("false", "f", "no", "n"), 0.0),
 }
+ANSWERS = {"accept": 1.0, "reject": 0.0, "ignore": math.nan}  # Prodigy's verdicts
 DATE = re.compile(
     r"(\d{1,4}([-/.])\w{1,3}\2(\d\d){1,2}|\d\d?:\d\d"  # 2024-01-31, 31/Jan/24 or 12:30
     r"|(\d\d? [^\W\d]{3,9}|[^\W\d]{3,9} \d\d?,) \d{4})([\sT:].*)?"  # 31 Jan 2024 or Jan 31, 2024
@@ -49,5 +52,24 @@ def as_text(cell: object) -> str:
     return "" if cell is None else str(cell).strip()
 
 
+def as_cells(values: Iterable[Any]) -> list[Any]:
+    """Plain Python values. pandas reads a blank cell as NaN, so among strings that is a blank."""
+    cells = [x.tolist() if hasattr(x, "tolist") else x for x in values]
+    blank = "" if any(isinstance(cell, str) for cell in cells) else None
+    missing = ("NoneType", "NAType", "NaTType")
+    return [blank if type(x).__name__ in missing or x != x else x for x in cells]
+
+
+def is_value(cell: str, below: Iterable[str]) -> bool:
+    """Whether a cell is data rather than a title, as a number or a missing value is.
+
+    `No` or `y` is only above its like: another word for yes or no, or another such letter.
+    """
+    if (word := cell.lower()) not in LABEL_WORDS:
+        return cell_number(word) != math.inf
+    return any(x.lower() in LABEL_WORDS and (len(x) > 1) == (len(word) > 1) for x in below)
+
+
 def tidy_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+    tidy = " ".join(unicodedata.normalize("NFC", name).split())
+    return name if tidy == name else tidy

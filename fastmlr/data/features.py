@@ -10,10 +10,11 @@ import numpy as np
 from scipy import sparse
 
 from fastmlr.data.cells import DATE, LABEL_WORDS, MISSING, as_number, cell_number
-from fastmlr.data.frame import Block, Coded, Column, Frame, Where
+from fastmlr.data.columns import Column
+from fastmlr.data.frame import Block, Coded, Frame, Where
 from fastmlr.data.matrices import Matrix, dense, first_cell, stored, tidied
 from fastmlr.data.messages import quoted, some
-from fastmlr.data.names import Numbered, are_numbers, choose, numbered
+from fastmlr.data.names import Numbered, are_numbers, numbered
 from fastmlr.data.reading import Reading
 from fastmlr.labels import find_names, name_key, select_columns
 
@@ -88,21 +89,17 @@ def feature_sources(
         sources += found[:1]
         missing += [] if found else [name]
     if missing:
-        raise ValueError(
-            f"{path} lacks features of the training data: {some(missing)}; they are missing"
-        )
+        raise ValueError(f"{path} is missing features of the training data: {some(missing)}")
     return sources
 
 
 def gather(
-    coded: Coded,
-    columns: list[int],
-    value_of: Callable[[str], float],
-    where: Where,
-    kind: str,
-    expected: str,
+    coded: Coded, columns: list[int], value_of: Callable[[str], float], where: Where, kind: str
 ) -> Matrix:
-    """Those columns, with each level replaced by its value."""
+    """Those columns, of features or of labels, with each level replaced by its value."""
+    expected = "0, 1 or missing" if kind == "label" else "a number, as in the training data"
+    if worded := coded.unusable.intersection(columns):
+        raise ValueError(f"{where(0)}: {kind} {coded.titles[min(worded)]!r} must be {expected}")
     matrix, changed = select_columns(coded.values, np.array(columns, int)), {}
     for place, column in enumerate(columns):
         by_level = list(map(value_of, coded.levels.get(column, ())))
@@ -138,9 +135,8 @@ def _of_columns(
     titles = frame.titles if frame.coded else [column.title for column in columns]
     sources = feature_sources(frame.path, titles, wanted) if wanted else []
     nominal = {titles[column] for column, level in sources if level is not None}
-    if reading.categories is not None and not wanted:
-        chosen = choose(frame.path, frame.titles, reading.categories, "categories")
-        nominal = {frame.columns[place].title for place in chosen}
+    if not wanted:
+        nominal = {column.title for column in frame.chosen(reading.categories, "categories")}
     coded = frame.coded or _coded(frame, columns, nominal, bool(wanted), reading)
     if not wanted:
         sources = _own_sources(frame, coded, {x.title for x in columns}, nominal, reading)
@@ -151,16 +147,12 @@ def _of_columns(
         dict
     )  # each category's place among the features
     for place, (column, level) in enumerate(sources):
-        if column in coded.unusable or (level is not None and column not in coded.levels):
-            raise ValueError(
-                f"{frame.path}: {titles[column]!r} must be "
-                f"{'numeric' if level is None else 'nominal'}, as in the training data"
-            )
+        if level is not None and column not in coded.levels:
+            raise ValueError(f"{frame.path}: {titles[column]!r} must be nominal, as in training")
         if level is not None:
             levels[column][level] = place
     plain = [place for place, (_, level) in enumerate(sources) if level is None]
-    expected = "a number, as in the training data"
-    x = gather(coded, [sources[x][0] for x in plain], as_number, frame.where, "feature", expected)
+    x = gather(coded, [sources[x][0] for x in plain], as_number, frame.where, "feature")
     if not levels:
         return Block(x, wanted)
     one_hot = _one_hot(coded, levels, len(sources), reading)

@@ -26,7 +26,7 @@ Parsed = TypeVar("Parsed")
 
 JSON_SUFFIXES = {".jsonl", ".ndjson", ".json"}
 SAMPLE = 100  # the lines or rows from which a layout is judged
-FREE_BYTES, FREE_BYTES_OF_ARRAYS, MOST_EXPANSION = 2**28, 2**30, 100
+FREE_BYTES, MOST_EXPANSION = 2**28, 100  # a file may unpack to so much, or so many times its size
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 _START = re.compile(r"[^\s,]")  # of the next JSON value
@@ -86,7 +86,8 @@ class Source:
         except (ElementTree.ParseError, LookupError, ValueError) as error:  # or its encoding
             raise ValueError(f"{self.path} is not valid XML: {error}") from error
 
-    def check_expansion(self, size: int, free: int = FREE_BYTES) -> None:
+    def check_expansion(self, size: int, are_arrays: bool = False) -> None:
+        free = 4 * FREE_BYTES if are_arrays else FREE_BYTES  # arrays are not parsed
         if size > (limit := max(free, MOST_EXPANSION * self.path.stat().st_size)):
             raise ValueError(
                 f"{self.path} unpacks to over {limit >> 20:,} MB. The limit is {free >> 20:,} MB, "
@@ -94,10 +95,10 @@ class Source:
                 "save it without compression"
             )
 
-    def check_archive(self, free: int = FREE_BYTES) -> None:
+    def check_archive(self, are_arrays: bool = False) -> None:
         """For formats that are zip files within. No member is read past its declared size."""
         with zipfile.ZipFile(self.content) as archive:
-            self.check_expansion(sum(member.file_size for member in archive.infolist()), free)
+            self.check_expansion(sum(member.file_size for member in archive.infolist()), are_arrays)
 
 
 def plain_name(path: Path) -> Path:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from fastmlr.data.messages import some
 
@@ -15,6 +16,13 @@ _FILES_TRIED = 20  # in each folder that may hold the images
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(SUFFIXES)
+
+
+def local_name(name: str) -> str:
+    """With forward slashes, and without the address at which Label Studio served the file."""
+    if served := re.match(r"(?:https?://[^/]+)?/data/(?:upload/\d+/|local-files/\?d=)", name):
+        return name if os.path.isfile(name) else unquote(name[served.end() :])
+    return name.replace("\\", "/")
 
 
 def images_under(folder: Path) -> list[Path]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from fastmlr.data.cells import MISSING, as_number, label_value, tidy_name
+from fastmlr.data.cells import MISSING, as_number, label_value
 from fastmlr.data.frame import Where
 from fastmlr.data.messages import quoted, some
 from fastmlr.data.reading import Reading
@@ -29,9 +29,7 @@ _CALL = re.compile(
     re.DOTALL,
 )
 _SCALAR = re.compile(rf"np\.\w+\(({_STRING}|[^()]*)\)")
-_WHOLE = (
-    r"-?\d{1,18}+(?:\.0*+)?+|\d(?:\.\d++)?+[eE]\+0\d"  # as NumPy and spreadsheets write one too
-)
+_WHOLE = r"-?\d{1,18}+(?:\.0*+)?+|\d(?:\.\d++)?+[eE]\+0\d"  # also as 1.0 and 1.0e+00
 _NUMBERS = re.compile(rf"[\s,;|]*+(?:(?:{_WHOLE})(?:[\s,;|]++|\Z))*+")
 _BRACKETS = {"[": "]", "{": "}", "(": ")"}
 _TICKS = {0, 1, -1, "0", "1", "-1", None}
@@ -46,11 +44,20 @@ class Verdicts(list[Any]):
         super().__init__(positives)
         self.negatives, self.unknown = negatives, unknown
 
+    @staticmethod
+    def of(marks: dict[Any, float]) -> "Verdicts":
+        """From 1, 0 or NaN for each label."""
+        return Verdicts(
+            [name for name, mark in marks.items() if mark == 1],
+            [name for name, mark in marks.items() if mark == 0],
+            [name for name, mark in marks.items() if mark != mark],
+        )
+
 
 def read_cells(cells: list[Any], where: Where, reading: Reading, one_each: bool) -> list[Row]:
     """Each cell's labels. With `one_each`, spaces are known to be within names."""
-    known = reading.label_names
-    known_keys = set(map(name_key, known)) if any(isinstance(x, str) for x in cells) else set()
+    exact = set(reading.label_names if any(isinstance(x, str) for x in cells) else ())
+    known_keys = set(map(name_key, exact))
     rows: list[Any] = []
     texts: dict[str, Row] = {}
     joined: dict[str, tuple[str, int]] = {}  # what a separator has to split, and its first row
@@ -61,7 +68,8 @@ def read_cells(cells: list[Any], where: Where, reading: Reading, one_each: bool)
                 continue
             if cell not in texts:
                 text = cell.strip()
-                is_known = known_keys and name_key(text) in known_keys
+                is_known = known_keys and ";" not in text and name_key(text) in known_keys
+                is_known = is_known or text in exact
                 parsed = [text] if is_known else _from_text(text)
                 if isinstance(parsed, str):
                     joined[cell] = parsed, row
@@ -81,7 +89,7 @@ def looks_like_lists(cells: set[str]) -> bool:
         return True
     if all(map(_NUMBERS.fullmatch, cells)):
         return any(re.search(r"\d[\s,]+\d", cell) for cell in cells)
-    parts = [set(map(tidy_name, cell.split(","))) for cell in cells if "," in cell]
+    parts = [set(_parts(cell, ",")) for cell in cells if "," in cell]
     return any(row & cells for row in parts) or (len(parts) > 2 and _recur(cells, ",", 0.9))
 
 
@@ -189,69 +197,60 @@ def _from_object(value: dict[Any, Any]) -> list[Any]:
     for key, inner in value.items():
         if re.fullmatch(r"choices|taxonomy|[a-z]*labels", str(key)) and isinstance(inner, list):
             return ["/".join(map(str, x)) if isinstance(x, list) else str(x) for x in inner]
-    if isinstance(name := value.get("name", value.get("label")), str) and len(value) <= 1 + (
-        "id" in value
-    ):
+    name = value.get("name", value.get("label"))
+    if isinstance(name, str) and len(value.keys() - {"id"}) == 1:
         return [name]
     marks = {name: label_value("" if mark is None else str(mark)) for name, mark in value.items()}
     if wrong := [name for name, mark in marks.items() if mark not in (0, 1) and mark == mark]:
         raise ValueError(f"label {wrong[0]!r} must be 0, 1 or null, got {value[wrong[0]]!r:.60}")
-    return Verdicts(
-        [name for name, mark in marks.items() if mark == 1],
-        [name for name, mark in marks.items() if mark == 0],
-        [name for name, mark in marks.items() if mark != mark],
-    )
+    return Verdicts.of(marks)
 
 
 def _split(
     cells: dict[str, int], where: Where, reading: Reading, known_keys: set[str], one_each: bool
 ) -> dict[str, list[str]]:
     """The names in each of these cells, which come with their first rows."""
-
-    def refuse(cell: str, doubt: str) -> ValueError:
-        return ValueError(f"{where(cells[cell])}: {doubt.replace('CELL', quoted(cell))}")
-
-    numeric = [cell for cell in cells if _NUMBERS.fullmatch(cell)]
+    given, is_unaided = reading.separator, not (reading.separator or known_keys)
+    worded = [cell for cell in cells if not _NUMBERS.fullmatch(cell)]
     for cell in cells if reading.only_images else ():
         if "\n" in cell:
-            raise refuse(
-                cell, "cannot tell if CELL lists classes, or if a quote has swallowed rows"
+            doubt = "lists classes, or if a quote has swallowed rows; keep each row to one line"
+            raise ValueError(f"{where(cells[cell])}: cannot tell if {quoted(cell)} {doubt}")
+    for cell in worded if reading.only_images and is_unaided else ():
+        if 2 * len(worded) < len(cells) or re.fullmatch(r"[-\d.\s,;|]+", cell):
+            raise ValueError(
+                f"{where(cells[cell])}: most rows give class numbers, but this has {quoted(cell)}; "
+                "correct it or, if the numbers are names, give separator (--separator)"
             )
-        is_slip = len(cells) < 2 * len(numeric) or re.fullmatch(r"[-\d.\s,;|]+", cell)
-        if is_slip and not (_NUMBERS.fullmatch(cell) or reading.separator or known_keys):
-            raise refuse(cell, "most rows give class numbers, but this has CELL; correct it or, if "
-                         "the numbers are names, give separator (--separator)")  # fmt: skip
-    if len(numeric) == len(cells):
-        if len({*map(len, cells)}) == 1 and any(re.fullmatch("0[01]{2,}", x) for x in cells):
-            return {cell: list(cell) if {*cell} <= {*"01"} else [cell] for cell in cells}  # 010
-        if not reading.separator or not any(reading.separator in cell for cell in cells):
-            return {cell: _numbers(cell) for cell in cells}
-    separator = reading.separator or next((x for x in _SEPARATORS if x in "".join(cells)), None)
-    if not (reading.separator or known_keys):
-        if doubt := _other_separator(cells, separator, reading.only_images, one_each):
-            cell, mark = doubt
-            raise refuse(cell, f"cannot tell if CELL is one label or several; give separator "
-                         f"(--separator) as {mark!r} if that separates labels, or else as "
-                         f"{separator if separator not in (mark, None) else ';'!r}")  # fmt: skip
-        if not (separator or one_each) and (
-            spaced := [x for x in cells if " " in x and "\n" not in x]
-        ):
-            reading.note(f"read as one label each: {some(spaced)}; give separator (--separator) "
-                         "as ' ' if spaces separate labels, or else as ';'")  # fmt: skip
-    elif not (separator or any(" " in name for name in reading.label_names)):
-        words = (word for cell in cells for word in cell.split())
-        separator = " " if any(name_key(word) in known_keys for word in words) else None
+    everything = "\n".join(cells)
+    if not worded and not (given and given in everything):
+        are_bits = re.fullmatch("[01\n]*", everything) and re.search(r"\b0[01]{2}", everything)
+        return {cell: list(cell) if are_bits else _numbers(cell) for cell in cells}  # 010 is 3
+    separator = given or next((mark for mark in _SEPARATORS if mark in everything), None)
+    if known_keys and not separator and not any(" " in name for name in reading.label_names):
+        separator = " " if known_keys.intersection(map(name_key, {*everything.split()})) else None
     split = {cell: _parts(cell, separator) for cell in cells}
-    if known_keys and not reading.separator:
-        return {
-            cell: [x for y in row for x in _known_parts(y, known_keys)]
-            for cell, row in split.items()
-        }
+    if known_keys and not given:
+        runs = {x: _known_parts(x, known_keys) for x in {x for row in split.values() for x in row}}
+        return {cell: [x for name in row for x in runs[name]] for cell, row in split.items()}
+    if is_unaided and (
+        doubted := _other_separator(split, separator, reading.only_images, one_each)
+    ):
+        cell, mark = doubted
+        other = separator if separator not in (mark, None) else ";"
+        raise ValueError(
+            f"{where(cells[cell])}: cannot tell if {quoted(cell)} is one label or several; give "
+            f"separator (--separator) as {mark!r} if that separates labels, or else as {other!r}"
+        )
+    spaced = [] if separator or one_each else [x for x in cells if " " in x and "\n" not in x]
+    if is_unaided and spaced:
+        advice = "give separator (--separator) as ' ' if spaces separate labels, or else as ';'"
+        reading.note(f"read as one label each: {some(spaced)}; {advice}")
     return split
 
 
 def _parts(cell: str, separator: str | None) -> list[str]:
-    return list(filter(None, map(tidy_name, cell.replace(separator or "\n", "\n").split("\n"))))
+    return list(filter(None, map(str.strip, cell.replace(separator or "\n", "\n").split("\n"))))
 
 
 def _known_parts(name: str, known_keys: set[str]) -> list[str]:
@@ -272,29 +271,28 @@ def _recur(names: Iterable[str], mark: str, share: float = 0.5) -> bool:
 
 
 def _other_separator(
-    cells: dict[str, int], separator: str | None, are_classes: bool, one_each: bool
+    split: dict[str, list[str]], separator: str | None, are_classes: bool, one_each: bool
 ) -> tuple[str, str] | None:
     """A cell, and a mark in it that may or may not separate labels.
 
     The classes of images are phrases that often hold a comma, so they leave more room for doubt.
     """
-    names = {name for cell in cells for name in _parts(cell, separator)}
-    if are_classes and separator == "," and not _recur(cells, ","):
-        return next(cell for cell in cells if "," in cell), ","
-    uses = sum(separator in cell for cell in cells) if separator else 0
+    if are_classes and separator == "," and not _recur(split, ","):
+        return next(cell for cell in split if "," in cell), ","
+    names = {name for row in split.values() for name in row}
+    uses = sum(separator in cell for cell in split) if separator else 0
     for mark in _SEPARATORS + ("" if one_each else " "):
-        if joined := {name: _parts(name, mark) for name in names if mark in name}:
-            of_names = [name for name, parts in joined.items() if names.issuperset(parts)]
-            if mark != " ":
-                is_stray = (uses == 1 or 4 * uses < len(joined)) and _recur(names, mark)
-                doubtful = of_names or (list(joined) if is_stray or are_classes else [])
-            elif 4 * uses < len(joined):
-                words = Counter(word for name in names for word in set(name.split()))
-                recombined = [x for x, parts in joined.items() if all(words[y] > 1 for y in parts)]
-                doubtful = of_names or (recombined if 2 * len(recombined) > len(joined) else [])
-            else:
-                doubtful = []
-            for cell in cells if (doubted := set(doubtful)) else ():
-                if doubted.intersection(_parts(cell, separator)):
-                    return cell, mark
+        joined = {name: _parts(name, mark) for name in names if mark in name}
+        is_rare = 4 * uses < len(joined)  # so the separator may be the stray one
+        doubted = {name for name, parts in joined.items() if names.issuperset(parts)}
+        if mark == " " and is_rare:
+            words = Counter(word for name in names for word in set(name.split()))
+            recombined = {x for x, parts in joined.items() if all(words[y] > 1 for y in parts)}
+            doubted = doubted or (recombined if 2 * len(recombined) > len(joined) else set())
+        elif mark == " ":
+            continue
+        elif joined and (are_classes or ((uses == 1 or is_rare) and _recur(names, mark))):
+            doubted = doubted or set(joined)
+        if doubted:
+            return next(cell for cell, row in split.items() if doubted.intersection(row)), mark
     return None

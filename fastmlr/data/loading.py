@@ -1,29 +1,16 @@
 """The public readers. Each checks its arguments, and then takes the one way through."""
 
-import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
-from fastmlr._core import value_checks
 from fastmlr.data import formats
 from fastmlr.data.building import build
-from fastmlr.data.class_names import read_classes
 from fastmlr.data.dataset import Dataset, ImageSet, Table, Texts
 from fastmlr.data.files import PathLike
-from fastmlr.data.matrices import meanings_in
-from fastmlr.data.names import MAX_COLUMNS, Choice, Numbered, checked_choice, checked_names
-from fastmlr.data.reading import KINDS, FirstOf, Reading
+from fastmlr.data.names import MAX_COLUMNS, Choice, FirstOf, Numbered, checked_choice, checked_names
+from fastmlr.data.reading import Reading, checked_reading
 from fastmlr.data.schema import Schema
 
-_ONLY_FOR = {
-    "text": "text",
-    "categories": "table",
-    "images": "images",
-    "convention": "images",
-    "path_column": "images",
-}
-_IN_WORDS = {"table": "features", "text": "text", "images": "images"}
 _USUAL_LABELS = ("labels", "label", "tags")
 
 
@@ -82,7 +69,8 @@ def load(
     """
     if labelled not in (True, False, "partly"):
         raise ValueError(f"labelled must be True, False or 'partly', got {labelled!r}")
-    reading = make_reading(
+    like = like.schema if isinstance(like, Dataset) else like
+    reading = checked_reading(
         path, kind, like, labelled=labelled, text=text, labels=labels, separator=separator,
         categories=categories, classes=classes, unlisted=unlisted, images=images,
         convention=convention, path_column=path_column, id_column=id_column,
@@ -135,7 +123,7 @@ def load_tabular(
         >>> test.X.tolist(), test.known.tolist()
         ([[2.5, 0.0, 1.0]], [[False, True]])
     """
-    reading = make_reading(
+    reading = checked_reading(
         path, "table", _table_schema(like), labels=labels, categories=categories,
         id_column=id_column, keeps_rows=True, needs_labels=like is None,
         new_labels="keep" if like is None else "leave out",
@@ -184,14 +172,12 @@ def load_text(
     """
     choice = None if labels == _USUAL_LABELS else checked_choice("labels", labels)
     names = checked_names("label_names", label_names)
-    reading = make_reading(
+    reading = checked_reading(
         path, "text", Schema(kind="text", label_names=names) if names else None,
         labelled=bool(labels) or labels == 0, text=None if text == "text" else text,
         separator=separator, id_column=id_column, keeps_rows=True, needs_labels=bool(labels),
-        labels=choice,
+        labels=FirstOf(choice) if choice and isinstance(choice, list) else choice, keeps_lists=True,
     )  # fmt: skip
-    if isinstance(choice, list) and choice:
-        reading.labels = FirstOf(choice)
     return _read(reading)
 
 
@@ -239,57 +225,11 @@ def load_images(
         >>> load_images("train.csv", unlisted="negative")
         ImageSet(2 images, 2 classes, 3 positive, 1 negative and 0 unknown labels)
     """
-    reading = make_reading(
+    reading = checked_reading(
         path, "images", None, classes=classes, unlisted=unlisted, images=images, keeps_rows=True,
         convention=convention, path_column=path_column, labels=labels, separator=separator,
     )  # fmt: skip
     return _read(reading)
-
-
-def make_reading(path: PathLike, kind: Any, like: Any, **options: Any) -> Reading:
-    """Checks the options. Those that suit one kind of data narrow the kinds to it."""
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"path must be a str or a Path, got {type(path).__name__}")
-    if not isinstance(
-        like := getattr(like, "schema", like) if isinstance(like, Dataset) else like, Schema | None
-    ):
-        raise TypeError(f"like must be a Dataset or a Schema, got {type(like).__name__}")
-    kinds = KINDS if kind is None else (kind,) if isinstance(kind, str) else tuple(kind)
-    for each in kinds or [kind]:
-        value_checks.choice("kind", each, KINDS)
-    if like and like.kind not in kinds:
-        raise ValueError(f"like must be of the kind {' or '.join(kinds)}, got {like.kind!r}")
-    kinds = (like.kind,) if like else kinds
-    if (text := options.pop("text", None)) == "":
-        kinds, text = tuple(x for x in kinds if x != "text") or kinds, None
-    for name, suits in _ONLY_FOR.items():
-        if (text if name == "text" else options.get(name)) is not None:
-            if suits not in kinds:
-                raise ValueError(
-                    f"{name} (--{name.replace('_', '-')}) is for {_IN_WORDS[suits]} only, but "
-                    f"{path} is read as {' or '.join(_IN_WORDS[x] for x in kinds)}"
-                )
-            kinds = (suits,)
-    reading = Reading(Path(path), kinds, like, **options)
-    if text is not None:
-        reading.text = [str(text)] if isinstance(text, str | int) else checked_names("text", text)
-    reading.labels = checked_choice("labels", reading.labels)
-    reading.categories = checked_choice("categories", reading.categories)
-    if isinstance(text, int) and isinstance(reading.labels, int) and reading.labels >= 0:
-        reading.labels = str(reading.labels)  # like the text's, it is a column's number
-    if reading.separator is not None and not (
-        isinstance(reading.separator, str) and reading.separator
-    ):
-        raise ValueError(f"separator must be a character such as ';', got {reading.separator!r}")
-    if reading.unlisted is not None:
-        value_checks.choice("unlisted", reading.unlisted, ("unknown", "negative"))
-    if reading.convention is not None:
-        meanings_in(reading.convention)
-    if reading.classes is not None:
-        reading.classes, reading.new_labels = read_classes(reading.classes), "refuse"
-    reading.separator = reading.separator or reading.trained("separator")
-    reading.convention = reading.convention or reading.trained("convention")
-    return reading
 
 
 def _read(reading: Reading) -> Any:

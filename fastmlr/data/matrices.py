@@ -29,6 +29,20 @@ def is_instance(value: Any, module: str, *classes: str) -> bool:
     return isinstance(value, tuple(getattr(sys.modules.get(module), x, ()) for x in classes))
 
 
+def column_titles(table: Any) -> list[str] | None:
+    """Of a DataFrame, an Arrow table or a Hugging Face data set."""
+    is_pandas = is_instance(table, "pandas", "DataFrame", "Series")  # whose labels are attributes
+    titles = None if is_pandas else getattr(table, "column_names", None)
+    titles = getattr(table, "columns", None) if titles is None else titles
+    return list(map(str, titles)) if getattr(table, "ndim", 2) == 2 and titles is not None else None
+
+
+def is_numeric_frame(table: Any) -> bool:
+    return is_instance(table, "pandas", "DataFrame") and all(
+        x.kind in "biufc" for x in table.dtypes
+    )
+
+
 def from_torch(array: Any) -> Any:
     """A tensor as a NumPy or SciPy array; anything else as it is."""
     if not is_instance(array, "torch", "Tensor"):
@@ -44,7 +58,17 @@ def from_torch(array: Any) -> Any:
 
 
 def canonical(array: Any) -> Any:
-    """`from_torch`, with a copy of a sparse matrix that SciPy would otherwise sort in place."""
+    """`from_torch`, with a copy of a sparse matrix that SciPy would otherwise sort in place.
+
+    A DataFrame of numbers becomes a matrix, which shares its memory if it has one dtype.
+    """
+    if is_numeric_frame(array):
+        dtypes = set(array.dtypes)
+        if hasattr(array, "sparse") and all(dtype.fill_value == 0 for dtype in dtypes):
+            return array.sparse.to_coo().tocsr()
+        if all(isinstance(dtype, np.dtype) for dtype in dtypes):
+            return array.to_numpy(np.result_type(*dtypes, bool))
+        return array.to_numpy(np.float64, na_value=np.nan)
     if sparse.issparse(array) and not getattr(array, "has_canonical_format", True):
         array = array.copy()
         array.sum_duplicates()

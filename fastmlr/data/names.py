@@ -18,6 +18,10 @@ MAX_COLUMNS = 5_000_000  # features, and labels
 _MOST_LISTED = 100_000
 
 
+class FirstOf(tuple[str, ...]):
+    """A choice of one column, by the titles that it may have, the preferred first."""
+
+
 @dataclass(frozen=True, eq=False)
 class Numbered(Sequence[str]):
     """Numbers as text, made only when they are asked for. Equal to the list of them."""
@@ -65,7 +69,7 @@ def column_names(argument: str, names: Any, count: int) -> Sequence[str]:
 
 
 def checked_choice(argument: str, choice: Any) -> Choice | None:
-    if choice is None or isinstance(choice, str | os.PathLike):
+    if choice is None or isinstance(choice, str | os.PathLike | FirstOf):
         return choice
     if isinstance(choice, numbers.Integral) and not isinstance(choice, bool):
         return int(choice)

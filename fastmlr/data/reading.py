@@ -1,21 +1,30 @@
 """One reading of one file: what the caller says of it, and what the readers have to tell."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from fastmlr._core import value_checks
+from fastmlr.data.class_names import read_classes
 from fastmlr.data.files import PathLike
+from fastmlr.data.matrices import meanings_in
 from fastmlr.data.messages import ReadWarning, some
-from fastmlr.data.names import Choice
+from fastmlr.data.names import Choice, checked_choice, checked_names
 from fastmlr.data.schema import Schema
 
-KINDS = ("table", "text", "images")
+INPUTS = {"table": "features", "text": "texts", "images": "images"}  # of each kind of data
+_MODELS = {"table": "tables", "text": "text", "images": "images"}
+_ONLY_FOR = dict.fromkeys(("images", "convention", "path_column"), "images")
+_ONLY_FOR |= {"text": "text", "categories": "table"}
 
-
-class FirstOf(tuple[str, ...]):
-    """Titles that one column may have, the preferred first."""
+# The usual titles of columns, as `name_key` spells them.
+LABEL_TITLES = ("labels", "label", "tags", "classes")
+ID_TITLES = ("id", "uid", "uuid", "guid", "rowid")
+PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "photo")
+IMAGE_ID_TITLES = ("imageid", "imgid", "img", "id")  # only where no column has the files' names
 
 
 @dataclass
@@ -37,9 +46,15 @@ class Reading:
     path_column: str | None = None
     id_column: str | None = None
     keeps_rows: bool = False  # those whose labels are not given
+    keeps_lists: bool = False  # each row's labels in the file's order, for `load_text`
     needs_labels: bool = True
     new_labels: Literal["keep", "leave out", "refuse"] = "keep"  # those that `label_names` lacks
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        """Once the roles are found, there is only one."""
+        return self.kinds[0]
 
     @property
     def only_images(self) -> bool:
@@ -69,3 +84,45 @@ class Reading:
     def warn(self) -> None:
         for note in self.notes:
             warnings.warn(note, ReadWarning, stacklevel=4)
+
+
+def checked_reading(path: PathLike, kind: Any, like: Schema | None, **options: Any) -> Reading:
+    """An option that suits one kind of data narrows the kinds to that."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"path must be a str or a Path, got {type(path).__name__}")
+    if not isinstance(like, Schema | None):
+        raise TypeError(f"like must be a Dataset or a Schema, got {type(like).__name__}")
+    kinds = tuple(INPUTS if kind is None else [kind] if isinstance(kind, str) else kind)
+    for each in kinds or [kind]:
+        value_checks.choice("kind", each, tuple(INPUTS))
+    if like:
+        value_checks.choice("like's kind", like.kind, kinds)
+        kinds = (like.kind,)
+    if options.get("text") == "":
+        kinds, options["text"] = tuple(x for x in kinds if x != "text") or kinds, None
+    for name, suits in _ONLY_FOR.items():
+        if options.get(name) is not None:
+            if suits not in kinds:
+                raise ValueError(
+                    f"{name} (--{name.replace('_', '-')}) is for models of {_MODELS[suits]} "
+                    f"only, but {path} is read as {' or '.join(INPUTS[x] for x in kinds)}"
+                )
+            kinds = (suits,)
+    text, reading = options.pop("text", None), Reading(Path(path), kinds, like, **options)
+    if text is not None:
+        reading.text = [str(text)] if isinstance(text, str | int) else checked_names("text", text)
+    reading.labels = checked_choice("labels", reading.labels)
+    reading.categories = checked_choice("categories", reading.categories)
+    if isinstance(text, int) and isinstance(reading.labels, int) and reading.labels >= 0:
+        reading.labels = str(reading.labels)  # like the text's, it is a column's number
+    if not isinstance(reading.separator, str | None) or reading.separator == "":
+        raise ValueError(f"separator must be a character such as ';', got {reading.separator!r}")
+    if reading.unlisted is not None:
+        value_checks.choice("unlisted", reading.unlisted, ("unknown", "negative"))
+    if reading.convention is not None:
+        meanings_in(reading.convention)
+    if reading.classes is not None:
+        reading.classes, reading.new_labels = read_classes(reading.classes), "refuse"
+    reading.separator = reading.separator or reading.trained("separator")
+    reading.convention = reading.convention or reading.trained("convention")
+    return reading

@@ -135,7 +135,7 @@ def test_like_matches_columns_and_levels_by_name(load, row):
 def test_like_tells_of_extra_missing_and_changed_columns(load):
     with pytest.warns(UserWarning, match="training data lacks: 'a', 'b', 'y'"):
         assert_holds(load("toy.arff", MEKA + "{2 7}", like=names("x", "c")), [[7]], [[0]], False)
-    with pytest.raises(ValueError, match="lacks features of the training data: 'z'"):
+    with pytest.raises(ValueError, match="is missing features of the training data: 'z'"):
         load("toy.arff", MEKA + "{}", like=names("x z", "a"))
     with pytest.raises(ValueError, match="'x' must be nominal"):
         load("toy.arff", MEKA + "{}", like=names("x=red", "a"))

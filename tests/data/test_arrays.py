@@ -87,7 +87,7 @@ def test_like_matches_names(load, save, dtype):
     with pytest.warns(UserWarning, match="labels that the training data lacks: 'b', 'c'"):
         table = load(*file, like=names("long p", "d e a"))
     assert_holds(table, X[:, ::-1], [[1, 0, 1], [0, 0, 0], [0, 0, 0]], [1, 0, 1])
-    with pytest.raises(ValueError, match="lacks features of the training data: 'q'"):
+    with pytest.raises(ValueError, match="is missing features of the training data: 'q'"):
         load(*file, like=names("long p q", "a"))
 
 

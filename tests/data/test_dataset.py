@@ -50,7 +50,13 @@ class TestTargets:
 
     @pytest.mark.parametrize(
         "convert",
-        [np.array, sparse.coo_matrix, torch.tensor, np.ndarray.tolist, lambda y: pd.Series(list(y))],
+        [
+            np.array,
+            sparse.coo_matrix,
+            torch.tensor,
+            np.ndarray.tolist,
+            lambda y: pd.Series(list(y)),
+        ],
     )
     def test_a_matrix_is_matched_by_position(self, convert):
         y = convert(Y.to_numpy().copy())
@@ -108,7 +114,7 @@ class TestInputs:
         like = as_dataset(X, Y)
         for frame in X[["v", "u"]], X.assign(w=1)[["w", "v", "u"]], X.rename(columns=str.upper):
             assert (as_dataset(frame, like=like).inputs == X.to_numpy()).all()
-        with pytest.raises(ValueError, match="lacks features of the training data: 'v'"):
+        with pytest.raises(ValueError, match="is missing features of the training data: 'v'"):
             as_dataset(X.rename(columns={"v": "w"}), like=like)
         turned = as_dataset(X[["v", "u"]], Y[["oil", "grain"]])
         again = as_dataset(turned, like=like)
@@ -138,7 +144,7 @@ class TestInputs:
 
 
 class TestSplit:
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def data(self):
         random = np.random.default_rng(0)
         y = random.random((2000, 300)) < 0.4 / np.arange(1, 301)
@@ -167,10 +173,13 @@ class TestSplit:
 
 def test_hidden_labels_follow_the_seed_as_they_did_in_saved_runs():
     y = np.random.default_rng(0).random((50, 4)) < 0.5
-    photos, draws = ImageSet(map(str, y), "a b c d".split(), y, y | True), np.random.default_rng(3)
+    photos, draws = (
+        ImageSet(map(str, y), ["a", "b", "c", "d"], y, y | True),
+        np.random.default_rng(3),
+    )
     draws = draws.random(y.shape)
     best = np.where(y, draws, -1).argmax(axis=1)[:, None] == np.arange(4)
-    assert (photos.single_positive(seed=3).Y == (y & best)).all()
+    assert ((y & best) == photos.single_positive(seed=3).Y).all()
     assert (photos.keep_fraction(0.4, seed=3).known == (draws < 0.4)).all()
     texts = as_dataset(["a"] * 50, y).single_positive()
     assert (texts.labels.known.by_row() == y.any(axis=1)).all()

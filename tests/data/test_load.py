@@ -134,7 +134,9 @@ class TestOneGrammar:
 
 def test_years_and_codes_are_names(write):
     for cells in (["1984", "2001"], ["007", "12"]):
-        assert sorted(load(write("x.csv", {"text": TEXTS[:2], "tags": cells})).labels.names) == cells
+        assert (
+            sorted(load(write("x.csv", {"text": TEXTS[:2], "tags": cells})).labels.names) == cells
+        )
 
 
 def test_letter_case_tells_codes_apart_but_not_words(write):
@@ -161,7 +163,9 @@ class TestFormats:
         from datasets import ClassLabel, Dataset, Features, Sequence, Value
 
         features = Features(text=Value("string"), topics=Sequence(ClassLabel(names=NAMES)))
-        Dataset.from_dict({"text": TEXTS, "topics": LISTS}, features).to_parquet(tmp_path / "x.parquet")
+        Dataset.from_dict({"text": TEXTS, "topics": LISTS}, features).to_parquet(
+            tmp_path / "x.parquet"
+        )
         labels = load(tmp_path / "x.parquet").labels
         assert (labels.names, signs(labels)) == (NAMES, SIGNS)
 
@@ -282,7 +286,12 @@ class TestRoles:
 
     @pytest.mark.parametrize(
         ("title", "values"),
-        [("id", [7, 7] * 20), ("nr", range(100, 140)), ("n", SHUFFLED), ("postId", SHUFFLED * 997)],
+        [
+            ("id", [*range(7, 31), *[7] * 16]),
+            ("nr", range(100, 140)),
+            ("n", SHUFFLED),
+            ("postId", SHUFFLED * 997),
+        ],
     )
     def test_an_id_is_never_a_feature(self, title, values, write):
         columns = {title: values, "age": self.SHUFFLED % 9 * 1000} | {"a": 1, "b": 0}
@@ -302,14 +311,22 @@ class TestRoles:
             "  nothing was left out",
         ]
 
+    def test_a_count_of_the_word_id_is_a_feature(self, write):
+        path = write("x.csv", {"id": self.SHUFFLED % 3, "index": self.SHUFFLED % 9, "a": 1, "b": 0})
+        assert load(path, labels="a,b").feature_names == ["id", "index"]
+
     def test_text_beside_features(self, write):
         path = write("x.csv", {"body": TEXTS, "likes": [3, 1, 4, 1]} | TICKS)
-        with pytest.raises(ValueError, match=r"cannot tell .* as 'body', or as '' for the features"):
+        with pytest.raises(
+            ValueError, match=r"cannot tell .* as 'body', or as '' for the features"
+        ):
             load(path, labels=-3)
         assert load(path, labels=-3, text="body").inputs == TEXTS
         assert load(path, labels=-3, text="").feature_names[-1] == "likes"
         many = {f"e{x}": [0.5] * 4 for x in range(12)}
-        assert load(write("x.csv", {"text": TEXTS} | many | TICKS), labels=-3).schema.kind == "table"
+        assert (
+            load(write("x.csv", {"text": TEXTS} | many | TICKS), labels=-3).schema.kind == "table"
+        )
 
     def test_several_columns_make_one_text(self, write):
         path = write("x.csv", {"Title": ["a", "b"], "Body": ["c", ""], "Tags": "<oil>"})
@@ -317,7 +334,7 @@ class TestRoles:
         assert data.inputs == load(path, like=data).inputs == ["a\nc", "b"]
 
     def test_columns_may_be_given_by_number(self, write):
-        rows = "".join(f"{x}\t{y}\tid\n" for x, y in zip(TEXTS, ["1,2", "1", "2", "0"], strict=True))
+        rows = "".join(f"{x}\t{y}\tx\n" for x, y in zip(TEXTS, ["1,2", "1", "2", "0"], strict=True))
         for text in rows, "text\tlabels\tn\n" + rows:
             data = load(write("x.tsv", text), text="0", labels="1")
             assert (data.inputs, signs(data.labels)) == (TEXTS, ["-++", "-+-", "--+", "+--"])
@@ -328,9 +345,12 @@ class TestRoles:
     @pytest.mark.parametrize(
         ("options", "cause"),
         [
-            ({"kind": "images", "text": "a"}, "--text. is for text only"),
-            ({"like": TEXT_MODEL, "convention": "cole"}, "--convention. is for images only"),
-            ({"text": "text", "categories": "a"}, "--categories. is for features only"),
+            ({"kind": "images", "text": "a"}, "--text. is for models of text only"),
+            (
+                {"like": TEXT_MODEL, "convention": "cole"},
+                "--convention. is for models of images",
+            ),
+            ({"text": "text", "categories": "a"}, "--categories. is for models of tables? only"),
             ({"id_column": "key"}, "id_column names 'key'"),
             ({"kind": "sound"}, "kind must be one of"),
         ],

@@ -11,13 +11,14 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
+from fastmlr.data.columns import Column, titled
 from fastmlr.data.files import Line, Source, batches, content_lines, parse_batch, plain_name
-from fastmlr.data.frame import Coded, Column, Frame
+from fastmlr.data.frame import Coded, Frame
+from fastmlr.data.id_roles import has_id_title
 from fastmlr.data.matrices import Matrix, dense
 from fastmlr.data.messages import quoted, some
 from fastmlr.data.names import choose, is_xml
 from fastmlr.data.reading import Reading
-from fastmlr.data.roles import may_name_rows
 
 KINDS = ("table",)
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
@@ -99,21 +100,17 @@ def read(source: Source, reading: Reading) -> Frame:
 
 def _columns(header: _Header, values: Matrix, reading: Reading) -> list[Column]:
     """Only those that may be ids are given their cells."""
-    start = np.sort(dense(values[:5]), axis=0)
-    counts_up = (
-        (len(start) == 5) & (np.diff(start, axis=0) > 0).all(axis=0) & (start % 1 == 0).all(axis=0)
-    )
-    columns = [Column(name, []) for name in header.names]
+    columns, start = [Column(name, []) for name in header.names], np.sort(dense(values[:5]), axis=0)
+    may_count = ((start % 1 == 0) & (np.diff(start, axis=0, prepend=-1) > 0)).sum(axis=0) == 5
+    given = titled(columns, reading.id_column, reading.trained("id_field"))
     for place, column in enumerate(columns):
         words = header.levels.get(place, header.texts.get(place))
-        if may_name_rows(column, reading) or (counts_up[place] and words is None):
+        if words is None and (may_count[place] or has_id_title(column) or column in given):
             cells = dense(values[:, [place]]).ravel()
-            if words is not None:
-                column.values = np.array([*words, None], object)[
-                    np.nan_to_num(cells, nan=-1).astype(int)
-                ].tolist()
-            else:
-                column.values = cells if (cells % 1 != 0).any() else cells.astype(np.int64)
+            column.values = cells if (cells % 1 != 0).any() else cells.astype(np.int64)
+        elif words and (column in given or (len(words) > 2 and has_id_title(column))):
+            codes = np.nan_to_num(dense(values[:, [place]]).ravel(), nan=-1).astype(int)
+            column.values = np.array([*words, None], object)[codes].tolist()
     return columns
 
 

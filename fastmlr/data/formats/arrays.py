@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastmlr.data.files import FREE_BYTES_OF_ARRAYS, Source
+from fastmlr.data.files import Source
 from fastmlr.data.frame import Block, Frame
 from fastmlr.data.matrices import Matrix, decoded, stored
 from fastmlr.data.messages import some
@@ -63,7 +63,7 @@ def _of_images(path: Path, arrays: dict[str, Any], reading: Reading) -> Frame:
             f"{path}: labels must have a row per path and a column per class, {shape}, got "
             f"{values.shape}"
         )
-    frame = Frame.of_lists(path, "images", files.tolist())
+    frame = Frame.of_lists(path, files.tolist())
     if reading.labelled:
         decoded(values, reading.convention)  # an array's values are never guessed at
         frame.labels = Block(values.astype(np.float32), None if names is None else names.tolist())
@@ -73,7 +73,7 @@ def _of_images(path: Path, arrays: dict[str, Any], reading: Reading) -> Frame:
 def _load(source: Source) -> dict[str, Any]:
     path, content = source.path, source.content
     if zipfile.is_zipfile(content):
-        source.check_archive(FREE_BYTES_OF_ARRAYS)
+        source.check_archive(are_arrays=True)
     elif source.suffix == ".npz":
         raise ValueError(f"{path} cannot be read: it is not an archive of arrays from numpy.savez")
     try:

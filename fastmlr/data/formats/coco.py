@@ -43,9 +43,7 @@ def read(source: Source, reading: Reading) -> Frame:
     # annotations/instances_val2014.json goes with val2014/ or images/val2014/.
     split, above = plain_name(path).stem.rpartition("_")[2], path.absolute().parent.parent
     folders = [path.parent / split, above / split, above / "images" / split, above / "images"]
-    return Frame.of_lists(
-        path, "images", files, [*map(list, rows.values())], classes, folders=folders
-    )
+    return Frame.of_lists(path, files, [*map(list, rows.values())], classes, folders=folders)
 
 
 def _without_parents(

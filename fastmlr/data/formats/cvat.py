@@ -25,4 +25,4 @@ def read(source: Source, reading: Reading) -> Frame:
     ]
     files = [image.get("name", "") for image in images]
     folders = [path.parent / "images" / subset for subset in {x.get("subset", "") for x in images}]
-    return Frame.of_lists(path, "images", files, labels, names or None, folders=folders)
+    return Frame.of_lists(path, files, labels, names or None, folders=folders)

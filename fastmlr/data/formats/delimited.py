@@ -11,22 +11,21 @@ from pathlib import Path
 from statistics import median_high
 from typing import NamedTuple
 
-import numpy as np
-
+from fastmlr.data.cells import is_value
+from fastmlr.data.columns import Column
 from fastmlr.data.files import Source
-from fastmlr.data.frame import Column, Frame
+from fastmlr.data.frame import Frame
 from fastmlr.data.image_paths import is_image_name
 from fastmlr.data.messages import quoted
 from fastmlr.data.names import is_number
-from fastmlr.data.reading import Reading
-from fastmlr.data.roles import ID_TITLES, IMAGE_ID_TITLES, LABEL_TITLES, PATH_TITLES, is_value
+from fastmlr.data.reading import ID_TITLES, IMAGE_ID_TITLES, LABEL_TITLES, PATH_TITLES, Reading
 from fastmlr.labels import name_key
 
 KINDS = ("table", "text", "images")
 _SEPARATORS = "\t;|,"  # in a tie the first wins, since it is the least likely inside a cell
 _MOST_COLUMNS = 1_000_000
 _MOST_COLUMNS_OF_A_LONE_LINE = 100_000  # more than that is a file that has lost its line ends
-_BATCH = 1 << 18  # cells that are Python objects at a time
+_BATCH = 1 << 16  # cells that are Python objects at a time
 _NO_HEADER = -1
 
 
@@ -98,11 +97,17 @@ def frame_of_rows(
     titled = [column for column, title in enumerate(titles) if title]
     end = titled[-1] + 1
     untitled = sorted(set(range(titled[0], end)).difference(titled))
-    keeps_empty = not (
-        reading.labelled or reading.only_images or {*ID_TITLES} & {*map(name_key, titles[:9])}
-    )
+    has_ids = any(name_key(title) in ID_TITLES for title in titles)
+    keeps_empty = not (reading.labelled or reading.only_images or has_ids)  # lest rows renumber
     frame = Frame(reading.path, lines := array("q"), [], unit)
-    chunks, batch = [], list[str]()
+    chunks: list[list[object]] = [[] for _ in range(end)]
+    batch: list[str] = []
+
+    def store() -> None:
+        for column, arrays in enumerate(chunks):
+            arrays.append(pa.array(batch[column::end], pa.string()))
+        batch.clear()
+
     for line, cells in rows:
         if line < start or (cells == header and end > 1):
             continue
@@ -110,13 +115,14 @@ def frame_of_rows(
             continue
         if reading.only_images or not any(cells):
             cells += [""] * (end - len(cells))
-        if len(cells) < end or any(cells[end:]) or (untitled and any(cells[x] for x in untitled)):
+        is_stray = bool(untitled) and any(cells[x] for x in untitled if x < len(cells))
+        if len(cells) < end or any(cells[end:]) or is_stray:
             error = ValueError(
                 f"{reading.path}, {unit} {line}: {'fewer' if len(cells) < end else 'more'} cells "
                 f"than titles; a row must have one cell under each of the {len(titled)} titles, "
                 f"got {len(cells)} cells: {quoted(', '.join(cells))}"
             )
-            if not reading.only_images or any(cells[x] for x in untitled):
+            if is_stray or not reading.only_images:
                 raise error
             # Names that were not quoted spill into the cells after the last title.
             between = "," if cells[end - 1].startswith("[") else reading.separator or ";"
@@ -124,19 +130,16 @@ def frame_of_rows(
             frame.overflow = frame.overflow or error
         batch += cells if len(cells) == end else cells[:end]
         lines.append(line)
-        if len(batch) >= _BATCH:
-            chunks.append(pa.array(batch, pa.large_string()))
-            batch.clear()
-    by_row = pa.concat_arrays([*chunks, pa.array(batch, pa.large_string())])
-    chunks.clear()
-    columns = [Column(titles[x], by_row.take(np.arange(x, len(by_row), end))) for x in range(end)]
+        if len(batch) >= _BATCH and len(batch) >= 64 * end:
+            store()
+    store()
+    columns = list(map(Column, titles, map(pa.chunked_array, chunks)))
     frame.columns = [columns[x] for x in titled]
     frame.row_names = next((x for x in columns[: titled[0]][::-1] if x.sample), None)
     twice = [title for title, count in Counter(frame.titles).items() if count > 1]
     if twice and not reading.only_images:
-        raise ValueError(
-            f"{reading.path}, {unit} {start - 1}: two columns are named {quoted(twice[0])}"
-        )
+        where = f"{reading.path}, {unit} {start - 1}"
+        raise ValueError(f"{where}: two columns are named {quoted(twice[0])}")
     return frame
 
 
@@ -147,20 +150,18 @@ def _titles(
     if place == _NO_HEADER:
         return ["path", "labels"], 1, []
     is_titled = place is not None
-    by_number = reading.kinds == ("text",) and is_number(reading.text_titles[0])
-    place = place if is_titled else _first_full(sample)
-    if place is None:
+    if (place := place if is_titled else _first_full(sample)) is None:
         raise ValueError(f"{reading.path} has no rows")
     (line, cells), below = sample[place], sample[place + 1 :]
     above = [", ".join(filter(None, row.cells)) for row in sample[:place]]
     above = [text for text in above if not text.startswith("sep=")]  # Excel's hint holds no data
     reading.left_out(f"rows above the header in line {line}", above)
+    by_number = reading.kinds == ("text",) and is_number(reading.text_titles[0])
     if not is_titled and (by_number or _are_values(cells, below)):
         titles = list(map(str, range(len(cells))))  # pandas writes these very titles
-        is_header = cells == titles or (
-            by_number and {*map(name_key, cells)} & {"text", *LABEL_TITLES, *ID_TITLES}
-        )
-        return titles, line + bool(is_header), []
+        is_header = by_number and not {"text", *LABEL_TITLES}.isdisjoint(map(name_key, cells))
+        reading.left_out(f"line {line}, as the header", cells if is_header else [])
+        return titles, line + (is_header or cells == titles), []
     titles = [cells[0].removeprefix("# "), *cells[1:]]  # as numpy.savetxt writes it
     titles = ["" if re.fullmatch(r"Unnamed: [\d.]+", x) else x for x in titles]  # and pandas
     if not any(titles):
@@ -222,7 +223,11 @@ def _all_rows(path: Path, lines: Iterable[str], separator: str, has_texts: bool)
     """`_rows` of a whole file, where a stray quote would swallow later rows."""
     past_the_end = iter([""])  # the parser asks for this line early only from inside a quote
     for row in _rows(path, chain(lines, past_the_end), separator):
-        if has_texts and any("\t" in cell and "\n" in cell for cell in row.cells):
+        if (
+            has_texts
+            and "\n" in "".join(row.cells)
+            and any({"\t", "\n"} <= {*x} for x in row.cells)
+        ):
             raise ValueError(
                 f"{path}, line {row.line}: a quote at the start of this text swallows the next "
                 'rows; put the text in quotes, and write its own as ""'

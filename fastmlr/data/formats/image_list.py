@@ -81,12 +81,12 @@ def read(source: Source, reading: Reading) -> Frame:
         cells = [_unquoted(x[1][:-1].strip()) if x else "" for x in turned]
         files = [x[2] if x else file for x, file in zip(turned, files, strict=True)]
     lines = [row.line for row in rows]
-    return Frame.of_lists(path, "images", files, _without_boxes(path, cells), lines=lines)
+    return Frame.of_lists(path, files, _without_boxes(path, cells), lines=lines)
 
 
 def _unquoted(labels: str) -> str:
     """Without the quotes of a CSV cell. Those within brackets are its own."""
-    if re.match(r'"?[\[{(]', labels):
+    if re.match(r'"?(\w*\(|[\[{])', labels):
         return labels.strip('"').replace('""', '"') if labels.endswith('"') else labels
     return labels.replace('"', "").strip()
 

@@ -4,12 +4,12 @@ import json
 from pathlib import Path
 from typing import Any
 
+from fastmlr.data.columns import Column, flattened
 from fastmlr.data.files import JSON_SUFFIXES, Source
-from fastmlr.data.frame import Column, Frame, flattened
+from fastmlr.data.frame import Frame
 from fastmlr.data.image_paths import is_image_name
 from fastmlr.data.messages import quoted
-from fastmlr.data.reading import Reading
-from fastmlr.data.roles import IMAGE_ID_TITLES, PATH_TITLES
+from fastmlr.data.reading import IMAGE_ID_TITLES, PATH_TITLES, Reading
 from fastmlr.labels import name_key
 
 KINDS = ("table", "text", "images")
@@ -48,7 +48,7 @@ def read(source: Source, reading: Reading) -> Frame:
     if whole and reading.only_images and not names_one:
         pairs = json.loads(source.content.read_bytes(), object_pairs_hook=tuple)  # names may repeat
         labels = [dict(x) if isinstance(x, tuple) else x for _, x in pairs]
-        return Frame.of_lists(source.path, "images", [file for file, _ in pairs], labels)
+        return Frame.of_lists(source.path, [file for file, _ in pairs], labels)
     return frame_of_records(source.path, records, "line")
 
 

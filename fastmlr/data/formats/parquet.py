@@ -4,8 +4,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from fastmlr.data.files import FREE_BYTES_OF_ARRAYS, Source
-from fastmlr.data.frame import Column, Frame, flattened
+from fastmlr.data.columns import Column, flattened
+from fastmlr.data.files import Source
+from fastmlr.data.frame import Frame
 from fastmlr.data.reading import Reading
 
 KINDS = ("table", "text", "images")
@@ -24,21 +25,17 @@ def read(source: Source, reading: Reading) -> Frame:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             chunks = (group.column(at) for group in groups for at in range(group.num_columns))
             size = sum(max(x.total_uncompressed_size, 4 * x.num_values) for x in chunks)
-            source.check_expansion(size, FREE_BYTES_OF_ARRAYS)
+            source.check_expansion(size, are_arrays=True)
             return frame_of_arrow(source.path, file.read(), "row")
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{source.path} cannot be read as Parquet: {error}") from error
 
 
 def frame_of_arrow(path: Path, table: Any, unit: str) -> Frame:
-    import pyarrow as pa
-
     described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
     features, columns = described.get("info", {}).get("features", {}), []
     for title, values in zip(table.column_names, table.columns, strict=True):
         if not title.startswith("__index_level_"):  # pandas' index
-            if pa.types.is_string(values.type) or pa.types.is_large_string(values.type):
-                values = values.cast(pa.large_string()).combine_chunks()
             columns += flattened(Column(title, values, _class_names(features.get(title))))
     declared = [column for column in columns if column.label_names]
     lines = range(1, len(table) + 1)

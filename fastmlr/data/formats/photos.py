@@ -22,4 +22,4 @@ def read(source: Source, reading: Reading) -> Frame:
         raise FileNotFoundError(f"{path} holds no images")
     if reading.labelled:
         raise ValueError(f"{path} is an image; name a file that lists images with their labels")
-    return Frame.of_lists(path, "images", photos)
+    return Frame.of_lists(path, photos)

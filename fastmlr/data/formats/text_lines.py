@@ -44,4 +44,6 @@ def read(source: Source, reading: Reading) -> Frame:
             )
     texts = [_MARKED.sub("", line).strip() for _, line in lines]
     listed = labels if any(labels) else None
-    return Frame.of_lists(source.path, "text", texts, listed, lines=[number for number, _ in lines])
+    return Frame.of_lists(
+        source.path, texts, listed, kind="text", lines=[number for number, _ in lines]
+    )

@@ -45,9 +45,7 @@ def read(source: Source, reading: Reading) -> Frame:
                 raise ValueError(f"{file}, line {number}: expected an image and 1, -1 or 0")
             if words[0] in rows:
                 values[rows[words[0]], column] = _FLAGS[words[1]]
-    frame = Frame.of_lists(
-        path, "images", [f"{x}.jpg" for x in rows], folders=[root / "JPEGImages"]
-    )
+    frame = Frame.of_lists(path, [f"{x}.jpg" for x in rows], folders=[root / "JPEGImages"])
     frame.labels = Block(values, [file.name.removesuffix(f"_{path.name}") for file in class_files])
     reading.convention, reading.unlisted = None, "unknown"  # the format says what each value means
     return frame
@@ -78,4 +76,4 @@ def _read_annotations(files: list[Path], root: Path, reading: Reading) -> Frame:
             images[row] = min(found)
         elif uses[image] > 1 and not found:
             images[row] = file.stem + Path(image).suffix
-    return Frame.of_lists(reading.path, "images", images, labels, folders=folders)
+    return Frame.of_lists(reading.path, images, labels, folders=folders)

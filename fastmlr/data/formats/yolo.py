@@ -30,7 +30,7 @@ def read(source: Source, reading: Reading) -> Frame:
     if names and count > len(names):
         raise ValueError(f"{labels} has the class {count - 1}, but only {len(names)} are named")
     paths = [file.as_posix() for file in files]
-    return Frame.of_lists(source.path, "images", paths, rows, names or None, folders=[images])
+    return Frame.of_lists(source.path, paths, rows, names or None, folders=[images])
 
 
 def _parts(folder: Path) -> tuple[Path, Path]:

@@ -1,0 +1,44 @@
+"""Which columns name the rows. Such a column is never a feature."""
+
+import re
+
+import numpy as np
+
+from fastmlr.data.cells import as_text
+from fastmlr.data.columns import Column, titled, without
+from fastmlr.data.names import is_number
+from fastmlr.data.reading import ID_TITLES, LABEL_TITLES, Reading
+
+_ENDS_IN_ID = re.compile(r".*(?:[\W_](?i:id)|[a-z](?:Id|ID))|(?i:id[\W_].*)")  # not paid or GRID
+_COUNT_TITLES = ("index", "idx", "row", "key")
+
+
+def id_columns(columns: list[Column], reading: Reading) -> list[Column]:
+    """The one that is to name the rows comes first."""
+    given = titled(columns, reading.id_column or reading.trained("id_field"))
+    if reading.id_column == "" or reading.only_images:
+        return given
+    labels = titled(columns, reading.trained("label_field"), *LABEL_TITLES)
+    found = filter(_is_id, without(columns, given + labels))
+    return given + sorted(found, key=lambda column: column.key not in ID_TITLES)
+
+
+def has_id_title(column: Column) -> bool:
+    return column.key in ID_TITLES + _COUNT_TITLES or bool(_ENDS_IN_ID.fullmatch(column.title))
+
+
+def _is_id(column: Column) -> bool:
+    """By its title, or as whole numbers that count up or, beyond chance, never repeat."""
+    start, is_titled = list(map(as_text, column.part(slice(5)))), has_id_title(column)
+    if not (start and is_titled) and not (len(set(start)) == 5 and all(map(is_number, start))):
+        return False
+    if (numbers := column.numbers()) is not None and (np.nan_to_num(numbers) % 1).any():
+        return False
+    rows = len(column.values)
+    distinct = len(column.distinct[0] if numbers is None else np.unique(numbers))
+    if is_titled:  # the count of the word "id" in a text has few values
+        return distinct == rows if column.key in _COUNT_TITLES else distinct > min(20, rows / 2)
+    if distinct < rows or numbers is None:
+        return False
+    # By chance, that many numbers from that range would all differ once in 22,000 times.
+    return {*np.diff(numbers).tolist()} in ({1}, {-1}) or bool(rows**2 > 20 * np.ptp(numbers))
