@@ -96,10 +96,11 @@ def command(tmp_path):
 
 def test_what_was_read_is_told_first(command, tmp_path, capsys):
     assert cli(*command, "--out", tmp_path / "run") == 0
-    assert capsys.readouterr().err.replace(f"{tmp_path}/", "").splitlines()[:4] == [
+    assert capsys.readouterr().err.replace(f"{tmp_path}/", "").splitlines()[:5] == [
         "read rows.csv: 21 rows of 1 features, with 2 labels",
         "  14 positive, 27 negative and 1 unknown; rows with no positive: 9",
         "  commonest: 'cat' (10), 'dog' (4)",
+        "  features from 'x'; labels from 'cat', 'dog'",
         "warning: rows.csv: left out columns of identifiers, free text, dates or over 1000 "
         "values: 'day'",
     ]

@@ -53,7 +53,7 @@ def build(frame: Frame, reading: Reading) -> Any:
     schema = _schema(frame, roles, feature_names, reading)
     ids = roles.ids[0].cells if roles.ids else None
     dataset = make_dataset(inputs, None, schema, ids, notes=reading.notes, _source=str(frame.path))
-    dataset._roles = "" if frame.kind and not frame.coded else _in_words(roles, reading)
+    dataset._roles = "" if frame.kind and not frame.coded else _in_words(roles, schema)
     return _with_labels(dataset, frame, roles, reading) if reading.labelled else dataset
 
 
@@ -192,9 +192,11 @@ def _schema(frame: Frame, roles: Roles, feature_names: Any, reading: Reading) ->
     return Schema.model_validate(fields)
 
 
-def _in_words(roles: Roles, reading: Reading) -> str:
+def _in_words(roles: Roles, schema: Schema) -> str:
+    sources = {x for name in schema.feature_names for x in (name, name.partition("=")[0])}
     parts = {
-        "features" if reading.kind == "table" else reading.kind: roles.inputs,
+        "features": [column for column in roles.inputs if column.title in sources],
+        schema.kind: [] if schema.kind == "table" else roles.inputs,
         "labels": roles.lists or roles.ticks,
         "verdicts": roles.ticks if roles.lists else [],
         "ids": roles.ids[:1],

@@ -164,4 +164,4 @@ def flattened(column: Column) -> Iterator[Column]:
 
 def _gives_labels(cell: dict[Any, Any]) -> bool:
     """Label Studio's `{"choices": [...]}`, or a number for each label, as in spaCy's `cats`."""
-    return "choices" in cell or {*map(type, cell.values())} <= _NUMBER_TYPES
+    return "choices" in cell or all(label_value(as_text(x)) != math.inf for x in cell.values())

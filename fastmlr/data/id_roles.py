@@ -4,9 +4,8 @@ import re
 
 import numpy as np
 
-from fastmlr.data.cells import as_text
+from fastmlr.data.cells import as_number, as_text
 from fastmlr.data.columns import Column, titled, without
-from fastmlr.data.names import is_number
 from fastmlr.data.reading import ID_TITLES, LABEL_TITLES, Reading
 
 _ENDS_IN_ID = re.compile(r".*(?:[\W_](?i:id)|[a-z](?:Id|ID))|(?i:id[\W_].*)")  # not paid or GRID
@@ -30,7 +29,8 @@ def has_id_title(column: Column) -> bool:
 def _is_id(column: Column) -> bool:
     """By its title, or as whole numbers that count up or, beyond chance, never repeat."""
     start, is_titled = list(map(as_text, column.part(slice(5)))), has_id_title(column)
-    if not (start and is_titled) and not (len(set(start)) == 5 and all(map(is_number, start))):
+    are_whole = len(set(start)) == 5 and all(as_number(cell).is_integer() for cell in start)
+    if not (are_whole or (start and is_titled)):
         return False
     if (numbers := column.numbers()) is not None and (np.nan_to_num(numbers) % 1).any():
         return False
@@ -40,5 +40,7 @@ def _is_id(column: Column) -> bool:
         return distinct == rows if column.key in _COUNT_TITLES else distinct > min(20, rows / 2)
     if distinct < rows or numbers is None:
         return False
+    steps = np.unique(np.abs(np.diff(numbers)))
+    is_even = len(steps) == 1 and (steps[0] == 1 or rows >= 20)
     # By chance, that many numbers from that range would all differ once in 22,000 times.
-    return {*np.diff(numbers).tolist()} in ({1}, {-1}) or bool(rows**2 > 20 * np.ptp(numbers))
+    return bool(is_even or rows**2 > 20 * np.ptp(numbers))

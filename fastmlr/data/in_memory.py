@@ -83,11 +83,7 @@ def as_dataset(
             raise ValueError("feature_names must be None for texts, whose words name them")
         names = column_names("feature_names", feature_names, len(schema.feature_names))
         dataset = dataset._with(schema=schema.model_copy(update={"feature_names": names}))
-    reading.path, reading.kinds, reading.unlisted = (
-        Path("Y"),
-        (schema.kind,),
-        "negative" if like else None,
-    )
+    reading.path, reading.kinds = Path("Y"), (schema.kind,)
     if y is not None:
         dataset = with_target(dataset, y, known, label_names, reading)
     elif known is not None and dataset.labels is not None:

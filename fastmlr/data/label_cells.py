@@ -291,8 +291,10 @@ def _other_separator(
             doubted = doubted or (recombined if 2 * len(recombined) > len(joined) else set())
         elif mark == " ":
             continue
-        elif joined and (are_classes or ((uses == 1 or is_rare) and _recur(names, mark))):
-            doubted = doubted or set(joined)
+        elif joined and (are_classes or uses == 1 or is_rare):
+            is_unspaced = any(re.search(r"\||\D,\S", name) for name in joined)  # unlike a phrase
+            is_doubted = are_classes or is_unspaced or _recur(names, mark)
+            doubted = doubted or (set(joined) if is_doubted else set())
         if doubted:
             return next(cell for cell, row in split.items() if doubted.intersection(row)), mark
     return None

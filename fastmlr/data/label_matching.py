@@ -44,7 +44,8 @@ def matched(
         columns = list(range(width)) if by_position else _columns_of_numbers(own, len(wanted))
     elif declared and not (found or labels.from_lists or reading.new_labels == "leave out"):
         if not (are_numbers(wanted) and width == len(wanted)):
-            raise ValueError(f"{path} has none of the classes, which start with {list(wanted[:3])}")
+            whose = "model's labels" if reading.like else "classes"
+            raise ValueError(f"{path} has none of the {whose}, which start with {wanted[:3]}")
         columns = list(range(width))
     placed = labels.placed(columns, wanted)
     if new_labels == "keep":

@@ -1,6 +1,5 @@
 """Which columns hold the labels: as lists of them, or as ticks, a 1 or 0 for one label."""
 
-import math
 import re
 from contextlib import suppress
 
@@ -37,11 +36,14 @@ def label_columns(frame: Frame, inputs: list[Column], reading: Reading) -> Lists
     else:
         lists, ticks = ([], []) if is_table else _guessed(frame, inputs[0], others, reading)
     if reading.needs_labels and not (lists or ticks):
+        if not others or (reading.like and is_table):
+            wanted = f"; it lacks {some(reading.label_names)}" if reading.label_names else ""
+            raise ValueError(f"{frame.path} has no known label{wanted}")
         advice = NO_HEADER if reading.kind == "text" and frame.unit == "line" else ""
         raise ValueError(
-            f"{frame.path} does not say which columns are labels; {_GIVE_LABELS} as one or more of "
-            f"{some(titles_of(others)) or 'a column that you add'}. For columns of 1 and 0, give "
-            f"names with commas between, a glob such as tag_*, a count or an XML file{advice}"
+            f"{frame.path} does not say which columns are labels; {_GIVE_LABELS} as one or "
+            f"more of {some(titles_of(others))}. For columns of 1 and 0, give names with commas "
+            f"between, a glob such as tag_*, a count or an XML file{advice}"
         )
     if len(lists) == 1 and not ticks and not is_table:
         ticks = _verdict(frame, inputs[0], lists[0], without(others, lists), reading)
@@ -120,7 +122,7 @@ def _guessed(frame: Frame, inputs: Column, others: list[Column], reading: Readin
 
 
 def _is_answers(column: Column) -> bool:
-    return bool(column.sample) and all(cell.lower() in ANSWERS for cell in column.sample)
+    return 2 * sum(cell.lower() in ANSWERS for cell in column.sample) > len(column.sample)
 
 
 def _verdict(
@@ -150,7 +152,7 @@ def _varies_within(ticks: Column, inputs: Column, reading: Reading) -> bool:
     (cells, codes), (distinct, rows) = ticks.distinct, inputs.distinct
     marks = np.array(list(map(label_value, cells)))[codes]
     both = np.intersect1d(rows[marks == 1], rows[marks <= 0])
-    return len(both) > (0 if reading.only_images else math.floor(len(distinct) / 4))
+    return len(both) > (0 if reading.only_images else len(distinct) / 4)
 
 
 def _check_header(frame: Frame, ticks: list[Column], reading: Reading) -> None:

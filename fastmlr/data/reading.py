@@ -16,13 +16,13 @@ from fastmlr.data.names import Choice, checked_choice, checked_names
 from fastmlr.data.schema import Schema
 
 INPUTS = {"table": "features", "text": "texts", "images": "images"}  # of each kind of data
-_MODELS = {"table": "tables", "text": "text", "images": "images"}
+_IN_WORDS = INPUTS | {"text": "text"}
 _ONLY_FOR = dict.fromkeys(("images", "convention", "path_column"), "images")
 _ONLY_FOR |= {"text": "text", "categories": "table"}
 
 # The usual titles of columns, as `name_key` spells them.
 LABEL_TITLES = ("labels", "label", "tags", "classes")
-ID_TITLES = ("id", "uid", "uuid", "guid", "rowid")
+ID_TITLES = ("id", "uid", "uuid", "guid", "rowid", "unnamed:0")  # the last is pandas' index
 PATH_TITLES = ("path", "filepath", "imagepath", "filename", "file", "imagename", "image", "photo")
 IMAGE_ID_TITLES = ("imageid", "imgid", "img", "id")  # only where no column has the files' names
 
@@ -104,8 +104,8 @@ def checked_reading(path: PathLike, kind: Any, like: Schema | None, **options: A
         if options.get(name) is not None:
             if suits not in kinds:
                 raise ValueError(
-                    f"{name} (--{name.replace('_', '-')}) is for models of {_MODELS[suits]} "
-                    f"only, but {path} is read as {' or '.join(INPUTS[x] for x in kinds)}"
+                    f"{name} (--{name.replace('_', '-')}) is for {_IN_WORDS[suits]} only, but "
+                    f"{path} is read as {' or '.join(INPUTS[x] for x in kinds)}"
                 )
             kinds = (suits,)
     text, reading = options.pop("text", None), Reading(Path(path), kinds, like, **options)

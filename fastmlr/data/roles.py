@@ -66,7 +66,7 @@ def _kind(frame: Frame, reading: Reading) -> str:
     labels, others = _labels_and_others(frame, named, reading)
     features = [column for column in others if column.could_be_feature]
     texts = named or [column for column in others if column.is_prose]
-    if not features:
+    if not features or (len(others) == 1 and _has_phrases(others[0])):
         return "text" if texts or len(others) == 1 else "table"
     if not texts:
         return "table"
@@ -94,6 +94,10 @@ def _labels_and_others(
     return labels, without(others, id_columns(others, reading))
 
 
+def _has_phrases(column: Column) -> bool:
+    return 2 * sum(" " in cell for cell in column.sample) > len(column.sample)
+
+
 def _names_images(column: Column) -> bool:
     return any(map(is_image_name, column.sample))
 
@@ -108,6 +112,7 @@ def _text_columns(frame: Frame, reading: Reading) -> list[Column]:
     if not reading.text and (frame.columns[1:] or frame.unit != "line"):
         others = _labels_and_others(frame, [], reading)[1]
         found = [x for x in others if x.is_prose] or [x for x in others if not x.could_be_feature]
+        found = found or list(filter(_has_phrases, others))
         if len(found) == 1 and len(found[0].title.split()) < 3:
             return found
     advice = NO_HEADER if frame.unit == "line" else ""

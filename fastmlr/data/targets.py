@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastmlr.data.cells import as_cells
+from fastmlr.data.cells import as_cells, as_text, label_value
 from fastmlr.data.columns import Column
 from fastmlr.data.dataset import Dataset
 from fastmlr.data.frame import Frame
@@ -30,6 +30,9 @@ def with_target(dataset: Dataset, y: Any, known: Any, names: Any, reading: Readi
     if np.ma.isMaskedArray(y):
         y = np.ma.filled(y.astype(np.float32), np.nan)
     y = y if isinstance(y, Sequence) or sparse.issparse(y) else np.asarray(y)
+    if titles and titles[1:] and y.dtype == object:  # columns such as yes and no, or True and None
+        ticks = np.vectorize(lambda cell: label_value(as_text(cell)), otypes=[float])(y)
+        y = y if np.isinf(ticks).any() else ticks
     classes, dtype = None, np.dtype(np.int32)
     if (cells := _label_cells(y, reading.like)) is not None:
         labels = masked(_of_cells(cells, names, reading), known, reading)
@@ -71,9 +74,8 @@ def _label_cells(y: Any, like: Schema | None) -> list[Any] | None:
         cells = as_cells(y)
         if not all(isinstance(cell, str) for cell in cells):
             return cells if any(isinstance(cell, dict) for cell in cells) else None
-        return (
-            cells if cells and (expects_sets or (not like and looks_like_lists({*cells}))) else None
-        )
+        others = {*cells}.difference(like.classes or () if like else ())
+        return cells if others and (expects_sets or looks_like_lists(others)) else None
     for number, row in enumerate(y):
         if not isinstance(row, _COLLECTIONS):
             got = f"got {row!r:.60}"

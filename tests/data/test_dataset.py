@@ -42,7 +42,8 @@ class TestTargets:
         "y",
         [Y, Y.astype("Int64"), Y.assign(oil=Y.oil == 1), LISTS, pd.Series(LISTS),
          pd.Series(map(repr, LISTS)), ["oil;grain", "oil", ""], ["oil, grain", "oil", np.nan],
-         pd.DataFrame({"tags": ["<oil><grain>", "<oil>", None]}), Y.to_dict("records")],
+         pd.DataFrame({"tags": ["<oil><grain>", "<oil>", None]}), Y.to_dict("records"),
+         Y.map(["no", "yes"].__getitem__)],
     )  # fmt: skip
     def test_every_way_to_give_label_sets(self, y):
         data = as_dataset(TEXTS, y)
@@ -90,6 +91,7 @@ class TestTargets:
         texts = load_text(tmp_path / "x.csv", labels=-2)
         assert texts[1].tolist() == [["a"], ["b"], []]
         assert signs(as_dataset(*texts).labels) == signs(texts.labels) == ["+?", "-+", "?-"]
+        assert signs(as_dataset(*texts, like=texts).labels) == ["+?", "-+", "?-"]
 
 
 class TestInputs:

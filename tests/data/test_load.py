@@ -105,6 +105,7 @@ class TestOneGrammar:
             (["oil,grain", "oil", "grain,oil", "oil,|grain"], "cannot tell"),
             (["oil,grain", "ship,oil", "grain,ship", "oil;ship"], "cannot tell"),
             (["oil;grain", "oil", "grain", "grain,oil"], "cannot tell"),
+            (["oil,grain", "oil,grain", "ship,fx", "oil,grain|"], "cannot tell"),
             (["['oil', 'gra", "oil", "", ""], "cut short"),
             (['{"choices": ["oil"', "oil", "", ""], "cut short"),
             (["{oil: 1}", "oil", "", ""], "in quotes"),
@@ -176,14 +177,14 @@ class TestFormats:
         rows = zip(TEXTS, *TICKS.values(), strict=True)
         for row in ["News"], [], ["text", *NAMES], *rows, [], ["Total", 2, 2, 1]:
             book.active.append(row)
-        book.create_sheet("Notes").append(["by me"])
+        book.create_sheet("Notes", 0).append(["by me"])
         book.save(tmp_path / "x.xlsx")
         data = load(tmp_path / "x.xlsx")
         assert (data.inputs, signs(data.labels)) == (TEXTS, SIGNS)
         assert [note.rpartition(": ")[2] for note in data.notes] == ["'Notes'", "'News'", "'Total'"]
 
     def test_spacys_cats_leave_an_absent_label_unknown(self, write):
-        cats = [{"oil": 1.0, "ship": 0.0}, {"oil": 0, "grain": True, "ship": None}]
+        cats = [{"oil": "1", "ship": 0.0}, {"oil": 0, "grain": True, "ship": None}]
         data = load(write("x.jsonl", [{"text": "a", "cats": row} for row in cats]))
         assert signs(data.labels) == ["?+-", "+-?"]
 
@@ -201,6 +202,8 @@ class TestFormats:
         data = load(write("x.jsonl", records))
         assert (data.inputs, signs(data.labels)) == (["a", "b", "c"], ["-+?", "??-", "--+"])
         assert ["contradict" in data.notes[0], "1 of 4 rows" in data.notes[1]] == [True, True]
+        with pytest.raises(ValueError, match=r"line 4: .*'rejected'"):
+            load(write("x.jsonl", [*records[:3], records[3] | {"answer": "rejected"}]))
         as_table = pd.DataFrame(records[:3]).to_dict("list")
         assert signs(load(write("x.csv", as_table)).labels) == ["-+", "?+"]
 
@@ -288,7 +291,7 @@ class TestRoles:
         ("title", "values"),
         [
             ("id", [*range(7, 31), *[7] * 16]),
-            ("nr", range(100, 140)),
+            ("nr", np.arange(100.0, 4100, 100)),
             ("n", SHUFFLED),
             ("postId", SHUFFLED * 997),
         ],
@@ -345,12 +348,12 @@ class TestRoles:
     @pytest.mark.parametrize(
         ("options", "cause"),
         [
-            ({"kind": "images", "text": "a"}, "--text. is for models of text only"),
+            ({"kind": "images", "text": "a"}, "--text. is for text only"),
             (
                 {"like": TEXT_MODEL, "convention": "cole"},
-                "--convention. is for models of images",
+                "--convention. is for images only",
             ),
-            ({"text": "text", "categories": "a"}, "--categories. is for models of tables? only"),
+            ({"text": "text", "categories": "a"}, "--categories. is for features only"),
             ({"id_column": "key"}, "id_column names 'key'"),
             ({"kind": "sound"}, "kind must be one of"),
         ],

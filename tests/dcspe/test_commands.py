@@ -69,7 +69,7 @@ def test_neighbours(folder, capsys):
 
 def test_a_file_without_labels_cannot_be_evaluated(folder, capsys):
     assert cli("evaluate", folder / "model", folder / "new.csv") == 2
-    assert "which columns are labels" in capsys.readouterr().err
+    assert "has no known label" in capsys.readouterr().err
 
 
 def test_a_model_is_replaced_only_when_asked(folder, tmp_path, capsys):

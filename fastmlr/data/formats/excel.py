@@ -1,4 +1,4 @@
-"""Excel's .xlsx: the first sheet that holds anything, laid out as a CSV file may be."""
+"""Excel's .xlsx: the first sheet that is no mere cover, laid out as a CSV file may be."""
 
 import zipfile
 from collections.abc import Iterator
@@ -25,13 +25,14 @@ def read(source: Source, reading: Reading) -> Frame:
         source.check_archive()
         with source.content.open("rb") as file:
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = [x for x in book.worksheets if any(any(row.cells) for row in _rows(x))]
-            if not sheets:
+            sheets = sorted(book.worksheets, key=lambda sheet: sheet.sheet_state != "visible")
+            sizes = [sum(any(row.cells) for row in islice(_rows(x), SAMPLE)) for x in sheets]
+            if not any(sizes):
                 raise ValueError(f"{source.path} has no rows")
-            sheets.sort(key=lambda sheet: sheet.sheet_state != "visible")
-            reading.left_out(f"the sheets after {sheets[0].title!r}", [x.title for x in sheets[1:]])
-            rows = _rows(sheets[0])
-            start = list(islice(rows, SAMPLE))
+            sheet = next(x for x, size in zip(sheets, sizes, strict=True) if 2 * size >= max(sizes))
+            others = [x.title for x, size in zip(sheets, sizes, strict=True) if size and x != sheet]
+            reading.left_out(f"the sheets other than {sheet.title!r}", others)
+            start = list(islice(rows := _rows(sheet), SAMPLE))
             sample = [row for row in start if any(row.cells)]
             header = header_by_title(sample, reading)
             return frame_of_rows(chain(start, rows), sample, header and header[1], reading, "row")
