@@ -294,10 +294,7 @@ class Texts(Dataset):
     and each one's list of labels, or None where the file does not say.
 
     Args:
-        inputs: A text for each row.
-        labels: A `LabelMatrix` of [rows, labels], or None.
-        schema: What the texts and the labels are.
-        ids: A name for each row; by default its number from 1.
+        inputs, labels, schema, ids: As for `Dataset`.
 
     Example:
         >>> from fastmlr.data import as_dataset

@@ -42,7 +42,8 @@ def load(
             what a list omits as unknown. False reads no labels, and keeps every row.
         text: The column or field of the texts; several, with commas between; its number from 0,
             in a file with no header; or "" if none is.
-        labels: That of the labels, or columns of 1 and 0 as for `load_tabular`.
+        labels: The labels' columns: names, a glob such as `tag_*`, a Mulan XML file, or a count (n
+            for the first n, -n for the last). For arrays, one's name; for LIBSVM, their file.
         separator: What stands between the labels in a cell.
         categories: Columns of categories that look like numbers or dates.
         classes: The labels' names, or a file with one on each line. A number is a place in them.
@@ -87,29 +88,15 @@ def load_tabular(
     categories: Choice | None = None,
     id_column: str | None = None,
 ) -> Table:
-    r"""Reads rows of features and their labels from a file.
-
-    The file is ARFF, CSV, Parquet, .xlsx, JSONL, LIBSVM, Extreme Classification, .npz or .mat, and
-    may be compressed. A column of categories becomes one feature for each of its values.
+    r"""Reads rows of features and their labels, as `load` does for the kind "table".
 
     Args:
-        path: The file. Its suffix picks the format or, for .txt and the like, its first lines do.
-        labels: Which columns are labels, where the file does not say: names (a list, or separated
-            by commas), a glob such as `tag_*`, a Mulan XML file, or a count (n for the first n
-            columns, -n for the last). For .npz and .mat, the name of an array. For a file of
-            sparse features alone, the file of their labels.
+        path, labels, categories, id_column: As for `load`.
         like: The training `Table`, or anything with its `feature_names` and `label_names`. The
-            result has those columns in that order, `labels` is not needed, and a label that the
-            file lacks is unknown.
-        categories: Columns that hold categories though they look like numbers or dates, such as
-            `36 months` or a postal code. They are chosen as `labels` are.
-        id_column: The column of the rows' ids, or "" to take even a running number as a feature.
+            result has just those columns, and a label that the file lacks is unknown.
 
     Returns:
         A `Table` with `X` of [rows, features], and `Y` and `known` of [rows, labels].
-
-    Raises:
-        ValueError: If the file is malformed or ambiguous. The message gives the line and the cause.
 
     Example:
         >>> from pathlib import Path
@@ -140,27 +127,16 @@ def load_text(
     label_names: Iterable[str] = (),
     id_column: str | None = None,
 ) -> Texts:
-    r"""Reads texts and their labels from a file, as `DCSPE.fit` takes them.
-
-    The file is JSONL, CSV, TSV, Parquet or .xlsx, or has a text on each line with fastText's
-    `__label__NAME` for each label. It may be compressed.
+    r"""Reads texts and their labels, as `load` does for the kind "text", but keeps every row.
 
     Args:
-        path: The file. Its suffix picks the format or, for .txt and the like, its first lines do.
-        text: The field or column of the texts. Of several names, the first that the file has.
-        labels: Likewise of the labels, or None to read no labels. In a table, "a,b", a glob or a
-            count such as -6 chooses columns of 1 and 0, one for each label.
-        separator: What stands between the names in a cell. By default it is the first of `;`, `|`
-            and `,` that any cell holds.
+        path, separator, id_column: As for `load`.
+        text: As for `load`, or several titles, of which the first that the file has is read.
+        labels: Likewise, or None to read no labels.
         label_names: For test data, those of training. They settle how a cell is split and spelled.
-        id_column: The field or column of the rows' ids. By default it is found.
 
     Returns:
-        `Texts`, which unpack as two Series of [rows]: the texts, and a list of labels for each. A
-        row of which the file does not say has None for its list.
-
-    Raises:
-        ValueError: If the file is malformed or ambiguous. The message gives the line and the cause.
+        `Texts`, which unpack as two Series of [rows]: the texts, and a list of labels for each.
 
     Example:
         >>> from pathlib import Path
@@ -192,28 +168,13 @@ def load_images(
     labels: Choice | None = None,
     separator: str | None = None,
 ) -> ImageSet:
-    r"""Reads which images have which labels. The images themselves are not opened.
+    r"""Reads which images have which labels, as `load` does for the kind "images".
 
     Args:
-        path: A list of lines such as `a.jpg,0 5`, a table, JSONL, COCO or `{file: [labels]}` JSON,
-            an export of CVAT or Label Studio, a VOC or YOLO folder, a VOC split, or an .npz file.
-        classes: The class names, or a file with one on each line. By default they come from the
-            label file or, where that has only numbers, from a classes.txt beside it.
-        unlisted: What a label is that the file does not mention: "unknown" or "negative".
-        images: The folder that the file's paths start from. By default it is looked for beside
-            the file.
-        convention: What 1, 0 and -1 mean in a table or an .npz file. See `ImageSet.from_array`.
-        path_column: The column or field that names the images, where that is not plain.
-        labels: Likewise those of the labels: names, a glob or a count, as for `load_tabular`.
-            They hold names of classes, or else 1 and 0 for a class each. One of each kind gives
-            a name, and whether it applies.
-        separator: What stands between the names in a cell, such as " " or ",".
+        path, classes, unlisted, images, convention, path_column, labels, separator: As for `load`.
 
     Returns:
         An `ImageSet` with a path for each image, and `Y` and `known` of [images, classes].
-
-    Raises:
-        ValueError: If the file is malformed or ambiguous. The message gives the line and the cause.
 
     Example:
         >>> from pathlib import Path
