@@ -59,7 +59,8 @@ def build(frame: Frame, reading: Reading) -> Any:
 
 def _with_labels(dataset: Dataset, frame: Frame, roles: Roles, reading: Reading) -> Dataset:
     groups = np.arange(len(dataset))
-    if reading.only_images or (roles.lists and roles.ticks):  # an input may have several rows
+    are_files = reading.only_images and isinstance(dataset.inputs[0], Path)
+    if are_files or (reading.kind == "text" and roles.lists and roles.ticks):  # rows may merge
         first_rows: dict[Any, int] = {}
         firsts = [first_rows.setdefault(x, row) for row, x in enumerate(dataset.inputs)]
         kept, groups = np.unique(firsts, return_inverse=True)
@@ -128,10 +129,11 @@ def _texts(frame: Frame, roles: Roles) -> list[str]:
     return ["\n".join(filter(None, row)) for row in parts]
 
 
-def _paths(frame: Frame, roles: Roles, reading: Reading) -> tuple[list[Path], list[int]]:
+def _paths(frame: Frame, roles: Roles, reading: Reading) -> tuple[list[Any], list[int]]:
     """With the rows to leave out: among files such as a.jpg, a few words that name no file."""
-    if isinstance((cells := roles.inputs[0].cells)[0], Path):  # photos that were found
-        return cells, []
+    cells = roles.inputs[0].cells
+    if not all(isinstance(cell, str | int | float | list | dict | None) for cell in cells):
+        return [Path(x) if isinstance(x, str) else x for x in cells], []  # the images themselves
     files = [local_name(as_text(cell)) for cell in cells]
     for row, file in enumerate(files):
         if not any(map(str.isalnum, file)):

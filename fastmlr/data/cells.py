@@ -47,6 +47,8 @@ def label_value(cell: str) -> float:
 
 def as_text(cell: object) -> str:
     """Any value as a CSV file would hold it."""
+    if isinstance(cell, bytes):  # an image, which only has to differ from the others
+        return f"<bytes {hash(cell):x}>"
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else "" if math.isnan(cell) else str(cell)
     return "" if cell is None else str(cell).strip()

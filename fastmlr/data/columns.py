@@ -144,7 +144,9 @@ def flattened(column: Column) -> Iterator[Column]:
     """
     first = next((x for x in column.part(slice(SAMPLE)) if x not in (None, [], {})), None)
     items = first if isinstance(first, list) else [first]
-    if all(isinstance(item, dict) and not _gives_labels(item) for item in items):
+    if isinstance(first, dict) and first.keys() == {"bytes", "path"}:  # Hugging Face's `Image`
+        column = Column(column.title, [x and (x["bytes"] or x["path"]) for x in column.cells])
+    elif all(isinstance(item, dict) and not _gives_labels(item) for item in items):
         rows = [cell if isinstance(cell, list) else [cell] for cell in column.cells]
         rows = [[item for item in row if isinstance(item, dict)] for row in rows]
         keys = {key: None for row in rows for item in row for key in item}

@@ -73,8 +73,9 @@ class Dataset:
         """The id column's values, the images' paths, or else the rows' numbers from 1."""
         if self._ids is not None:
             return self._ids
-        is_images = self.schema.kind == "images"
-        return list(map(str, self.inputs)) if is_images else range(1, len(self) + 1)
+        if self.schema.kind == "images" and all(isinstance(x, Path) for x in self.inputs):
+            return list(map(str, self.inputs))
+        return range(1, len(self) + 1)
 
     def __len__(self) -> int:
         return len(self.inputs) if isinstance(self.inputs, list) else self.inputs.shape[0]
@@ -179,7 +180,9 @@ class Dataset:
         rows = {
             "table": lambda: f"rows of {len(self.schema.feature_names):,} features",
             "text": lambda: "texts",
-            "images": lambda: f"images such as {self.inputs[0]}",
+            "images": lambda: (
+                f"images such as {x}" if isinstance(x := self.inputs[0], Path) else "images"
+            ),
         }[self.schema.kind]()
         lines = [f"read {self._source}: {len(self):,} {rows}"]
         if labels is not None:

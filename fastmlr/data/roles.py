@@ -99,7 +99,7 @@ def _has_phrases(column: Column) -> bool:
 
 
 def _names_images(column: Column) -> bool:
-    return any(map(is_image_name, column.sample))
+    return any(is_image_name(cell) or cell.startswith("<bytes") for cell in column.sample)
 
 
 def _text_columns(frame: Frame, reading: Reading) -> list[Column]:

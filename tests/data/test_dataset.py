@@ -144,6 +144,20 @@ class TestInputs:
         assert signs(data.labels) == signs(as_dataset(news["text"], news["labels"]).labels)
         assert signs(data.labels) == SIGNS[::-1]
 
+    def test_images_that_are_held_in_a_frame(self):
+        from datasets import Dataset
+        from PIL import Image
+
+        columns = {"image": [Image.new("L", (2, 2), x) for x in range(3)], "labels": LISTS}
+        for frame, held in (
+            (pd.DataFrame(columns), Image.Image),
+            (Dataset.from_dict(columns), bytes),
+        ):
+            photos = as_dataset(frame, kind="images")
+            assert all(isinstance(picture, held) for picture in photos.inputs)
+            assert (list(photos.ids), signs(photos.labels)) == ([1, 2, 3], ["++", "?+", "??"])
+            assert (photos.describe()[0], photos.notes) == ("read X: 3 images, with 2 labels", [])
+
 
 class TestSplit:
     @pytest.fixture
