@@ -55,6 +55,9 @@ def use_linear_loss(
         (torch.Size([5000, 24]), torch.Size([1, 5000]))
     """
     name, old = _find_last_layer(model)
+    if type(old) is LinearLoss:  # put there by hand, where the model would not have used its loss
+        kept = "pos_weight", "class_weight", "smoothing", "reduction", "backend"
+        options = {key: getattr(old, key) for key in kept} | options
     head = _Head(
         old.in_features, old.out_features, old.bias is not None,
         loss=loss, negatives=negatives, device="meta", **options,
@@ -184,7 +187,8 @@ def _find_last_layer(model: Any) -> tuple[str, nn.Linear]:
     layers = [
         (name, x)
         for name, x in model.named_modules()
-        if type(x) in (nn.Linear, _Head) and x.out_features == config.num_labels and x not in body
+        if type(x) in (nn.Linear, LinearLoss, _Head) and x not in body
+        if x.out_features == config.num_labels
     ]
     if not layers or "labels" not in inspect.signature(model.forward).parameters:
         raise TypeError(

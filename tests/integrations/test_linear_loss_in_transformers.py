@@ -95,6 +95,13 @@ def test_every_way_of_calling_and_copying_keeps_the_loss():
     assert len(model(IDS, labels=TARGETS, output_hidden_states=True).hidden_states) == 2
 
 
+def test_a_layer_that_was_put_in_by_hand_comes_into_use():
+    model, weights = classifier(), torch.full((LABELS,), 3.0)
+    model.classifier = fastmlr.nn.LinearLoss(16, LABELS, loss="asl", class_weight=weights)
+    expected = 3 * asl(model(IDS).logits, TARGETS)
+    torch.testing.assert_close(use_linear_loss(model)(IDS, labels=TARGETS).loss, expected)
+
+
 class Scaled(transformers.BertForSequenceClassification):
     def forward(self, input_ids, labels=None, **options):
         output = super().forward(input_ids, **options)
