@@ -142,6 +142,7 @@ class LabelLoss(torch.autograd.Function):
         logits = ctx.saved_tensors[1]
         matrices, rule = (Labels(*labels[:4]), Labels(*labels[4:])), Rule(kind, *settings)
         targets, known = (x.block(logits.shape[0], 0, logits.shape[1]) for x in matrices)
+        assert targets is not None
         value = reference.label_loss(logits, targets, known, loss=rule, reduction=reduction)
         (gradient,) = torch.autograd.grad(value, logits, upstream, create_graph=True)
         return None, gradient, *others

@@ -153,7 +153,7 @@ def _draw(backend: str, *arguments: Any) -> Any:
 @_sample_labels.register_fake
 def _(backend: str, positives: Tensor, labels: int, draws: Tensor, fixed_size: bool) -> Any:
     size = draws.shape[0] - 1 if fixed_size else torch.library.get_ctx().new_dynamic_size(min=1)
-    return draws.new_empty(size), outputs.floats(draws, (size,))
+    return draws.new_empty(size), draws.new_empty(size, dtype=torch.float32)
 
 
 def allocate(

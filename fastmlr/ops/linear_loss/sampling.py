@@ -5,7 +5,7 @@ equal length. One rank is drawn from each run, and all are then turned by one ra
 R. So no label comes twice, each has the chance S / R, and the work does not depend on R.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -60,7 +60,7 @@ def sample_labels(positives: Tensor, labels: int, draws: Tensor, fixed_size: boo
     own = positives.masked_fill((positives < 0) | (positives >= labels), labels).sort().values
     own = own.masked_fill(own.diff(prepend=own[:1] - 1) == 0, labels).sort().values
     own_count = (own < labels).sum()
-    size = draws.shape[0] - 1
+    size: Any = draws.shape[0] - 1  # symbolic under torch.compile
     if not fixed_size:
         size = torch.sym_min(labels, torch.sym_max(own_count.item(), 0) + size)
     others, drawn = (labels - own_count).clamp(min=1), (size - own_count).clamp(min=1)
