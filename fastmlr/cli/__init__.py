@@ -10,7 +10,7 @@ import warnings
 import typer
 
 import fastmlr
-from fastmlr.cli import answers, bench, check, demo, evaluate, info, train
+from fastmlr.cli import answers, bench, check, demo, evaluate, info, tag, train
 from fastmlr.terminal import say
 
 app = typer.Typer(
@@ -27,7 +27,7 @@ for command in (
     demo.demo,
     evaluate.evaluate,
     answers.predict,
-    answers.tag,
+    tag.tag,
     answers.suggest,
     answers.neighbours,
 ):

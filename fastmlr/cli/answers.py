@@ -1,6 +1,5 @@
-"""`predict`, `tag`, `suggest` and `neighbours`: what a model says."""
+"""`predict`, `suggest` and `neighbours`: what a model says."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,27 +29,10 @@ def predict(
     _print(_answers(model, inputs, top, threshold, text=text, id_column=id_column), style)
 
 
-def tag(
-    photos: Annotated[list[Path], typer.Argument(metavar="PHOTOS...", help="Files or folders.")],
-    classes: Annotated[
-        str, typer.Option(metavar="FILE|a,b,c", help="A file with a name on each line, or names.")
-    ],
-    backbone: options.Backbone = None,
-    device: options.Device = None,
-    top: options.Top = None,
-    threshold: options.Threshold = None,
-    style: options.Format = "table",
+def print_answers(
+    model: "fastmlr.models.Model", inputs: list[Path], style: str, **choices: Any
 ) -> None:
-    """Tag photos from class names alone, with no labels and no training."""
-    from fastmlr.data.class_names import read_classes
-
-    # A mistyped file must not become a class.
-    if os.path.exists(classes) or classes.lower().endswith((".txt", ".json", ".csv", ".names")):
-        names = read_classes(classes)
-    else:
-        names = [name.strip() for name in classes.split(",") if name.strip()]
-    model = fastmlr.models.zero_shot(names, backbone=backbone, device=options.parse_device(device))
-    _print(_answers(model, photos, top, threshold), style)
+    _print(_answers(model, inputs, **choices), style)
 
 
 def suggest(
