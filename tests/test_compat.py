@@ -105,9 +105,10 @@ def test_only_compat_uses_them(uses):
     assert {str(path): names for path, names in uses.items() if names and path != COMPAT} == {}
 
 
-def test_the_list_is_what_compat_uses(uses):
+def test_the_list_is_what_compat_uses():
+    tree = ast.parse(COMPAT.read_text("utf-8"))
     parts = {part for name in compat.PRIVATE_NAMES for part in name.replace(":", ".").split(".")}
-    assert uses[COMPAT] == set(filter(is_private, parts))
+    assert foreign_private_names(tree, defined_in([tree])) == set(filter(is_private, parts))
 
 
 @pytest.mark.parametrize(

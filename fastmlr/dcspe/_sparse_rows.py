@@ -38,8 +38,8 @@ class SparseRows:
             offsets = np.append(0, counts.cumsum())
             places = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts)
             parts = offsets, matrix.indices.take(places).astype(np.int64), matrix.data.take(places)
-        offsets, columns, values = map(torch.as_tensor, parts)
-        return SparseRows(offsets, columns, values, matrix.shape[1], sparse_gradient)
+        row_starts, columns, values = map(torch.as_tensor, parts)
+        return SparseRows(row_starts, columns, values, matrix.shape[1], sparse_gradient)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -143,10 +143,8 @@ class ShardedLinearLoss(nn.Module):
             Scores and labels [batch, k], as `fastmlr.linear_topk` gives them.
         """
         self._check_hidden(hidden)
-        weight, options = (
-            self.shard.weight,
-            {"bias": self.shard.bias, "backend": self.shard.backend},
-        )
+        weight = self.shard.weight
+        options: dict[str, Any] = {"bias": self.shard.bias, "backend": self.shard.backend}
         if len(self._ranges) == 1:
             return linear_topk(hidden, weight, k, exclude=exclude, **options)
         k, first = checks.integer("k", k, 1, self.out_features), self.labels.start

@@ -73,16 +73,18 @@ def use_linear_loss(
         raise
     if negatives is not None:
         allow_sparse_gradients(head)
-    model.config.problem_type = "multi_label_classification"  # so pipelines apply a sigmoid
+    config: Any = model.config
+    config.problem_type = "multi_label_classification"  # so pipelines apply a sigmoid
     vars(model)["head_with_loss"] = name
-    model.__class__ = _with_linear_loss(getattr(model, "stock_class", type(model)))
+    stock_class: Any = getattr(model, "stock_class", None) or type(model)
+    model.__class__ = _with_linear_loss(stock_class)
     return model
 
 
 class _Head(LinearLoss):
     hands_on_its_input = False
 
-    def forward(self, hidden: Tensor, *labels: Any, **options: Any) -> Tensor:
+    def forward(self, hidden: Tensor, *labels: Any, **options: Any) -> Tensor:  # type: ignore[override]
         return hidden if self.hands_on_its_input else super().forward(hidden, *labels, **options)
 
     def _place(self, name: str, values: Tensor, device: torch.device) -> None:
@@ -170,7 +172,8 @@ def _checked_labels(labels: Any, count: int) -> Any:
 
 
 def _find_last_layer(model: Any) -> tuple[str, nn.Linear]:
-    kind, config = type(model).__name__, getattr(model, "config", None)
+    kind = type(model).__name__
+    config: Any = getattr(model, "config", None)
     if not hasattr(type(model), "base_model") or not hasattr(config, "num_labels"):
         raise TypeError(f"model must be a transformers classifier, not yet wrapped, got {kind}")
     if "forward" in vars(model):

@@ -211,7 +211,7 @@ class _GraphBuffer(Tensor):
         return super().detach().as_subclass(_GraphBuffer)
 
     # Writes through torch's own `.data` are not counted.
-    data = property(detach, vars(Tensor.__base__)["data"].__set__)  # type: ignore[assignment]
+    data = property(detach, vars(Tensor.__base__)["data"].__set__)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return super().detach().__reduce_ex__(protocol)
@@ -219,7 +219,7 @@ class _GraphBuffer(Tensor):
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()
 
-    def __repr__(self, **options: Any) -> str:
+    def __repr__(self, **options: Any) -> str:  # type: ignore[override]
         return super().detach().__repr__(**options)
 
 

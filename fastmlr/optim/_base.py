@@ -175,7 +175,8 @@ class RowOptimiser(Optimizer):
             for number, parameter in zip(numbers, parameters, strict=True):
                 for key, x in saved["state"].get(number, {}).items():
                     self.state[parameter][key] = self._loaded(parameter, key, x)
-            for old, new in zip(before["param_groups"], self.param_groups, strict=True):
+            groups: Any = before["param_groups"]
+            for old, new in zip(groups, self.param_groups, strict=True):
                 if isinstance(old["lr"], Tensor):  # which stays on its device
                     new["lr"] = old["lr"].fill_(float(new["lr"]))
 

@@ -6,14 +6,14 @@ Our own kernels widen to float32, which is the fastest way unless the processor 
 import torch
 from torch import Tensor
 
-_FEATURES = getattr(torch.cpu, "get_capabilities", dict)()
+_FEATURES: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
 # This processor's best instructions for it, as `CROSSOVERS` names them, or None. Only oneDNN, of
 # torch's libraries, is sure to use them.
 UNIT = next(
     (
         name
         for name, feature in (("AMX", "amx_bf16"), ("AVX-512 BF16", "avx512_bf16"))
-        if _FEATURES.get(feature) and torch.backends.mkldnn.is_available()  # type: ignore[no-untyped-call]
+        if _FEATURES.get(feature) and torch.backends.mkldnn.is_available()
     ),
     None,
 )

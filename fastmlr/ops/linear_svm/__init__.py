@@ -52,7 +52,7 @@ def linear_svm(
     if known.shape != positives.shape:
         raise ValueError(f"known must have positives' shape {positives.shape}, got {known.shape}")
     positives = known.keep(sparse.csr_array(positives != 0))
-    x = x.tocsr() if sparse.issparse(x) else x.detach()
+    x = x.detach() if isinstance(x, Tensor) else x.tocsr()
     values = torch.from_numpy(x.data) if sparse.issparse(x) else x
     if not values.is_floating_point():
         raise TypeError(f"x must be floating-point, got {values.dtype}")

@@ -67,7 +67,8 @@ class SvmProblem(Problem):
     @classmethod
     def random_case(cls, draw: random.Random) -> Case:
         options = some(draw, "sparse", "two stages", draw.choice(["few known", "most known"]))
-        return _case(*draw.choices(ODD_SIZES[:16], k=3), *options)
+        n, d, labels = draw.choices(ODD_SIZES[:16], k=3)
+        return _case(n, d, labels, *options)
 
     @classmethod
     def long_cases(cls) -> list[Case]:

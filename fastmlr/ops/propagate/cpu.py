@@ -15,7 +15,7 @@ from fastmlr.ops.propagate import Product
 _FIGURES = CROSSOVERS["propagate", "cpu"]
 _FEW_COLUMNS = 2  # up to these, both routes take a column at a time
 _MOST_BFLOAT16_LABELS = 3000  # the matrices of both passes then take 36 MB
-_bfloat16_matrices = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]  # by `Edges.weights`
+_bfloat16_matrices = WeakIdKeyDictionary()  # by `Edges.weights`
 
 edge_gradient = module.edge_gradient
 

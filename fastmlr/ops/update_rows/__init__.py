@@ -49,7 +49,9 @@ def update_rows(updates: Sequence[Update], *, backend: Backend = "auto") -> Tens
             _apply(
                 launcher, update, merged, None if sound is None else sound.to(update.step.device)
             )
-    return torch.as_tensor(norm, dtype=torch.float64, device="cpu") if sound is None else norm
+    if sound is None:
+        return torch.as_tensor(norm, dtype=torch.float64, device="cpu")
+    return torch.as_tensor(norm)
 
 
 def gradient_norm(gradients: Sequence[tuple[Tensor | None, Tensor, int]]) -> float | Tensor:
@@ -88,8 +90,8 @@ def _check(update: Update) -> None:
             f"rows must be int64 [count] on {device}, got {rows.dtype} {list(rows.shape)} on "
             f"{rows.device}"
         )
-    sizes = shape if rows is None else (rows.shape[0], *shape[1:])
-    checks.shape("gradient", gradient, sizes, "to match its weight")
+    expected = shape if rows is None else (rows.shape[0], *shape[1:])
+    checks.shape("gradient", gradient, expected, "to match its weight")
     checks.same_device("gradient", gradient, "weight", weight)
     if not gradient.is_floating_point():
         raise TypeError(f"gradient must be floating-point, got {gradient.dtype}")
