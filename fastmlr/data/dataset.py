@@ -429,7 +429,8 @@ class ImageSet(Dataset):
 
 def make_dataset(inputs: Any, labels: Any, schema: Schema, ids: Any = None, **facts: Any) -> Any:
     """Of the class that suits the schema. `facts` are further attributes."""
-    dataset = object.__new__({"table": Table, "text": Texts, "images": ImageSet}[schema.kind])
+    of_kind: dict[str, type[Dataset]] = {"table": Table, "text": Texts, "images": ImageSet}
+    dataset = object.__new__(of_kind[schema.kind])
     Dataset.__init__(dataset, inputs, labels, schema, ids)
     vars(dataset).update(facts)
     return dataset

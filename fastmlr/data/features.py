@@ -224,7 +224,7 @@ def _usual_levels(rare_first: list[str], fixed: Collection[str] = ()) -> dict[st
     spellings = defaultdict(list)
     for level in rare_first:
         spellings[name_key(level)].append(level)
-    usual = {}
+    usual: dict[str, str] = {}
     for key, group in spellings.items():
         is_word = len(set(key)) > 2 or (len(key) > 1 and key in LABEL_WORDS)
         is_word &= all(x in (x.lower(), x.upper(), x.title(), x.capitalize()) for x in group)

@@ -33,7 +33,8 @@ def read(source: Source, reading: Reading) -> Frame:
 
 def frame_of_arrow(path: Path, table: Any, unit: str) -> Frame:
     described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
-    features, columns = described.get("info", {}).get("features", {}), []
+    features = described.get("info", {}).get("features", {})
+    columns: list[Column] = []
     for title, values in zip(table.column_names, table.columns, strict=True):
         if not title.startswith("__index_level_"):  # pandas' index
             columns += flattened(Column(title, values, _class_names(features.get(title))))
