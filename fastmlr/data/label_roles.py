@@ -84,7 +84,8 @@ def _as_expected(
     keys, as_trained = set(map(name_key, reading.label_names)), []
     named = [column for column in others if column.key in keys]
     choice = reading.labels or reading.trained("label_field")
-    if reading.labels or not is_count(choice):  # another file's columns may be in another order
+    # Not by a count, as another file's columns may be in another order.
+    if reading.labels or not is_count(choice) or choice in frame.titles:
         with suppress(ValueError):  # this file has its labels elsewhere, or none
             as_trained = without(frame.chosen(choice), inputs)
     declared = without(frame.label_columns, inputs)

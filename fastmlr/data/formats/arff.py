@@ -101,6 +101,7 @@ def read(source: Source, reading: Reading) -> Frame:
 def _columns(header: _Header, values: Matrix, reading: Reading) -> list[Column]:
     """Only those that may be ids are given their cells."""
     columns, start = [Column(name, []) for name in header.names], np.sort(dense(values[:5]), axis=0)
+    start = np.where(np.isfinite(start), start, np.nan)  # an infinity is refused later, by its line
     may_count = ((start % 1 == 0) & (np.diff(start, axis=0, prepend=-1) > 0)).sum(axis=0) == 5
     given = titled(columns, reading.id_column, reading.trained("id_field"))
     for place, column in enumerate(columns):
