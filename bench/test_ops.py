@@ -59,6 +59,7 @@ def test_the_floor_holds_over_a_grid_of_shapes(op, record):
 
 # Besides each op's smallest and usual case: those where the vendor's bfloat16 product gains most.
 DENSE_PRODUCTS = {
+    "best_region": [],
     "dcca_penalty": [],
     "label_loss": [],
     "linear_loss": [{"batch": 32, "n": 3000, "d": 300}, {"batch": 1024, "n": 80, "d": 300}],

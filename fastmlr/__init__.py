@@ -11,6 +11,7 @@ __all__ = [
     "Codebook",
     "LabelGraph",
     "LabelIndices",
+    "best_region",
     "cooccurrence_prior",
     "dcca_penalty",
     "linear_loss",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from fastmlr import testing as testing
     from fastmlr._graph import LabelGraph
     from fastmlr.dcspe import DCSPE as DCSPE
+    from fastmlr.ops.best_region import best_region
     from fastmlr.ops.cooccurrence_prior import cooccurrence_prior
     from fastmlr.ops.dcca_penalty import dcca_penalty
     from fastmlr.ops.label_loss.labels import LabelIndices

@@ -4,6 +4,7 @@ The twins take the ops' arguments, unchecked, and compute in float64 wherever th
 Autograd supplies their gradients. They are the standard of truth, not of speed or memory.
 """
 
+from fastmlr.ops.best_region.reference import best_region
 from fastmlr.ops.cooccurrence_prior.reference import cooccurrence_prior
 from fastmlr.ops.dcca_penalty.reference import dcca_penalty
 from fastmlr.ops.linear_loss.reference import linear_loss
@@ -16,6 +17,7 @@ from fastmlr.ops.smacof_stress.reference import smacof_stress
 from fastmlr.ops.topk_prior.reference import topk_prior
 
 __all__ = [
+    "best_region",
     "cooccurrence_prior",
     "dcca_penalty",
     "linear_loss",

@@ -30,7 +30,7 @@ ROOT = Path(__file__).resolve().parents[1]
 # The ops with GPU kernels. Those that share kernels share a process, which compiles them once.
 FAMILIES = [
     ["linear_loss", "label_loss", "update_rows"], ["nearest", "linear_topk"], ["topk_prior"],
-    ["propagate", "sasc"], ["smacof_stress", "smacof", "dcca_penalty"],
+    ["propagate", "sasc"], ["smacof_stress", "smacof", "dcca_penalty"], ["best_region"],
 ]  # fmt: skip
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTMLR = [sys.executable, "-m", "fastmlr"]
