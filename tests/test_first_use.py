@@ -124,6 +124,7 @@ def asked(monkeypatch):
         return fastest(gpu_backend, torch.empty(0, dtype=x.dtype, device="meta"), op)
 
     monkeypatch.setattr(routing, "_fastest", as_on_a_card)
+    monkeypatch.setattr(routing.compat, "is_transformed", lambda: True)  # skips the CPU's shortcut
     monkeypatch.setattr(routing, "has_kernels", lambda _: True)
     monkeypatch.setitem(routing.INSTALLED, "cuda", True)
     monkeypatch.setattr(first_use, "_fault", lambda op, *_: ops.append(op) or "are wrong")
