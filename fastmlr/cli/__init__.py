@@ -10,7 +10,7 @@ import warnings
 import typer
 
 import fastmlr
-from fastmlr.cli import answers, bench, check, demo, evaluate, info, tag, train
+from fastmlr.cli import answers, bench, check, demo, evaluate, export, info, tag, train
 from fastmlr.terminal import say
 
 app = typer.Typer(
@@ -30,6 +30,7 @@ for command in (
     tag.tag,
     answers.suggest,
     answers.neighbours,
+    export.export,
 ):
     app.command()(command)
 app.add_typer(train.app, name="train")

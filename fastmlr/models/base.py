@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -198,6 +199,21 @@ class Model(ABC):
             overwrite: replace a model that is there, and keep its permissions. Else refuse.
         """
         store.save(path, self._KIND, self._FORMAT_VERSION, *self._stored(), overwrite=overwrite)
+
+    def export(self, path: store.PathLike) -> None:
+        """Writes an image tagger as one ONNX file. For any other model it raises a `ValueError`.
+
+        The graph takes uint8 "pixels" [batch, size, size, 3], and gives `predict_proba` as
+        "scores". Its metadata has "class_names", "thresholds" and "preprocessing", each as JSON.
+
+        Args:
+            path: a file that ends in .onnx. One that is there is replaced once the new is whole.
+        """
+        self._export(Path(path))
+
+    def _export(self, path: Path) -> None:
+        inputs = "texts" if self.schema_.kind == "text" else "tables"
+        raise ValueError(f"only a model of images can be exported to ONNX, got one of {inputs}")
 
     @classmethod
     def load(cls, path: store.PathLike, *, device: str | torch.device = "cpu") -> Self:

@@ -27,6 +27,7 @@ from fastmlr.labels import find_names
 from fastmlr.models.base import Stored, Trainable
 from fastmlr.models.curves import History, Panel
 from fastmlr.models.evaluation import Scorer
+from fastmlr.models.onnx_file import write_tagger
 from fastmlr.scpnet import _defaults
 from fastmlr.scpnet._methods import METHODS
 from fastmlr.scpnet._objective import TERMS
@@ -353,6 +354,11 @@ class SCPNet(Trainable):
 
     def _resolved(self, given: Mapping[str, Any]) -> AllSettings:
         return _defaults.resolve(len(self.class_names), self._preset, given)
+
+    def _export(self, path: Path) -> None:
+        tagger, names = self._parts()[0].cpu(), self.class_names
+        thresholds = np.broadcast_to(self._settings.model.threshold, len(names)).tolist()
+        write_tagger(path, tagger, tagger.tower.preprocessing, names, thresholds)
 
     def _is_trained(self) -> bool:
         return self._fitted is not None
