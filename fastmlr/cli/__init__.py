@@ -26,6 +26,7 @@ for command in (
     bench.bench,
     demo.demo,
     evaluate.evaluate,
+    evaluate.calibrate,
     answers.predict,
     tag.tag,
     answers.suggest,

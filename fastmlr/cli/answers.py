@@ -1,5 +1,6 @@
 """`predict`, `suggest` and `neighbours`: what a model says."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,30 +10,56 @@ import typer
 import fastmlr
 from fastmlr import store
 from fastmlr.cli import options, output
-from fastmlr.terminal import print_table
+from fastmlr.terminal import plain, print_table
 
-Answers = Iterable[tuple[str, dict[str, float]]]  # each input's id, and its labels' scores
+Answer = dict[str, Any]  # as JSON has it: "input", "labels" and perhaps "explanations"
 
 
 def predict(
     folder: options.Model,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Files or folders.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="INPUT...",
+            help="Files or folders, or - for a line at a time from standard input.",
+        ),
+    ],
     device: options.Device = None,
     top: options.Top = None,
     threshold: options.Threshold = None,
     style: options.Format = "table",
     text: options.Text = None,
     id_column: options.IdColumn = None,
+    block: options.Block = "",
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Add each label's words and nearest training rows.")
+    ] = False,
 ) -> None:
     """Print the labels that a saved model gives each input, best first, with their scores."""
     model = fastmlr.models.load(folder, device=options.parse_device(device))
-    _print(_answers(model, inputs, top, threshold, text=text, id_column=id_column), style)
+    schema = model.schema_
+    if explain and schema.kind != "text":
+        raise ValueError(f"--explain needs a model of texts, got one of {schema.kind}")
+    blocked = [block] if block in schema.label_names else list(filter(None, block.split(",")))
+    choices = {"top": top, "threshold": threshold, "block": [x.strip() for x in blocked]}
+    if Path("-") not in inputs:
+        files = _read(model, inputs, text=text, id_column=id_column)
+        return _print(_answers(model, files, explain, **choices), style)
+    if len(inputs) > 1 or schema.kind == "table":
+        raise ValueError("- must be the only input, and its lines must be texts or photos' paths")
+    for number, line in enumerate(sys.stdin.buffer, 1):
+        lines = [line.decode("utf-8-sig", "replace").rstrip("\r\n")]
+        row = fastmlr.data.as_dataset(lines, like=schema, labelled=False)
+        [answer] = _answers(model, [("", row)], explain, **choices)
+        _print_at_once(
+            answer | {"input": str(number)} if schema.kind == "text" else answer, style, number
+        )
 
 
 def print_answers(
     model: "fastmlr.models.Model", inputs: list[Path], style: str, **choices: Any
 ) -> None:
-    _print(_answers(model, inputs, **choices), style)
+    _print(_answers(model, _read(model, inputs), False, **choices), style)
 
 
 def suggest(
@@ -80,43 +107,77 @@ def neighbours(
     print_table(["neighbour", nearness], ([label, f"{x:.5f}"] for label, x in found.items()))
 
 
-def _answers(
-    model: "fastmlr.models.Model",
-    inputs: list[Path],
-    top: int | None,
-    threshold: float | None,
-    **layout: Any,
-) -> Iterator[tuple[str, dict[str, float]]]:
+def _read(
+    model: "fastmlr.models.Model", inputs: list[Path], **layout: Any
+) -> list[tuple[str, "fastmlr.data.Dataset"]]:
+    """Data sets, each with a prefix for its ids."""
     schema = model.schema_
     files = [fastmlr.data.load(x, like=schema, labelled=False, **layout) for x in inputs]
     if len(files) > 1 and schema.kind == "images":  # paths need no prefix, and can share batches
         paths = [path for photos in files for path in photos.inputs]
         files = [fastmlr.data.as_dataset(paths, like=schema, labelled=False)]
-    for path, rows in zip(inputs, files, strict=False):
-        prefix = f"{path}:" if len(files) > 1 else ""
-        for row_id, labels in model.answers(rows, top=top, threshold=threshold, progress=True):
-            yield prefix + row_id, {name: round(score, 4) for name, score in labels.items()}
+    return [(f"{x}:" if len(files) > 1 else "", y) for x, y in zip(inputs, files, strict=False)]
 
 
-def _print(coming: Answers, style: str) -> None:
+def _answers(
+    model: "fastmlr.models.Model",
+    files: list[tuple[str, "fastmlr.data.Dataset"]],
+    explain: bool,
+    **choices: Any,
+) -> Iterator[Answer]:
+    for prefix, rows in files:
+        for at, (row_id, labels) in enumerate(model.answers(rows, progress=True, **choices)):
+            scores = {name: round(score, 4) for name, score in labels.items()}
+            answer: Answer = {"input": prefix + row_id, "labels": scores}
+            if explain:
+                reasons = {name: model.explain(rows.inputs[at], name) for name in labels}
+                answer["explanations"] = {
+                    name: {"words": [(word, round(x, 4)) for word, x in words], "rows": nearest}
+                    for name, (words, nearest) in reasons.items()
+                }
+            yield answer
+
+
+def _print(coming: Iterable[Answer], style: str) -> None:
     """An error, such as that for a broken photo, does not cost the answers before it."""
-    answers: list[tuple[str, dict[str, float]]] = []
+    answers: list[Answer] = []
     try:
         answers.extend(coming)
     finally:
-        if answers:
-            _print_all(answers, style)
+        if answers and style == "json":
+            output.print_json(answers)
+        elif answers:
+            columns = _columns(answers[0], style)
+            rows = (row for answer in answers for row in _rows(answer, style))
+            if style == "csv":
+                output.print_csv(columns, rows)
+            else:
+                print_table(columns, rows, text_columns=len(columns))
 
 
-def _print_all(answers: Answers, style: str) -> None:
+def _print_at_once(answer: Answer, style: str, number: int) -> None:
+    """JSON takes one line, and a table's cells are parted by tabs."""
     if style == "json":
-        output.print_json([{"input": name, "labels": labels} for name, labels in answers])
+        output.print_json(answer, indent=None)
     elif style == "csv":
-        # An input with no label still has a row.
-        lines = ((name, *pair) for name, labels in answers for pair in labels.items() or [("", "")])
-        output.print_csv(["input", "label", "score"], lines)
+        output.print_csv(_columns(answer, style) if number == 1 else None, _rows(answer, style))
     else:
-        rows = (
-            [name, ", ".join(f"{x} {labels[x]:.2f}" for x in labels)] for name, labels in answers
-        )
-        print_table(["input", "labels"], rows, text_columns=2)
+        print(*("\t".join(map(plain, row)) for row in _rows(answer, style)), sep="\n")
+    sys.stdout.flush()
+
+
+def _columns(answer: Answer, style: str) -> list[str]:
+    if "explanations" in answer:
+        return ["input", "label", "score", "words", "nearest rows"]
+    return ["input", "label", "score"] if style == "csv" else ["input", "labels"]
+
+
+def _rows(answer: Answer, style: str) -> list[list[Any]]:
+    """An input with no label still has a row."""
+    name, labels, width = answer["input"], answer["labels"], len(_columns(answer, style))
+    if width == 2:
+        return [[name, ", ".join(f"{x} {labels[x]:.2f}" for x in labels)]]
+    rows = [[name, *pair] for pair in labels.items()]
+    for row, why in zip(rows, answer.get("explanations", {}).values(), strict=False):
+        row += ", ".join(f"{word} {x:.2f}" for word, x in why["words"]), ", ".join(why["rows"])
+    return rows or [[name] + [""] * (width - 1)]

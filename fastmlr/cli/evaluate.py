@@ -1,14 +1,15 @@
-"""`evaluate`: a saved model's figures on labelled data."""
+"""`evaluate` and `calibrate`: a saved model on labelled data."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import fastmlr
 from fastmlr import store
 from fastmlr.cli import options, output
-from fastmlr.terminal import print_table
+from fastmlr.store import locks
+from fastmlr.terminal import print_table, say
 
 
 def evaluate(
@@ -31,22 +32,56 @@ def evaluate(
     if json_path and json_path.exists() and not _may_be_earlier_figures(json_path):
         raise ValueError(f"--json would replace {json_path}, which does not hold earlier figures")
     model = fastmlr.models.load(folder, device=options.parse_device(device))
-    rows = fastmlr.data.load(
+    labelled = fastmlr.data.load(
         data, like=model.schema_, images=images, convention=convention, path_column=path_column,
         text=text, labels=labels, separator=separator,
     )  # fmt: skip
-    figures = model.evaluate(rows, per_class=per_class, progress=True)
+    figures = model.evaluate(labelled, per_class=per_class, progress=True)
     output.print_metrics({name: x for name, x in figures.items() if name != "per_class"})
     if by_label := figures.get("per_class"):
-        print_table(
-            ["label", *next(iter(by_label.values()))],
-            (
-                [name, *("" if x is None else f"{x:.4f}" for x in row.values())]
-                for name, row in by_label.items()
-            ),
-        )
+        rows = ([name, *map(_cell, row.values())] for name, row in by_label.items())
+        print_table(["label", *next(iter(by_label.values()))], rows)
     if json_path:
         store.write_json(json_path, figures)
+
+
+def calibrate(
+    folder: options.Model,
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="Labelled data that training did not see.")
+    ],
+    precision: Annotated[
+        float | None, typer.Option(help="The share of predicted labels that must be right.")
+    ] = None,
+    recall: Annotated[
+        float | None, typer.Option(help="The share of true labels that must be found.")
+    ] = None,
+    device: options.Device = None,
+    images: options.Images = None,
+    convention: options.Convention = None,
+    path_column: options.PathColumn = None,
+    text: options.Text = None,
+    labels: options.Labels = None,
+    separator: options.Separator = None,
+) -> None:
+    """Set a saved model's thresholds, for a precision, a recall or else the best F1."""
+    store.describe(folder)
+    with locks.sole_run(folder):
+        model = fastmlr.models.load(folder, device=options.parse_device(device))
+        labelled = fastmlr.data.load(
+            data, like=model.schema_, images=images, convention=convention, path_column=path_column,
+            text=text, labels=labels, separator=separator,
+        )  # fmt: skip
+        model.calibrate(labelled, precision=precision, recall=recall, progress=True).save(folder)
+    figures = model.evaluate(labelled, progress=True)
+    output.print_metrics({name: x for name, x in figures.items() if name.startswith("micro")})
+    say(f"Saved in {folder}. These figures are on the rows that chose the thresholds.")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, list):
+        return ", ".join(value)
+    return f"{value:.4f}" if isinstance(value, float) else "" if value is None else str(value)
 
 
 def _may_be_earlier_figures(path: Path) -> bool:

@@ -26,6 +26,7 @@ Backbone = Annotated[
 ]
 Top = Annotated[int | None, typer.Option(min=1, help="The best N labels, whatever their scores.")]
 Threshold = Annotated[float | None, typer.Option(min=0, max=1, help="In place of the model's own.")]
+Block = Annotated[str, typer.Option(metavar="a,b", help="Labels to leave out.", show_default=False)]
 Convention = Annotated[
     str | None,
     typer.Option(help="What 1, 0 and -1 mean for images: dualcoop, cole, sarb or positives."),

@@ -12,13 +12,13 @@ def print_metrics(figures: Mapping[str, float]) -> None:
     print_table(["metric", "value"], ([name, f"{value:.4f}"] for name, value in figures.items()))
 
 
-def print_json(content: object) -> None:
-    print(json.dumps(content, indent=2))
+def print_json(content: object, indent: int | None = 2) -> None:
+    print(json.dumps(content, indent=indent))
 
 
-def print_csv(columns: list[str], rows: Iterable[Iterable[object]]) -> None:
+def print_csv(columns: list[str] | None, rows: Iterable[Iterable[object]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(columns)
+    writer.writerows([columns] if columns else [])
     writer.writerows([_cell(x) if isinstance(x, str) else x for x in row] for row in rows)
 
 

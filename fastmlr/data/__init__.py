@@ -2,6 +2,7 @@
 
 from fastmlr.data.dataset import Dataset, ImageSet, Table, Texts
 from fastmlr.data.in_memory import as_dataset
+from fastmlr.data.label_names import with_label_names
 from fastmlr.data.loading import load, load_images, load_tabular, load_text
 from fastmlr.data.messages import ReadWarning
 from fastmlr.data.schema import Schema
@@ -18,4 +19,5 @@ __all__ = [
     "load_images",
     "load_tabular",
     "load_text",
+    "with_label_names",
 ]

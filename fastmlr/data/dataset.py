@@ -35,6 +35,7 @@ class Dataset:
         notes: What was left out, or read in one of two ways.
         classes: Where the target was one class per row, each label's value. Otherwise None.
         label_dtype: The dtype in which the labels were given.
+        descriptions: What some labels mean, by name, from `with_label_names`.
 
     Example:
         >>> from fastmlr.data import as_dataset
@@ -47,6 +48,7 @@ class Dataset:
     __module__ = "fastmlr.data"
 
     notes: Sequence[str] = ()
+    descriptions: dict[str, str] | None = None
     classes: np.ndarray | None = None
     label_dtype: np.dtype = np.dtype(np.int32)
     _source, _roles = "the data", ""  # for `describe`

@@ -13,7 +13,7 @@ from fastmlr.dcspe._decoding import Decoder, NearestSetDecoder, VoteDecoder
 from fastmlr.dcspe._linear_model import LinearModel
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.encoders.base import Matrix
-from fastmlr.labels import Known, LabelMatrix, name_key
+from fastmlr.labels import Known, LabelMatrix
 from fastmlr.models.base import Stored
 from fastmlr.models.evaluation import Chunks
 from fastmlr.models.features import FeatureModel, as_arrays, as_tensors
@@ -36,6 +36,7 @@ class TrainedDCSPE(FeatureModel):
     _REBUILT: ClassVar = FeatureModel._REBUILT | {"_decoder"}
 
     _decoder: Decoder
+    threshold: float | None
     lam_: float
     lam_scores_: dict[float, float]
 
@@ -45,8 +46,12 @@ class TrainedDCSPE(FeatureModel):
         return self._trained()._decoder.network
 
     @property
-    def threshold_(self) -> float | None:
-        """The score that `predict` needs. None for the paper's preset, which predicts a set."""
+    def threshold_(self) -> Any:
+        """The score that `predict` needs; after `calibrate`, an array [labels]. None for the
+        paper's preset, which predicts a set.
+        """
+        if self.thresholds_ is not None and self.threshold is None:
+            return self.thresholds_
         return self._tuned().choices.get("threshold")
 
     @property
@@ -73,11 +78,7 @@ class TrainedDCSPE(FeatureModel):
             Their names with their distances, nearest first.
         """
         decoder, names = self._tuned(), self.label_names_
-        if isinstance(label, str):
-            keys = [name_key(name) for name in names]
-            if name_key(label) not in keys:
-                raise ValueError(f"label must be one of the model's label names, got {label!r}")
-            label = names.index(label) if label in names else keys.index(name_key(label))
+        label = self._column(label) if isinstance(label, str) else label
         label = checks.integer("label", label, 0, len(names) - 1)
         k = checks.integer("k", k, 1)
         placed, points = decoder.label_points()
@@ -98,6 +99,9 @@ class TrainedDCSPE(FeatureModel):
         if given.get("linear_share") and decoder.linear is None:
             raise ValueError("linear_share needs a new fit, as this one trained no linear model")
         return replace(decoder, **given) if given else decoder
+
+    def _use_thresholds(self, thresholds: Any) -> None:
+        self.thresholds_, self.threshold = thresholds, None
 
     def _label_scores(self, x: Matrix) -> Chunks:
         return self._tuned().scores(x)

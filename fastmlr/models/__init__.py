@@ -8,10 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 from fastmlr.models.kinds import KINDS, Kind, load, zero_shot
 
-__all__ = ["KINDS", "Answer", "Kind", "Model", "Run", "Suggestion", "load", "zero_shot"]
+__all__ = [
+    "KINDS",
+    "Answer",
+    "Explanation",
+    "Kind",
+    "Model",
+    "Run",
+    "Suggestion",
+    "load",
+    "zero_shot",
+]
 
 if TYPE_CHECKING:
-    from fastmlr.models.base import Answer, Model, Suggestion
+    from fastmlr.models.base import Answer, Explanation, Model, Suggestion
     from fastmlr.models.run import Run
 else:
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -14,6 +14,7 @@ from torch import Tensor
 from fastmlr import store
 from fastmlr._core import checks
 from fastmlr.data import Dataset, Schema, as_dataset
+from fastmlr.labels import find_names
 from fastmlr.models import evaluation
 from fastmlr.models.curves import History, Panel
 from fastmlr.models.evaluation import Scorer
@@ -63,12 +64,31 @@ class Suggestion(NamedTuple):
     score: float
 
 
+class Explanation(NamedTuple):
+    """Why a text scores as it does for a label.
+
+    Attributes:
+        words: (word, weight) pairs, best first. A weight is what the label's logit loses when
+            that word is taken out.
+        rows: the ids of the nearest training rows that have the label, nearest first.
+
+    Example:
+        >>> from fastmlr.models import Explanation
+        >>> Explanation([("crude", 2.5)], ["7"]).words[0][0]
+        'crude'
+    """
+
+    words: list[tuple[str, float]]
+    rows: list[str]
+
+
 class Model(ABC):
     """What every model can do once it is trained. A subclass says how it scores and what it stores.
 
     Attributes:
         schema_: what its inputs and labels are called, by which later data is read.
         history_: a record of each epoch.
+        thresholds_: the score that each label needs since `calibrate`, [labels]; or None.
 
     Example:
         >>> import fastmlr
@@ -86,6 +106,7 @@ class Model(ABC):
 
     schema_: Schema
     history_: History
+    thresholds_: np.ndarray | None = None
 
     def answers(
         self,
@@ -93,6 +114,7 @@ class Model(ABC):
         *,
         top: int | None = None,
         threshold: float | None = None,
+        block: Iterable[str] = (),
         progress: bool = False,
     ) -> Iterator[Answer]:
         """Names each input's labels, as `fastmlr predict` does, in bounded memory.
@@ -103,6 +125,7 @@ class Model(ABC):
             inputs: a `Dataset`, or whatever `predict` takes.
             top: give at most this many labels; without a `threshold`, whatever their scores.
             threshold: the score that a label needs, in place of the model's own.
+            block: the names of labels to leave out.
             progress: show progress on standard error.
 
         Returns:
@@ -111,13 +134,14 @@ class Model(ABC):
         top = top if top is None else checks.integer("top", top, 1)
         data, unreadable = self._readable(self._dataset(inputs, labelled=False))
         names = self.schema_.label_names
-        for rows, block, predicted in self._blocks(data, progress):
-            for row_id, scores, chosen in zip(data.ids[rows], block, predicted, strict=True):
-                if top and threshold is None:
-                    labels = highest(scores, top)
-                else:
-                    labels = np.flatnonzero(chosen if threshold is None else scores >= threshold)
-                    labels = labels[highest(scores[labels], top)]
+        allowed = np.ones(len(names), bool)
+        allowed[[self._column(x) for x in ([block] if isinstance(block, str) else block)]] = False
+        for rows, part, predicted in self._blocks(data, progress):
+            for row_id, scores, chosen in zip(data.ids[rows], part, predicted, strict=True):
+                if threshold is not None:
+                    chosen = scores >= threshold
+                labels = np.flatnonzero(allowed if top and threshold is None else allowed & chosen)
+                labels = labels[highest(scores[labels], top)]
                 yield Answer(str(row_id), {names[x]: float(scores[x]) for x in labels})
         if unreadable:
             raise ValueError(unreadable)
@@ -138,7 +162,8 @@ class Model(ABC):
 
         Args:
             X, y, known: labelled rows, as for `fit`.
-            per_class: add the key "per_class", with each label's ap, precision, recall and f1.
+            per_class: add the key "per_class", with each label's ap, precision, recall, f1,
+                support, counts of errors, and the ids of its worst rows of either kind.
             progress: show progress on standard error.
 
         Returns:
@@ -146,7 +171,58 @@ class Model(ABC):
         """
         data = self._dataset(X, y, known)
         truth = evaluation.Truth.of(data.labels, self.schema_.label_names)
-        return truth.figures(self._scorer(data, progress), per_class)
+        return truth.figures(self._scorer(data, progress), per_class, data.ids)
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        precision: float | None = None,
+        recall: float | None = None,
+        known: Any = None,
+        progress: bool = False,
+    ) -> Self:
+        """Sets `thresholds_`, which later decisions use and `save` keeps. Scores do not change.
+
+        A label with 10 or more positives here gets a threshold of its own. With neither
+        `precision` nor `recall`, it aims at the best Micro-F1.
+
+        Args:
+            X, y, known: labelled rows that training did not see, as for `fit`.
+            precision: the share of predicted labels that must be right, over all labels.
+            recall: in its place, the share of true labels that must be found.
+            progress: show progress on standard error.
+
+        Returns:
+            This model. If no threshold reaches the aim, that is an error and nothing changes.
+        """
+        from fastmlr.models.operating_point import thresholds_for
+
+        if precision is not None and recall is not None:
+            raise ValueError("choose one of precision and recall, as each decides the other")
+        for name, aim in ("precision", precision), ("recall", recall):
+            if aim is not None and not 0 < checks.number(name, aim) <= 1:
+                raise ValueError(f"{name} must be above 0 and at most 1, got {aim}")
+        data = self._dataset(X, y, known)
+        if self.schema_.classes is not None:
+            raise ValueError("calibrate needs a model of label sets, not one class per row")
+        truth = evaluation.Truth.of(data.labels, self.schema_.label_names)
+        self._use_thresholds(thresholds_for(self._blocks(data, progress), truth, precision, recall))
+        return self
+
+    def explain(self, text: str, label: str, *, top: int = 5) -> Explanation:
+        """Says why a text scores as it does for a label.
+
+        Args:
+            text: one text.
+            label: its name.
+            top: the most words, and the most rows, to give.
+
+        Returns:
+            An `Explanation`.
+        """
+        raise ValueError(f"explain needs a model of texts, got one of {self.schema_.kind}")
 
     def suggest(
         self, X: Any, y: Any = None, *, known: Any = None, top: int = 20, progress: bool = False
@@ -198,7 +274,12 @@ class Model(ABC):
             path: a folder, which is made if need be.
             overwrite: replace a model that is there, and keep its permissions. Else refuse.
         """
-        store.save(path, self._KIND, self._FORMAT_VERSION, *self._stored(), overwrite=overwrite)
+        description, tensors = self._stored()
+        if self.thresholds_ is not None:
+            tensors["thresholds"] = torch.tensor(self.thresholds_)
+        store.save(
+            path, self._KIND, self._FORMAT_VERSION, description, tensors, overwrite=overwrite
+        )
 
     def export(self, path: store.PathLike) -> None:
         """Writes an image tagger as one ONNX file. For any other model it raises a `ValueError`.
@@ -231,7 +312,10 @@ class Model(ABC):
         try:
             migrations.upgrade(cls._KIND, description, tensors, cls._FORMAT_VERSION)
             model = cls._untrained(description, device)
+            thresholds = tensors.pop("thresholds", None)
             model._restore(description, tensors)
+            if thresholds is not None:
+                model.thresholds_ = thresholds.numpy().reshape(len(model.schema_.label_names))
         except (
             ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError,
             ValueError,
@@ -258,6 +342,16 @@ class Model(ABC):
 
     def _dataset(self, X: Any, y: Any = None, known: Any = None, labelled: Any = True) -> Dataset:
         return as_dataset(X, y, known=known, like=self.schema_, labelled=labelled)
+
+    def _column(self, label: str) -> int:
+        [column] = find_names([str(label)], self.schema_.label_names)
+        if column is None:
+            raise ValueError(f"label must be one of the model's label names, got {label!r}")
+        return column
+
+    def _use_thresholds(self, thresholds: np.ndarray) -> None:
+        """The scorer must then decide by them, until the next fit."""
+        self.thresholds_ = thresholds
 
     def _readable(self, data: Dataset) -> tuple[Dataset, str | None]:
         """The rows whose inputs can be read, and a message that names any others."""

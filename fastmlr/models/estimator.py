@@ -68,7 +68,7 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         fresh = type(self)(**self._arguments())
         fresh.schema_, fresh._dtype = data.schema, data.label_dtype
         fresh._encoder, x = Encoder.named(DEFAULT_FOR[data.schema.kind]).fit(data.inputs)
-        fresh.history_ = []
+        fresh.history_, fresh.thresholds_ = [], None
         fresh._train(x, data.labels, weights)
         vars(self).update(vars(fresh))
         return self

@@ -42,9 +42,11 @@ class FeatureModel(Model):
         return self._trained()._encoder.feature_names or self.schema_.feature_names
 
     @property
-    def threshold_(self) -> float | None:
-        """The score that `predict` needs, or None for a model that decides otherwise."""
-        return None
+    def threshold_(self) -> Any:
+        """The score that `predict` needs, or None for a model that decides otherwise. After
+        `calibrate` it is an array, [labels].
+        """
+        return self.thresholds_
 
     def predict(self, X: Any, *, sparse_output: bool = False) -> Any:
         """Decides each row's labels.

@@ -195,7 +195,7 @@ class SCPNet(Trainable):
         Returns:
             Booleans [images, classes], true where a score reaches the setting `threshold`.
         """
-        return self.predict_proba(images) >= self._settings.model.threshold
+        return self.predict_proba(images) >= self._threshold
 
     def tag(self, image: Picture, *, top: int | None = None) -> dict[str, float]:
         """Names one image's classes.
@@ -210,7 +210,7 @@ class SCPNet(Trainable):
         logits = self.decision_function([image])[0]
         order, scores = np.argsort(-logits, kind="stable"), expit(logits)
         if top is None:
-            order = order[scores[order] >= self._settings.model.threshold]
+            order = order[(scores >= self._threshold)[order]]
         else:
             order = order[: checks.integer("top", top, 1)]
         return {self.class_names[label]: float(scores[label]) for label in order}
@@ -295,6 +295,7 @@ class SCPNet(Trainable):
         with torch.random.fork_rng(gpus), compat.own_accelerate_state():
             result = fit(settings, photos, validation, self.device, checkpoints, progress)
         self._settings, self._fitted = settings, (result.tagger, result.prior)
+        self.thresholds_ = None
         self.device, self.schema_ = result.tagger.bias.device, photos.schema
         self.history_, self.metrics_ = result.history, result.metrics
         return self
@@ -334,7 +335,11 @@ class SCPNet(Trainable):
 
     def _scorer(self, data: Dataset, progress: bool) -> Scorer:
         logits = self.decision_function(data, progress=progress)
-        return scorer(logits, self._settings.model.threshold)
+        return scorer(logits, self._threshold)
+
+    @property
+    def _threshold(self) -> Any:
+        return self._settings.model.threshold if self.thresholds_ is None else self.thresholds_
 
     def _probabilities(self, scores: np.ndarray) -> np.ndarray:
         return np.asarray(expit(scores.astype(np.float64)))  # in float32, high ones would tie at 1

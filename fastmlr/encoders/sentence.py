@@ -1,0 +1,126 @@
+"""A frozen sentence-transformers model, which turns texts into vectors of their meaning."""
+
+import hashlib
+import os
+import re
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from fastmlr.terminal import progress_bar
+
+_CACHE_VARIABLE = "FASTMLR_ENCODER_CACHE"
+_BATCH = 32
+_MOST_CHARACTERS = 50  # for each token that the model reads; the rest need not be tokenised
+
+
+@dataclass(frozen=True)
+class SentenceModel:
+    """It loads on first use. Its weights are not saved with a tagger."""
+
+    name: str  # on the Hub, or a folder's whole path
+    revision: str  # the Hub's commit, or a digest of the folder's files
+
+    @classmethod
+    def find(cls, name: str) -> Self:
+        """From a folder, NAME or NAME@REVISION."""
+        if os.path.isdir(name):
+            return cls(os.path.abspath(name), _digest(name))
+        with _explained(name):
+            from huggingface_hub import hf_hub_download
+
+            repository, _, revision = name.partition("@")
+            if "/" not in repository:
+                repository = f"sentence-transformers/{repository}"
+            file = hf_hub_download(repository, "modules.json", revision=revision or None)
+        return cls(repository, Path(file).parent.name)
+
+    def __call__(self, texts: Sequence[str], device: str, progress: bool) -> np.ndarray:
+        """float32 [texts, width], of unit length."""
+        keys = [self._key(text) for text in texts]
+        with closing(_cache()) as cache:
+            query = "select key, vector from vectors where key = ?"
+            vectors = dict(row for key in set(keys) for row in cache.execute(query, [key]))
+            wanted = {key: x for key, x in zip(keys, texts, strict=True) if key not in vectors}
+            order = sorted(wanted, key=lambda key: len(wanted[key]))  # so batches need no padding
+            with progress_bar(progress and len(order) > _BATCH) as bar:
+                line = bar.add_task("encoding texts", total=len(order))
+                for top in range(0, len(order), _BATCH):
+                    batch = order[top : top + _BATCH]
+                    found = self._encode([wanted[key] for key in batch], device)
+                    vectors |= (new := dict(zip(batch, map(bytes, found), strict=True)))
+                    if os.environ.get(_CACHE_VARIABLE):
+                        with cache:
+                            cache.executemany("replace into vectors values (?, ?)", new.items())
+                    bar.advance(line, len(batch))
+        return np.stack([np.frombuffer(vectors[key], np.float32) for key in keys])
+
+    def _key(self, text: str) -> bytes:
+        whole = f"{self.name}@{self.revision} {text}"
+        return hashlib.sha256(whole.encode(errors="surrogatepass")).digest()
+
+    def _encode(self, texts: list[str], device: str) -> np.ndarray:
+        model = _loaded(self, device)
+        most = _MOST_CHARACTERS * (model.max_seq_length or 2**11)
+        texts = [text[:most].encode(errors="replace").decode() for text in texts]
+        prompts = (model.prompts.get(x) for x in ("classification", model.default_prompt_name))
+        prompt = next(filter(None, prompts), model.prompts.get("query"))
+        if not prompt and re.search(r"\be5-(small|base|large)", Path(self.name).name):
+            prompt = "query: "  # which only their model cards state
+        vectors = model.encode(
+            texts, prompt=prompt, batch_size=_BATCH, normalize_embeddings=True,
+            show_progress_bar=False,
+        )  # fmt: skip
+        return vectors.astype(np.float32)
+
+
+@lru_cache(maxsize=2)
+def _loaded(model: SentenceModel, device: str) -> Any:
+    with _explained(model.name):
+        from sentence_transformers import SentenceTransformer
+
+        is_folder = os.path.isabs(model.name)
+        if is_folder and _digest(model.name) != model.revision:
+            raise ValueError("its files are gone or have changed since training")
+        revision = None if is_folder else model.revision
+        return SentenceTransformer(
+            model.name, revision=revision, device=device, trust_remote_code=False
+        )
+
+
+@contextmanager
+def _explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(f"an encoder needs pip install 'fastmlr[text]': {error}") from error
+    except Exception as error:  # the Hub's client and the loaders have many kinds of their own
+        cause = str(error).strip().partition("\n")[0]
+        raise OSError(
+            f"cannot load the encoder {name!r}, which must be a sentence-transformers model on "
+            f"the Hugging Face Hub or in a folder: {cause:.200}"
+        ) from error
+
+
+def _digest(folder: str) -> str:
+    digest = hashlib.sha256()
+    for path in sorted(Path(folder).rglob("*")):
+        if path.suffix in (".json", ".txt", ".model", ".safetensors", ".bin") and path.is_file():
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _cache() -> sqlite3.Connection:
+    """Vectors by a digest of the model and the text. It is empty unless the user names a folder."""
+    if folder := os.environ.get(_CACHE_VARIABLE):
+        os.makedirs(folder, exist_ok=True)
+    cache = sqlite3.connect(Path(folder, "vectors.sqlite") if folder else ":memory:", timeout=60)
+    cache.execute("create table if not exists vectors (key blob primary key, vector blob)")
+    return cache
