@@ -71,5 +71,5 @@ $(VENV)/.core: $(BUILD_INPUTS) | $(BIN)/pip
 	touch $@
 
 $(VENV)/.everything: $(BUILD_INPUTS) | $(BIN)/pip
-	$(INSTALL) $(CUDA)=AUTO --editable '.[vision,bench,dev]'
+	$(INSTALL) $(CUDA)=AUTO --editable '.[vision,text,bench,dev]'
 	touch $(VENV)/.core $@

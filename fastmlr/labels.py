@@ -184,6 +184,18 @@ class LabelMatrix:
         known = Known(select_columns(known.listed, sources) + added, known.lists_unknown)
         return LabelMatrix(select_columns(self.positives, sources), known, names, self.from_lists)
 
+    def followed_by(self, other: "LabelMatrix") -> "LabelMatrix":
+        """These rows and then the other's, which has the same columns."""
+        known, listed = self.known, other.known.listed
+        if known.lists_unknown != other.known.lists_unknown:
+            listed = sparse.csr_array(~listed.toarray())
+        known = Known(sparse.vstack([known.listed, listed], format="csr"), known.lists_unknown)
+        positives = sparse.vstack([self.positives, other.positives], format="csr")
+        return replace(self, positives=positives, known=known)
+
+    def has_a_positive_in_every_row(self) -> bool:
+        return bool(np.diff(self.positives.indptr).all())
+
     def hiding(self, rows: np.ndarray) -> "LabelMatrix":
         """With every label unknown in the rows of a mask."""
         if not rows.any():

@@ -17,7 +17,7 @@ app = typer.Typer(help="Train a model.", no_args_is_help=True)
 
 _ONLY_FOR = {
     "table": ["categories"],
-    "text": ["text"],
+    "text": ["text", "encoder", "label_names"],
     "images": [
         "classes", "backbone", "unlisted", "images", "val_images", "convention", "path_column",
         "single_positive", "keep_fraction",
@@ -42,6 +42,19 @@ def train(
     text: options.Text = None,
     categories: Annotated[
         str | None, typer.Option(help="Columns to read as categories, not numbers.")
+    ] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME|FOLDER", help="A sentence-transformers model to read texts beside the words."
+        ),
+    ] = None,
+    label_names: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A name on each line for numbered labels, or the columns label and description.",
+        ),
     ] = None,
     classes: Annotated[Path | None, typer.Option(help="Class names, one on each line.")] = None,
     backbone: options.Backbone = None,
@@ -69,6 +82,10 @@ def train(
     resume: Annotated[
         bool, typer.Option("--resume", help="Continue from the checkpoint in --out.")
     ] = False,
+    update: Annotated[
+        bool,
+        typer.Option("--update", help="Add corrected rows and new labels to the model in --out."),
+    ] = False,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a model in --out.")
     ] = False,
@@ -76,13 +93,13 @@ def train(
     if single_positive and keep_fraction is not None:
         raise ValueError("choose one of --single-positive and --keep-fraction")
     named = {"preset": preset, "backbone": backbone, "epochs": epochs, "batch_size": batch_size}
-    named[KINDS[kind].seed_setting] = seed
+    named |= {"encoder": encoder, KINDS[kind].seed_setting: seed}
     settings = options.parse_settings(assignments)
     settings |= {name: value for name, value in named.items() if value is not None}
     layout = {"separator": separator, "convention": convention, "path_column": path_column}
     run = fastmlr.models.Run(
         kind, out, settings=settings, device=options.parse_device(device), overwrite=overwrite,
-        resume=resume, progress=True,
+        resume=resume, update=update, progress=True,
     )  # fmt: skip
 
     def read(path: Path, **flags: Any) -> "fastmlr.data.Dataset":
@@ -99,10 +116,13 @@ def train(
 
     with run:
         training, testing = read(
-            data, kind=KINDS[kind].inputs, labels=labels, id_column=id_column, text=text,
-            categories=categories, classes=classes, images=images,
+            data, kind=None if update else KINDS[kind].inputs, labels=labels, id_column=id_column, text=text,
+            categories=categories, classes=classes, images=images, like=run.schema,
             unlisted=unlisted if "images" in KINDS[kind].inputs else None,
         ), None  # fmt: skip
+        if label_names:
+            training = fastmlr.data.with_label_names(training, label_names)
+            tell(f"read {label_names}: there are now {len(training.labels.names):,} labels")
         if share := _as_share(held_out):
             training, testing = training.split(share, seed=run.seed)
             tell(f"held out {len(testing):,} rows to measure on")
@@ -142,6 +162,7 @@ def _add_command(name: str) -> None:
     kind, whole = KINDS[name], inspect.signature(train)
     hidden = {flag for x, flags in _ONLY_FOR.items() if x not in kind.inputs for flag in flags}
     hidden |= {"kind"} if kind.resumes else {"kind", "resume"}
+    hidden |= set() if kind.updates else {"update"}
     shown = [x for x in whole.parameters.values() if x.name not in hidden]
     vars(command)["__signature__"] = whole.replace(parameters=shown)
     command.__annotations__ = {x.name: x.annotation for x in shown}

@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter1d
-from scipy.optimize import minimize
 from scipy.special import expit
 from torch import Tensor
 
 from fastmlr.dcspe._batches import chunks
-from fastmlr.dcspe._decoding import VoteDecoder
+from fastmlr.dcspe._decoding import VoteDecoder, sigmoid_, stretches
 from fastmlr.dcspe._linear_model import fit_linear
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._training import Task
 from fastmlr.labels import LabelMatrix
+from fastmlr.models.operating_point import logistic
 from fastmlr.ops.linear_topk import linear_topk
 
 _BINS = 1000  # of √score, which is fine enough near 0 for very rare labels
 _NAMES, _SHARES = ("linear_share", "vote_share"), np.linspace(0, 1, 11)
 _INERTIA = 30.0  # in positives: about how many it takes to move a share far from where it starts
 _MOST_FOR_FOLDS, _FOLDS = 2000, 5  # with up to so many rows, the linear model is cross-validated
+_CALIBRATION_STIFFNESS = 10.0
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Shortlist:
     true: np.ndarray  # bool [entries]
     weights: np.ndarray  # [entries], those of their rows
     positives: float  # the weight of all the rows' positives, on the list or not
+    rows: np.ndarray  # [entries], rising
 
     @staticmethod
     def of(
@@ -44,7 +46,8 @@ class Shortlist:
         rows, flat = np.arange(len(columns)).repeat(columns.shape[1]), columns.ravel()
         kept = labels.known.at(rows, flat)
         true, total = labels.at(rows[kept], flat[kept]), weights @ np.diff(labels.positives.indptr)
-        return Shortlist(true, weights[rows[kept]], float(total)), kept.reshape(columns.shape)
+        entries = Shortlist(true, weights[rows[kept]], float(total), rows[kept])
+        return entries, kept.reshape(columns.shape)
 
     def best_threshold(self, scores: np.ndarray) -> tuple[float, float]:
         """The threshold of highest Micro-F1, and that F1.
@@ -68,16 +71,24 @@ class Shortlist:
 
     def link(self, margins: np.ndarray, usual: tuple[float, float]) -> tuple[float, float]:
         """The slope and the offset that make logits of margins, drawn a little to `usual`."""
+        design = np.column_stack([margins, np.ones(len(margins))])
+        slope, offset = logistic(design, self.true, self.weights, np.array(usual), 0.25).tolist()
+        return slope, offset
 
-        def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-            logits, away = point[0] * margins + point[1], point - usual
-            value = self.weights @ (np.logaddexp(0, logits) - self.true * logits)
-            errors = self.weights * (expit(logits) - self.true)
-            return value + away @ away / 8, np.array([errors @ margins, errors.sum()]) + away / 4
+    def calibration(self, scores: np.ndarray) -> list[float]:
+        """For `VoteDecoder.calibrated`. Few rows leave the scores much as they are."""
+        parts = [part.numpy() for part in stretches(torch.tensor(scores, dtype=torch.float64))]
+        ends = np.array([-4, -2, 0, 0])  # where each stretch starts to count
+        design = np.column_stack([np.column_stack(parts) - ends, np.ones(len(scores))])
+        usual = np.array([1, 1, 1, 1, 0.0])
+        *slopes, shift = logistic(design, self.true, self.weights, usual, _CALIBRATION_STIFFNESS, 4)
+        return [*map(float, slopes), float(shift - ends @ slopes)]
 
-        bounds = (0, None), (None, None)
-        slope, offset = minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=bounds).x
-        return float(slope), float(offset)
+    def with_each_rows_best(self, scores: np.ndarray) -> np.ndarray:
+        """As a threshold sees the scores of a model that tags every row."""
+        starts = np.flatnonzero(np.diff(self.rows, prepend=-1))
+        best = np.maximum.reduceat(scores, starts).repeat(np.diff(starts, append=len(scores)))
+        return np.where(scores == best, 1, scores)
 
     def _bins(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weight of the entries in each, and of the true ones."""
@@ -111,6 +122,7 @@ def calibrate(decoder: VoteDecoder, task: Task, judging: Task) -> VoteDecoder:
     """
     settings, folded = task.settings, None
     usual_link = decoder.margin_slope, decoder.margin_offset
+    decoder = replace(decoder, tags_every_row=task.labels.has_a_positive_in_every_row())
     if not judging.labels.positives.nnz:
         return decoder
     entries, (logits, margins, votes, abstentions) = _shortlist(decoder, judging)
@@ -121,7 +133,7 @@ def calibrate(decoder: VoteDecoder, task: Task, judging: Task) -> VoteDecoder:
         decoder = replace(decoder, margin_slope=slope, margin_offset=offset)
 
     def scores(mix: VoteDecoder) -> np.ndarray:
-        own = mix.probabilities(torch.tensor(logits), torch.tensor(margins)).numpy()
+        own = sigmoid_(mix.mixed(torch.tensor(logits), torch.tensor(margins))).numpy()
         return own + mix.vote_share * (votes + (abstentions - 1) * own)
 
     def merit(mix: VoteDecoder, start: VoteDecoder = decoder) -> float:
@@ -132,14 +144,21 @@ def calibrate(decoder: VoteDecoder, task: Task, judging: Task) -> VoteDecoder:
         if getattr(settings, name) is None:
             trials: list[Any] = [{name: round(float(share), 2)} for share in _SHARES]
             decoder = max([decoder, *(replace(decoder, **trial) for trial in trials)], key=merit)
+    mixed = scores(decoder)
+    decoder = replace(decoder, calibration=entries.calibration(mixed))
     if settings.threshold is not None:
         return decoder
-    threshold = entries.best_threshold(scores(decoder))[0]
+
+    def best_threshold(entries: Shortlist, scores: np.ndarray) -> float:
+        seen = entries.with_each_rows_best(scores) if decoder.tags_every_row else scores
+        return min(entries.best_threshold(seen)[0], 0.5 if decoder.tags_every_row else 1)
+
+    threshold = best_threshold(entries, mixed)
     if folded:  # many more rows, which speak for as much of a score as is the linear model's
-        its_own = listed.best_threshold(expit(slope * their_margins + offset))[0]
+        its_own = best_threshold(listed, expit(slope * their_margins + offset))
         say = listed.positives * (decoder.linear_share * (1 - decoder.vote_share)) ** 2
         threshold += (its_own - threshold) * say / (say + entries.positives)
-    return replace(decoder, threshold=threshold)
+    return replace(decoder, threshold=float(decoder.calibrated(torch.tensor([threshold]))))
 
 
 def _shortlist(decoder: VoteDecoder, judging: Task) -> tuple[Shortlist, list[np.ndarray]]:

@@ -1,6 +1,6 @@
 """From latent points back to label scores."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -12,16 +12,18 @@ from torch.nn import functional
 
 from fastmlr.dcspe._batches import chunks, in_whole_tiles
 from fastmlr.dcspe._geometry import distinct_sets
-from fastmlr.dcspe._linear_model import LinearModel
+from fastmlr.dcspe._linear_model import LinearModel, product
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.dcspe._sparse_rows import Rows
 from fastmlr.encoders.base import Matrix
 from fastmlr.labels import LabelMatrix
+from fastmlr.models.features import decided
 from fastmlr.ops.nearest import nearest
 from fastmlr.ops.nearest.codebook import Codebook
 
 _SHARPNESS = 20.0  # a voter's weight is softmax(sharpness · cosine + ln sample_weight)
 _WORTH_PACKING = 100  # queries, from which a `Codebook` repays its making
+_STRETCHES = (-np.inf, -4), (-4, -2), (-2, 0), (0, np.inf)  # of logits, each calibrated apart
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Decoder:
     labels: LabelMatrix  # [codes, labels]
     weights: np.ndarray | None = field(default=None, kw_only=True)  # [codes], unless all are equal
     linear: LinearModel | None = field(default=None, kw_only=True)
+    # Weights [features, labels] that `partial_fit` adds to the classifiers' logits.
+    corrections: sparse.csr_array | None = field(default=None, kw_only=True)
 
     @classmethod
     def choice_names(cls) -> list[str]:
@@ -99,6 +103,8 @@ class VoteDecoder(Decoder):
     linear_share: float = 0.0
     margin_slope: float = 5.0  # these two turn the linear model's margin into a logit
     margin_offset: float = 0.5
+    calibration: Sequence[float] = ()  # of the mixed score's logit: a slope a stretch, and a shift
+    tags_every_row: bool = False  # a row's best label needs no threshold
 
     @classmethod
     def build(
@@ -114,7 +120,13 @@ class VoteDecoder(Decoder):
         return cls(network, embed(network, x), labels, n_voters, weights=weights, linear=linear)
 
     def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-        return ((rows, scores >= self.threshold) for rows, scores in self.scores(x))
+        return ((at, decided(part, self.threshold, self.tags_every_row)) for at, part in self.scores(x))
+
+    def logits(self, x: Matrix) -> np.ndarray:
+        """Of the classifiers together, [rows, labels]."""
+        head = torch.cat([self._forward(part)[1] for _, part in self._chunks(x)]).cpu()  # type: ignore[misc]
+        margins = None if self.linear is None else self.linear.suited_to(x).margins(x)
+        return self.mixed(head, margins, x).numpy()
 
     def opinions(self, x: Matrix) -> Iterator[tuple[slice, Opinions]]:
         known, linear = self.labels.known, self.linear and self.linear.suited_to(x)
@@ -134,14 +146,25 @@ class VoteDecoder(Decoder):
                 Opinions(logits.cpu(), margins, ballots @ self.labels.positives, abstentions),
             )
 
-    def probabilities(self, logits: Tensor, margins: Tensor | None) -> Tensor:
-        """Of the two classifiers together. Overwrites both arguments."""
+    def mixed(self, logits: Tensor, margins: Tensor | None, x: Matrix = None) -> Tensor:
+        """The logits of the two classifiers together. Overwrites both of theirs."""
         if margins is not None:
             share = self.linear_share
             margins.mul_(share * self.margin_slope).add_(share * self.margin_offset)
             logits.mul_(1 - share).add_(margins)
-        # Torch's sigmoid rounds a tensor's last few entries differently, so a row's place shows.
-        return logits.clamp_(min=-80).neg_().exp_().add_(1).reciprocal_()
+        if self.corrections is not None:
+            logits += torch.from_numpy(product(x, self.corrections))
+        return logits
+
+    def calibrated(self, scores: Tensor) -> Tensor:
+        """Keeps their order. Overwrites the argument."""
+        if not self.calibration:
+            return scores
+        *slopes, shift = self.calibration
+        logits = torch.full_like(scores, shift)
+        for slope, part in zip(slopes, stretches(scores), strict=True):
+            logits += part.mul_(slope)
+        return sigmoid_(logits)
 
     def _ballots(self, p: Tensor, voters: Tensor | Codebook) -> sparse.csr_array:
         """[rows, codes]: the weight of each row's nearest training rows, which add up to 1."""
@@ -159,12 +182,12 @@ class VoteDecoder(Decoder):
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, Tensor]]:
         share = self.vote_share
         for rows, (head, margins, votes, abstentions) in self.opinions(x):
-            scores = self.probabilities(head, margins)
+            scores = sigmoid_(self.mixed(head, margins, x if len(head) == x.shape[0] else x[rows]))
             # A voter who does not know a label leaves its weight to the classifiers.
             scores *= 1 - share if abstentions is None else abstentions.mul_(share).add_(1 - share)
             voted = votes.tocoo()
             scores.numpy()[voted.coords] += np.float32(share) * voted.data
-            yield rows, scores
+            yield rows, self.calibrated(scores)
 
     def _place(self, labels: np.ndarray, holders: sparse.csr_array) -> Tensor:
         """At the centre of the rows that have the label."""
@@ -200,6 +223,17 @@ class NearestSetDecoder(Decoder):
         """At Fe of the set that holds the label alone."""
         alone = sparse.eye_array(holders.shape[0], dtype=np.float32, format="csr")[labels]
         return embed(self.network, alone, labels=True)
+
+
+def sigmoid_(logits: Tensor) -> Tensor:
+    """Torch's own rounds a tensor's last few entries differently, so a row's place would show."""
+    return logits.clamp_(min=-80).neg_().exp_().add_(1).reciprocal_()
+
+
+def stretches(scores: Tensor) -> Iterator[Tensor]:
+    """Their logits, held within each of `_STRETCHES` in turn. Overwrites the argument."""
+    logits = scores.clamp_(1e-30, 1 - 2**-24).div_(1 - scores).log_()
+    return (logits.clamp(low, high) for low, high in _STRETCHES)
 
 
 def full_precision(device: torch.device) -> torch.autocast:

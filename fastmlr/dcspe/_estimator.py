@@ -1,27 +1,35 @@
 """DCSPE's arguments, and a fit."""
 
 import math
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy import sparse
 from sklearn.base import TransformerMixin
 from sklearn.utils import Tags, check_random_state
 
 from fastmlr._core import checks
-from fastmlr.dcspe import _settings
-from fastmlr.dcspe._decoding import embed
+from fastmlr.data import Dataset
+from fastmlr.dcspe import _settings, _update
+from fastmlr.dcspe._decoding import VoteDecoder, embed
 from fastmlr.dcspe._methods import METHODS
 from fastmlr.dcspe._search import search
-from fastmlr.dcspe._trained import TrainedDCSPE
+from fastmlr.dcspe._trained import TrainedDCSPE, round_to_bytes
 from fastmlr.dcspe._training import Report, Task
 from fastmlr.encoders.base import Matrix
 from fastmlr.labels import LabelMatrix
 from fastmlr.models.curves import Panel
 from fastmlr.models.estimator import Estimator
+from fastmlr.models.run import Run
 from fastmlr.terminal import progress_bar, say
+
+_LATE = "threshold", "vote_share", "linear_share"  # the fit's own stay, under the user's
+_TYPICAL_ROWS = 200  # that stand in for the old rows, as negatives of a new label
 
 
 class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
@@ -34,6 +42,8 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
     Args:
         n_components: the size M of the latent space, or as a float its share of the labels.
         preset: "default", or "paper" for the published method.
+        encoder: a sentence-transformers model that reads texts beside the words: its name on the
+            Hub, NAME@REVISION, or a folder.
         lam: the weight λ of the deep CCA term, or a list to search on held-out rows.
         alpha: the weight α of the Gram terms within that term.
         stress_weight: the weight of the stress term.
@@ -90,6 +100,7 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         n_components: int | float = 128,
         *,
         preset: str = "default",
+        encoder: str | os.PathLike[str] | None = None,
         lam: float | Sequence[float] | None = None,
         alpha: float | None = None,
         stress_weight: float | None = None,
@@ -115,7 +126,7 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         verbose: bool = False,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
-        self.n_components, self.preset = n_components, preset
+        self.n_components, self.preset, self.encoder = n_components, preset, encoder
         self.lam, self.alpha, self.stress_weight = lam, alpha, stress_weight
         self.n_neighbors, self.margin = n_neighbors, margin
         self.hidden_size, self.hidden_layers = hidden_size, hidden_layers
@@ -127,6 +138,38 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         self.linear_share = linear_share
         self.n_jobs, self.device, self.backend = n_jobs, device, backend
         self.verbose, self.random_state = verbose, random_state
+
+    def partial_fit(
+        self,
+        X: Any,
+        y: Any = None,
+        classes: Any = None,
+        *,
+        known: Any = None,
+        descriptions: Mapping[str, str] | None = None,
+    ) -> Self:
+        """Takes corrected rows, more rows and new labels, in a small part of a fit's time.
+
+        A row with the id of an earlier one takes its place. If it fails, the model stays as it
+        was. On a model that is not fitted, it is `fit`.
+
+        Args:
+            X, y, known, descriptions: as for `fit`. New labels follow the old in `label_names_`.
+            classes: not needed, as a new class may come at any time.
+
+        Returns:
+            This estimator.
+        """
+        if not self._is_trained():
+            return self.fit(X, y, known=known, descriptions=descriptions)
+        if not isinstance(self._decoder, VoteDecoder):
+            raise ValueError("partial_fit needs the default preset; fit again on all the rows")
+        if (data := self._dataset(X, y, known)).labels is None:
+            raise ValueError("partial_fit needs the rows' labels, got none")
+        vars(fresh := object.__new__(type(self))).update(vars(self))
+        fresh._add_rows(fresh._adopt_labels(self._with_own_schema(data), descriptions))
+        vars(self).update(vars(fresh))
+        return self
 
     def transform(self, X: Any) -> np.ndarray:
         """Maps rows into the latent space.
@@ -164,6 +207,58 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
+    def _learn(self, data: Dataset, weights: np.ndarray | None) -> None:
+        super()._learn(data, weights)
+        self._ids = None if isinstance(data.ids, range) else list(map(str, data.ids))
+        if data.schema.kind == "text":  # a row of weights for each word is most of the model
+            round_to_bytes(self.network_.hidden[0].weight)
+            round_to_bytes(self._decoder.points)
+
+    def _with_own_schema(self, data: Dataset) -> Dataset:
+        """But for the labels, or classes, that the data adds."""
+        names, classes = data.schema.label_names, self.schema_.classes
+        if classes is not None:
+            if (np.diff(data.labels.positives.indptr) != 1).any():
+                raise ValueError("this model predicts one class per row, so each must have one")
+            values = {} if data.classes is None else {str(x): x for x in data.classes.tolist()}
+            classes = [*classes, *(values.get(name, name) for name in names[len(classes) :])]
+        own = self.schema_.model_copy(update={"label_names": names, "classes": classes})
+        return data._with(schema=own)
+
+    def _add_rows(self, data: Dataset) -> None:
+        old, n_labels = self._tuned(), len(self.label_names_)
+        assert isinstance(old, VoteDecoder)
+        new_labels, (texts, named) = slice(old.labels.shape[1], n_labels), self._label_texts()
+        texts = [text for text, at in zip(texts, named, strict=True) if at >= new_labels.start]
+        encoder = self._encoder.running(str(self.device), self.verbose)
+        self._encoder, x = encoder.extended(data.inputs, texts)
+        decoder = _update.widened(old, self._encoder.width, n_labels)
+        if texts:
+            named = named[named >= new_labels.start]
+            decoder = _update.taught(decoder, self._encoder(texts), named, data.labels)
+        rows, labels = x, data.labels
+        if n_labels > new_labels.start and sparse.issparse(x):
+            typical = encoder.typical_rows(_TYPICAL_ROWS, np.random.default_rng(0))
+            typical.resize(_TYPICAL_ROWS, x.shape[1])
+            rows = sparse.vstack([x, typical], format="csr")
+            labels = labels.followed_by(_update.negatives_for(new_labels, (_TYPICAL_ROWS, n_labels)))
+        decoder = _update.corrected(decoder, rows, labels)
+
+        ids = self._ids or list(map(str, range(1, len(old.points) + 1)))
+        numbered = isinstance(data.ids, range)
+        new_ids = [str(x + len(ids) if numbered else x) for x in data.ids]
+        staying = ~np.isin(ids, [] if numbered else new_ids)
+        decoder = _update.with_voters(decoder, x, data.labels, staying)
+        if data.schema.kind == "text":
+            round_to_bytes(decoder.points)
+        self._decoder = replace(decoder, **{x: getattr(self._decoder, x) for x in _LATE})
+        self._ids = [x for x, stays in zip(ids, staying, strict=True) if stays] + new_ids
+        if (thresholds := self.thresholds_) is not None:
+            self.thresholds_ = np.pad(thresholds, (0, n_labels - len(thresholds)), "median")
+
+    def _updated_in(self, run: Run, training: Dataset) -> Self:
+        return self.set_params(verbose=run.progress).partial_fit(training)
+
     def _train(self, x: Matrix, labels: LabelMatrix, weights: np.ndarray | None) -> None:
         checks.choice("preset", self.preset, tuple(METHODS))
         method = METHODS[self.preset]
@@ -178,6 +273,8 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         settings = _settings.resolve(self.get_params(), defaults, labels.shape[1])
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         task = Task(x, labels, settings, seed, checks.device("device", self.device), weights)
+        if (names := self._label_texts()).texts:
+            task = replace(task, names=self._encoder(names.texts), named=names.labels)
         self.lam_, self.lam_scores_ = settings.lam[0], {}
         if len(settings.lam) > 1:
             with self._progress("values of λ") as report:

@@ -1,15 +1,17 @@
 """A trained DCSPE: what it holds, and how that is stored. Predicting needs nothing more."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
 from fastmlr._core import checks
-from fastmlr.dcspe._decoding import Decoder, NearestSetDecoder, VoteDecoder
+from fastmlr.dcspe._decoding import Decoder, NearestSetDecoder, VoteDecoder, embed
 from fastmlr.dcspe._linear_model import LinearModel
 from fastmlr.dcspe._network import DCSPENetwork
 from fastmlr.encoders.base import Matrix
@@ -33,9 +35,10 @@ class _LateSettings(Settings):
 
 class TrainedDCSPE(FeatureModel):
     _KIND, _FORMAT_VERSION = "dcspe", 3
-    _REBUILT: ClassVar = FeatureModel._REBUILT | {"_decoder"}
+    _REBUILT: ClassVar = FeatureModel._REBUILT | {"_decoder", "_ids"}
 
     _decoder: Decoder
+    _ids: Sequence[str] | None  # of the voters; None for their numbers from 1
     threshold: float | None
     lam_: float
     lam_scores_: dict[float, float]
@@ -100,6 +103,28 @@ class TrainedDCSPE(FeatureModel):
             raise ValueError("linear_share needs a new fit, as this one trained no linear model")
         return replace(decoder, **given) if given else decoder
 
+    @property
+    def _tags_every_row(self) -> bool:
+        """A threshold that the user set, or calibrated, decides alone."""
+        chosen = self.threshold is None and self.thresholds_ is None
+        return chosen and self._decoder.choices.get("tags_every_row", False)
+
+    def _logits(self, x: Matrix, label: int) -> np.ndarray:
+        """The classifiers', as the vote moves by jumps and would hide a word's own effect."""
+        if not isinstance(decoder := self._tuned(), VoteDecoder):
+            return super()._logits(x, label)
+        blocks = range(0, x.shape[0], 500)
+        return np.concatenate([decoder.logits(x[top : top + 500])[:, label] for top in blocks])
+
+    def _nearest_rows(self, x: Matrix, label: int, count: int) -> list[str]:
+        decoder = self._decoder
+        rows = decoder.labels.positives[:, [label]].nonzero()[0]
+        if not isinstance(decoder, VoteDecoder) or not len(rows):
+            return []
+        point, count = embed(decoder.network, x), min(count, len(rows))
+        nearby = nearest(point, decoder.points[rows], count, metric="cosine")[1][0].tolist()
+        return [self._ids[row] if self._ids else str(row + 1) for row in rows[nearby]]
+
     def _use_thresholds(self, thresholds: Any) -> None:
         self.thresholds_, self.threshold = thresholds, None
 
@@ -121,6 +146,7 @@ class TrainedDCSPE(FeatureModel):
             },
             "decoder": decoder.choices,
             "lists_unknown": decoder.labels.known.lists_unknown,
+            "ids": self._ids,
             "lam": self.lam_,
             "lam_scores": as_json(list(self.lam_scores_.items())),
         }
@@ -129,13 +155,16 @@ class TrainedDCSPE(FeatureModel):
         if decoder.linear is not None:
             matrices["linear"] = decoder.linear.weights
             tensors |= as_tensors("linear", {"biases": decoder.linear.biases})
+        if decoder.corrections is not None:
+            matrices["corrections"] = decoder.corrections
         for name, matrix in matrices.items():
             tensors |= as_tensors(name, {part: getattr(matrix, part) for part in _CSR})
         tensors |= as_tensors("decoder", {"weights": decoder.weights})
-        return description, tensors | {"points": decoder.points}
+        return description, _packed(tensors | {"points": decoder.points})
 
     def _restore(self, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         super()._restore(description, tensors)
+        tensors, self._ids = _unpacked(tensors), description["ids"]
         n_features, n_labels = self._encoder.width, len(self.label_names_)
         hidden_size, n_components = tensors["network.latent.weight"].shape
         checks.integer("hidden_layers", description["network"]["hidden_layers"], 1, len(tensors))
@@ -157,10 +186,37 @@ class TrainedDCSPE(FeatureModel):
         if "linear.biases" in tensors:
             biases = tensors["linear.biases"].numpy().reshape(n_labels)
             linear = LinearModel(matrix("linear", n_features), biases)
+        corrections = matrix("corrections", n_features) if "corrections.data" in tensors else None
         decoder = (NearestSetDecoder if network.paper else VoteDecoder)(
             network.eval(), points, LabelMatrix(matrix("labels", len(points)), known),
-            linear=linear, **as_arrays("decoder", tensors), **description["decoder"],
+            linear=linear, corrections=corrections, **as_arrays("decoder", tensors),
+            **description["decoder"],
         )  # fmt: skip
         self._decoder = decoder.to(checks.device("device", self.device))
         self.lam_, scores = description["lam"], description["lam_scores"]
         self.lam_scores_ = {lam: math.nan if x is None else x for lam, x in scores}
+
+
+def round_to_bytes(x: Tensor) -> None:
+    """In place, to the 255 values that `_packed` stores in a byte each."""
+    step = _step(x)
+    x.detach().div_(step).round_().mul_(step)
+
+
+def _step(x: Tensor) -> float:
+    low, high = x.detach().aminmax()
+    return float(2 ** math.ceil(math.log2(max(-float(low), float(high), 1e-20) / 127)))
+
+
+def _packed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """The two large tensors as whole multiples of a step, where that loses nothing."""
+    for name in "network.hidden.0.weight", "points":
+        steps = tensors[name] / (step := _step(tensors[name]))
+        if (whole := steps.to(torch.int8)).eq(steps).all():
+            tensors |= {name: whole, f"{name}.step": torch.tensor(step)}
+    return tensors
+
+
+def _unpacked(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    steps = {x.removesuffix(".step"): step for x, step in tensors.items() if x.endswith(".step")}
+    return tensors | {name: tensors[name].float().mul_(step) for name, step in steps.items()}

@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
 Matrix = Any  # np.ndarray or sparse.csr_array
 
 ROW_LENGTH = 5.0  # of a usual row of features. One learning rate then suits any number of them
 
-_ENCODERS = {"table": "table:TableEncoder", "words": "words:WordEncoder"}
-DEFAULT_FOR = {"table": "table", "text": "words"}  # by the kind of input
+_ENCODERS = {
+    "table": "table:TableEncoder",
+    "words": "words:WordEncoder",
+    "listed words": "listed_words:ListedWordEncoder",
+    "sentences": "sentence:SentenceEncoder",
+}
 
 
 class Encoder(ABC):
@@ -22,14 +27,21 @@ class Encoder(ABC):
     def named(name: str) -> "type[Encoder]":
         return pkgutil.resolve_name(f"fastmlr.encoders.{_ENCODERS[name]}")
 
-    @classmethod
-    @abstractmethod
-    def fit(cls, inputs: Any) -> tuple[Self, Matrix]:
-        """With the features of these inputs."""
-
     @abstractmethod
     def __call__(self, inputs: Any) -> Matrix:
         """float32 [rows, width], dense or CSR."""
+
+    def extended(self, inputs: Any, names: Sequence[str] = ()) -> tuple[Self, Matrix]:
+        """With any columns that these inputs and labels' names add, and the inputs' features."""
+        return self, self(inputs)
+
+    def typical_rows(self, count: int, random: np.random.Generator) -> Matrix:
+        """Features that are like those of any input, and of none in particular."""
+        return sparse.csr_array((count, self.width), dtype=np.float32)
+
+    def running(self, device: str, progress: bool) -> Self:
+        """Told where and how to work, for an encoder that has much to do."""
+        return self
 
     @property
     @abstractmethod
@@ -37,9 +49,13 @@ class Encoder(ABC):
 
     @property
     def feature_names(self) -> Sequence[str] | None:
-        """None where the inputs' own columns name the features."""
+        """None where the inputs' own columns name the features, or nothing does."""
         return None
 
     @abstractmethod
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray | None]]:
-        """The constructor's arguments: those for the JSON, and those for the tensor file."""
+        """The arguments of `restored`: those for the JSON, and those for the tensor file."""
+
+    @classmethod
+    def restored(cls, **stored: Any) -> Self:
+        return cls(**stored)

@@ -1,4 +1,4 @@
-"""A frozen sentence-transformers model, which turns texts into vectors of their meaning."""
+"""Texts as their words, beside the vectors of a frozen sentence-transformers model."""
 
 import hashlib
 import os
@@ -6,13 +6,16 @@ import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy import sparse
 
+from fastmlr.encoders.base import ROW_LENGTH, Encoder
+from fastmlr.encoders.words import WordEncoder, at_row_length
 from fastmlr.terminal import progress_bar
 
 _CACHE_VARIABLE = "FASTMLR_ENCODER_CACHE"
@@ -78,6 +81,66 @@ class SentenceModel:
             show_progress_bar=False,
         )  # fmt: skip
         return vectors.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class SentenceEncoder(Encoder):
+    """The vector's columns come first. Training's vectors are centred and given the words' length,
+    so that one set of defaults suits models whose vectors all point much the same way.
+    """
+
+    name: ClassVar = "sentences"
+
+    words: WordEncoder
+    model: SentenceModel
+    mean: np.ndarray  # float32 [the model's width]
+    gain: float
+    device: str = "cpu"
+    progress: bool = False
+
+    @classmethod
+    def fit(
+        cls, inputs: Sequence[str], names: Sequence[str], name: str, device: str, progress: bool
+    ) -> tuple[Self, sparse.csr_array]:
+        model = SentenceModel.find(name)
+        (words, x), vectors = WordEncoder.fit(inputs, names), model(inputs, device, progress)
+        spread = max(float(np.sqrt(vectors.var(axis=0).sum())), 0.1)
+        encoder = cls(words, model, vectors.mean(axis=0), ROW_LENGTH / spread, device, progress)
+        return encoder, encoder._joined(vectors, x)
+
+    def __call__(self, inputs: Sequence[str]) -> sparse.csr_array:
+        return self._joined(self.model(inputs, self.device, self.progress), self.words(inputs))
+
+    def extended(
+        self, inputs: Sequence[str], names: Sequence[str] = ()
+    ) -> tuple[Self, sparse.csr_array]:
+        encoder = replace(self, words=self.words.extended(inputs, names)[0])
+        return encoder, encoder(inputs)
+
+    def typical_rows(self, count: int, random: np.random.Generator) -> sparse.csr_array:
+        return self._joined(np.tile(self.mean, (count, 1)), self.words.typical_rows(count, random))
+
+    def running(self, device: str, progress: bool) -> Self:
+        return replace(self, device=device, progress=progress)
+
+    @property
+    def width(self) -> int:
+        return len(self.mean) + self.words.width
+
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray | None]]:
+        values, arrays = self.words.stored()
+        own = {"model": self.model.name, "revision": self.model.revision, "gain": self.gain}
+        return own | values, arrays | {"mean": self.mean}
+
+    @classmethod
+    def restored(cls, **stored: Any) -> Self:
+        model = SentenceModel(stored.pop("model"), stored.pop("revision"))
+        mean, gain = stored.pop("mean"), stored.pop("gain")
+        return cls(WordEncoder(**stored), model, mean, gain)
+
+    def _joined(self, vectors: np.ndarray, words: sparse.csr_array) -> sparse.csr_array:
+        centred = sparse.csr_array(np.float32(self.gain) * (vectors - self.mean))
+        return at_row_length(sparse.hstack([centred, words], format="csr"))
 
 
 @lru_cache(maxsize=2)

@@ -1,30 +1,45 @@
-"""Texts as TF-IDF features.
+"""Texts as TF-IDF features of hashed terms.
 
-A saved model holds only the terms and their weights. How a text is cut into terms is therefore part
-of the format, and a change to it needs a new format version.
+A saved model holds only the terms' hashes and weights. How a text is cut into terms is therefore
+part of the format, and a change to it needs a new format version.
 """
 
 import itertools
-import re
 import unicodedata
+import warnings
+import zlib
 from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import regex
 from scipy import sparse
 
 from fastmlr.encoders.base import ROW_LENGTH, Encoder
 
+MOST_CHARACTERS = 100_000  # that are read of a text
+_LONGEST_WORD = 40  # characters; the rest of a word is not read
 _MOST_TERMS = 150_000  # each costs a row of the first layer
-_FEW_ROWS = 5000  # below this, even a word of a single row is worth its cost
-_UNSPACED = r"\u3040-\u30ff\u3400-\u9fff"  # Chinese and Japanese, where each character is a word
-_INDIC = r"\u0900-\u0963\u0966-\u0dff"  # whose vowel signs \w does not match
-_WORD = re.compile(rf"(?:[^\W{_UNSPACED}]+|[{_INDIC}])+|[{_UNSPACED}]")
-_STEMS = (4, 6)  # a word's first letters stand in for its stem, in any language
+_FEWEST_ROWS = 100  # with fewer, too few words recur, and those of a single row are kept too
+_LITTLE_TEXT = 100_000  # words. Below this, texts share too few whole words, and pieces help
+_STEMS, _PIECES = (4, 6), (3, 4)  # letters. A word's first stand in for its stem, in any language
+
+# A term's key is its kind above a hash, which is so short that very many strings share each.
+_HASH_BITS = 24
+_PLAIN, _WITH_DIGIT, _STEM, _PIECE, _PAIR = range(5)
+_WEIGHTS = np.array([1, 1, 1, 0.5, 0.6])  # by kind
+
+# These scripts put no space between words, so each character stands for one.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
+_LETTER = rf"[[\p{{L}}\p{{N}}]--{_UNSPACED}]"
+# A word with its marks, and with the signs that end C++ or F#; or else any one visible character.
+_WORD = regex.compile(
+    rf"{_LETTER}[{_LETTER}\p{{M}}\u200c\u200d]*[+#]*|(?![\s\p{{Cc}}\p{{Cf}}])\X", regex.V1
+)
 
 
 @dataclass(frozen=True)
@@ -33,83 +48,165 @@ class WordEncoder(Encoder):
 
     name: ClassVar = "words"
 
-    terms: list[str]
+    keys: np.ndarray  # int32 [terms]
     idf: np.ndarray  # float32 [terms]
-    kept: np.ndarray | None = None  # the terms that the model has weights for, unless it has all
+    rows: int  # that the terms were counted in
+    has_pieces: bool  # whether runs of letters, and pairs of words, are terms too
 
     def __post_init__(self) -> None:
-        if len(self.terms) != len(self.idf):
-            raise ValueError(f"{len(self.terms)} terms have {len(self.idf)} weights")
+        if self.keys.shape != self.idf.shape:
+            raise ValueError(f"{len(self.keys)} terms have {len(self.idf)} weights")
 
     @classmethod
-    def fit(cls, inputs: Sequence[str]) -> tuple[Self, sparse.csr_array]:
-        words_of_texts, words = _counted(map(_words, inputs))
-        terms_of_words, terms = _counted(map(_terms, words))
-        counts = words_of_texts @ terms_of_words
-        rows = np.bincount(counts.indices, minlength=len(terms))  # that hold each term
-        fewest = 1 if len(inputs) < _FEW_ROWS else 2
-        if not len(usable := np.flatnonzero(rows >= fewest)):
-            raise ValueError(f"X must have a word that occurs in {fewest} or more texts")
-        commonest = usable[np.argsort(-counts.sum(axis=0)[usable], kind="stable")[:_MOST_TERMS]]
-        chosen = sorted(commonest.tolist(), key=terms.__getitem__)
-        idf = 1 + np.log((1 + len(inputs)) / (1 + rows[chosen]))
-        encoder = cls([terms[x] for x in chosen], idf.astype(np.float32))
-        return encoder, encoder._weighted(counts[:, chosen])
+    def fit(cls, inputs: Sequence[str], names: Sequence[str] = ()) -> tuple[Self, sparse.csr_array]:
+        """`names` are texts that are no secret, all of whose terms are kept."""
+        if longer := sum(len(text) > MOST_CHARACTERS for text in inputs):
+            message = f"only the first {MOST_CHARACTERS:,} characters of a text are read"
+            warnings.warn(f"{message}; texts that are longer: {longer:,}", stacklevel=4)
+        words = sum(text.count(" ", 0, MOST_CHARACTERS) + 1 for text in inputs)
+        empty = cls(np.zeros(0, np.int32), np.zeros(0, np.float32), 0, words < _LITTLE_TEXT)
+        encoder, x = empty.extended(inputs, names)
+        if not x.nnz:
+            raise ValueError("X must have a word that can be learned, but its texts share none")
+        return encoder, x
+
+    def extended(
+        self, inputs: Sequence[str], names: Sequence[str] = ()
+    ) -> tuple[Self, sparse.csr_array]:
+        counts, keys = self._counts([*inputs, *names])
+        in_texts, in_names = (
+            np.bincount(part, minlength=len(keys))
+            for part in np.split(counts.indices, [counts.indptr[len(inputs)]])
+        )
+        # One row's terms may be its secret. Even as hashes, pieces would spell that out, and all
+        # of a number's values could be tried.
+        fewest = np.where((keys >> _HASH_BITS == _PLAIN) & (len(inputs) < _FEWEST_ROWS), 1, 2)
+        usable = np.flatnonzero(((in_texts >= fewest) | (in_names > 0)) & (self._columns(keys) < 0))
+        merit = (in_texts + 2 * in_names)[usable]
+        new = np.sort(usable[np.argsort(-merit, kind="stable")[:_MOST_TERMS]])
+        rows = self.rows + len(inputs)
+        idf = 1 + np.log((1 + rows + len(names)) / (1 + (in_texts + in_names)[new]))
+        idf = np.append(self.idf, idf.astype(np.float32))
+        encoder = replace(self, keys=np.append(self.keys, keys[new]), idf=idf, rows=rows)
+        return encoder, encoder._weighted(counts[: len(inputs)], keys)
 
     def __call__(self, inputs: Sequence[str]) -> sparse.csr_array:
-        words_of_texts, words = _counted(map(_words, inputs))
-        columns = self._columns
-        known = ([columns[term] for term in _terms(word) if term in columns] for word in words)
-        return self._weighted(words_of_texts @ _ones(*_flattened(known), len(columns)))
+        return self._weighted(*self._counts(inputs))
+
+    def typical_rows(self, count: int, random: np.random.Generator) -> sparse.csr_array:
+        """Bags of terms, each drawn as often as training saw it."""
+        shares = np.exp(1 - self.idf.astype(np.float64))
+        length = int(shares.sum()) + 1
+        terms = random.choice(len(shares), (count, length), p=shares / shares.sum())
+        counts, used = counted(terms.tolist())
+        return self._weighted(counts, self.keys[used])
 
     @property
     def width(self) -> int:
-        return len(self.terms if self.kept is None else self.kept)
-
-    @property
-    def feature_names(self) -> list[str]:
-        return self.terms
+        return len(self.keys)
 
     def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray | None]]:
-        return {"terms": self.terms}, {"idf": self.idf, "kept": self.kept}
+        arrays: dict[str, Any] = {"keys": self.keys, "idf": self.idf}
+        return {"rows": self.rows, "has_pieces": self.has_pieces}, arrays
+
+    def _counts(self, texts: Sequence[str]) -> tuple[sparse.csr_array, np.ndarray]:
+        """[texts, keys], and those keys. Only distinct stretches between spaces are cut up."""
+        in_texts, stretches = counted(map(self._stretches, texts))
+        in_stretches, keys = counted(map(self._keys, stretches))
+        order = np.argsort(keys)  # or the order of the columns would be that of a text's words
+        return in_texts @ in_stretches[:, order], np.array(keys, np.int32)[order]
+
+    def _stretches(self, text: str) -> list[str]:
+        stretches = _normalised(text).split()
+        if not self.has_pieces:
+            return stretches
+        return stretches + list(map(" ".join, itertools.pairwise(stretches)))
+
+    def _keys(self, stretch: str) -> Iterator[int]:
+        first, space, second = stretch.partition(" ")
+        words = _words(first)
+        if space:
+            yield _key(_PAIR, " ".join(words[-1:] + _words(second)[:1]))
+            return
+        if len(words) > 1 and (self.has_pieces or not first.isascii()):
+            yield from (_key(_PAIR, " ".join(pair)) for pair in itertools.pairwise(words))
+        for word in words:
+            word = word[:_LONGEST_WORD]
+            if not word.isalpha() and any(map(str.isdigit, word)):
+                yield _key(_WITH_DIGIT, word)
+                continue
+            yield _key(_PLAIN, word)
+            yield from (_key(_STEM, word[:size]) for size in _STEMS if len(word) >= size)
+            for size in _PIECES if self.has_pieces and word[0].isalpha() else ():
+                padded = f" {word} "
+                yield from (_key(_PIECE, padded[at : at + size]) for at in range(len(word) + 3 - size))
+
+    def _columns(self, keys: np.ndarray) -> np.ndarray:
+        """-1 for a key that is not a term's."""
+        rising, columns = self._sorted
+        places = rising.searchsorted(keys)
+        return np.where(rising[places] == keys, columns[places], -1)
 
     @cached_property
-    def _columns(self) -> dict[str, int]:
-        return dict(zip(self.terms, itertools.count()))
+    def _sorted(self) -> tuple[np.ndarray, np.ndarray]:
+        keys = np.append(self.keys, np.int32(2**31 - 1))  # so that every search finds a place
+        return keys[order := np.argsort(keys)], order
 
-    def _weighted(self, counts: sparse.csr_array) -> sparse.csr_array:
-        counts.sort_indices()
-        values = (1 + np.log(counts.data)) * self.idf[counts.indices]
-        rows = np.arange(counts.shape[0]).repeat(np.diff(counts.indptr))
-        counts.data[:] = ROW_LENGTH * values / np.sqrt(np.bincount(rows, values**2))[rows]
-        return counts if self.kept is None else counts[:, self.kept]
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return self.idf * _WEIGHTS[self.keys >> _HASH_BITS]
 
-
-def _words(text: str) -> list[str]:
-    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+    def _weighted(self, counts: sparse.csr_array, keys: np.ndarray) -> sparse.csr_array:
+        return tf_idf(counts, self._columns(keys), self._weights)
 
 
-def _terms(word: str) -> list[str]:
-    """The word "prices" gives "prices", "pric-" and "prices-"."""
-    return [word] + [word[:size] + "-" for size in _STEMS if len(word) >= size]
+def tf_idf(counts: sparse.csr_array, columns: np.ndarray, idf: np.ndarray) -> sparse.csr_array:
+    """`columns` has a place in `idf` for each column of `counts`, or -1 to leave it out."""
+    kept = np.flatnonzero((places := columns[counts.indices]) >= 0)
+    ends = kept.searchsorted(counts.indptr).astype(np.int32)
+    entries = counts.data[kept], places[kept].astype(np.int32), ends
+    (x := sparse.csr_array(entries, (counts.shape[0], len(idf)))).sort_indices()
+    x.data[:] = (1 + np.log(x.data)) * idf[x.indices]
+    return at_row_length(x)
 
 
-def _counted(lists: Iterable[list[str]]) -> tuple[sparse.csr_array, list[str]]:
-    """How often each list holds each distinct string, [lists, strings], and those strings."""
-    numbers: defaultdict[str, int] = defaultdict(itertools.count().__next__)
-    flattened = _flattened(map(numbers.__getitem__, strings) for strings in lists)
-    return _ones(*flattened, len(numbers)), list(numbers)
+def at_row_length(x: sparse.csr_array) -> sparse.csr_array:
+    """In place."""
+    rows = np.arange(x.shape[0]).repeat(np.diff(x.indptr))
+    x.data[:] = ROW_LENGTH * x.data / np.sqrt(np.bincount(rows, x.data**2))[rows]
+    return x
 
 
-def _flattened(rows: Iterable[Iterable[int]]) -> tuple[array, array]:
+def counted(lists: Iterable[Iterable[Hashable]]) -> tuple[sparse.csr_array, list[Any]]:
+    """How often each list holds each distinct value, [lists, values], and those values."""
+    numbers: defaultdict[Hashable, int] = defaultdict(itertools.count().__next__)
     columns, ends = array("i"), array("i", [0])
-    for row in rows:
-        columns.extend(row)
+    for values in lists:
+        columns.extend(map(numbers.__getitem__, values))
         ends.append(len(columns))
-    return columns, ends
-
-
-def _ones(columns: array, ends: array, width: int) -> sparse.csr_array:
-    """A column may repeat in a row, and a product adds its ones up."""
     entries = np.ones(len(columns), np.float32), np.asarray(columns), np.asarray(ends)
-    return sparse.csr_array(entries, (len(ends) - 1, width))
+    (counts := sparse.csr_array(entries, (len(ends) - 1, len(numbers)))).sum_duplicates()
+    return counts, list(numbers)
+
+
+def distinct_words(text: str) -> list[str]:
+    return list(dict.fromkeys(_WORD.findall(_normalised(text))))
+
+
+def without_each(words: Iterable[str], text: str) -> list[str]:
+    """The text as it is read, and then without each of these words."""
+    parts = regex.split(f"({_WORD.pattern})", _normalised(text), flags=regex.V1)
+    return ["".join(" " if x == word else x for x in parts) for word in (None, *words)]
+
+
+def _normalised(text: str) -> str:
+    """U+FE0F only asks for a symbol to be drawn in colour."""
+    return unicodedata.normalize("NFKC", text[:MOST_CHARACTERS]).casefold().replace("\ufe0f", "")
+
+
+def _words(stretch: str) -> list[str]:
+    return [stretch] if stretch.isascii() and stretch.isalnum() else _WORD.findall(stretch)
+
+
+def _key(kind: int, term: str) -> int:
+    return kind << _HASH_BITS | zlib.crc32(term.encode(errors="replace")) >> 32 - _HASH_BITS

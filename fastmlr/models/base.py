@@ -402,6 +402,10 @@ class Trainable(Model):
     ) -> Self:
         """A new model, fitted. The run's folder is claimed, and checkpoints may go there."""
 
+    def _updated_in(self, run: Run, training: Dataset) -> Self:
+        """This model after more rows. Only for a `Kind` that `updates`."""
+        raise NotImplementedError
+
     def _figures_of_run(self, held_out: Dataset) -> dict[str, float]:
         return self.evaluate(held_out)
 

@@ -2,6 +2,8 @@
 
 import inspect
 import numbers
+import os
+import warnings
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Self
@@ -12,12 +14,18 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastmlr.data import Dataset, as_dataset
-from fastmlr.encoders.base import DEFAULT_FOR, Encoder, Matrix
-from fastmlr.labels import LabelMatrix
+from fastmlr.data.label_names import with_more_labels
+from fastmlr.data.messages import some
+from fastmlr.encoders.base import Matrix
+from fastmlr.encoders.sentence import SentenceEncoder
+from fastmlr.encoders.table import TableEncoder
+from fastmlr.encoders.words import WordEncoder
+from fastmlr.labels import LabelMatrix, find_names
 from fastmlr.metrics._arrays import as_vector
 from fastmlr.models import evaluation
 from fastmlr.models.base import Trainable
 from fastmlr.models.features import FeatureModel
+from fastmlr.models.label_texts import LabelTexts, label_texts
 from fastmlr.models.run import Run
 
 
@@ -35,6 +43,7 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         known: Any = None,
         feature_names: Sequence[str] | None = None,
         label_names: Sequence[str] | None = None,
+        descriptions: Mapping[str, str] | None = None,
     ) -> Self:
         """Trains from the start. If it fails, a fitted model stays as it was.
 
@@ -47,13 +56,14 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
             known: booleans like `y`, false where a label is unknown.
             feature_names: saved with the model; by default a DataFrame's columns, or numbers.
             label_names: likewise. Where `y` lists names, they are the labels to learn, in order.
+            descriptions: for texts, what some labels mean, by name. A label there needs no row.
 
         Returns:
             This estimator.
         """
         data = as_dataset(
             X, y, known=known, feature_names=feature_names, label_names=label_names,
-            kind=tuple(DEFAULT_FOR),
+            kind=("table", "text"),
         )  # fmt: skip
         if (labels := data.labels) is None:
             name = type(self).__name__
@@ -66,10 +76,10 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
             weights = weights / weights.mean() if weights.min() < 1 else None
 
         fresh = type(self)(**self._arguments())
-        fresh.schema_, fresh._dtype = data.schema, data.label_dtype
-        fresh._encoder, x = Encoder.named(DEFAULT_FOR[data.schema.kind]).fit(data.inputs)
-        fresh.history_, fresh.thresholds_ = [], None
-        fresh._train(x, data.labels, weights)
+        fresh.history_, fresh.thresholds_, fresh.descriptions_ = [], None, {}
+        data = fresh._adopt_labels(data, descriptions)
+        fresh._dtype = data.label_dtype
+        fresh._learn(data, weights)
         vars(self).update(vars(fresh))
         return self
 
@@ -87,7 +97,7 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         """
         data = self._dataset(X, y, known)
         truth = evaluation.Truth.of(data.labels, self.label_names_)
-        decisions = self._decisions(self._encoder(data.inputs))
+        decisions = self._decisions(self._features(data.inputs))
         weights = _read_weights(sample_weight, len(data))
         return evaluation.micro_f1(decisions, truth.own, weights, truth.lacking)
 
@@ -103,8 +113,8 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
 
     @property
     def n_features_in_(self) -> int:
-        """The number of `feature_names_`."""
-        return len(self.feature_names_)
+        """The number of `feature_names_` or, for texts, of the features made from them."""
+        return len(getattr(self._trained(), "feature_names_", ())) or self._encoder.width
 
     @property
     def feature_names_in_(self) -> np.ndarray:
@@ -123,6 +133,43 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = tags.classifier_tags.multi_label = True
         return tags
+
+    def _adopt_labels(self, data: Dataset, descriptions: Mapping[str, str] | None) -> Dataset:
+        """Sets `schema_` and `descriptions_`. The result has a column for every described label."""
+        if descriptions is not None and not (
+            isinstance(descriptions, Mapping) and all(isinstance(x, str) for x in descriptions.values())
+        ):
+            raise TypeError(f"descriptions must map labels to texts, got {descriptions!r:.60}")
+        if descriptions and data.schema.kind != "text":
+            raise ValueError("descriptions teach only a model of texts, but X has features")
+        given = (data.descriptions or {}) | {str(x): y for x, y in (descriptions or {}).items()}
+        before, data = len(data.schema.label_names), with_more_labels(data, list(given))
+        names = data.schema.label_names
+        if new := names[before:]:
+            warnings.warn(f"no row has the described labels {some(new)}; they are added", stacklevel=3)
+        own = (names[at or 0] for at in find_names(list(given), names))
+        self.descriptions_ = self.descriptions_ | dict(zip(own, given.values(), strict=True))
+        self.schema_ = data.schema
+        return data
+
+    def _label_texts(self) -> LabelTexts:
+        is_text = self.schema_.kind == "text"
+        return label_texts(self.label_names_ if is_text else [], self.descriptions_)
+
+    def _learn(self, data: Dataset, weights: np.ndarray | None) -> None:
+        name, names = getattr(self, "encoder", None), self._label_texts().texts
+        if name is None:
+            is_text = data.schema.kind == "text"
+            fitted = WordEncoder.fit(data.inputs, names) if is_text else TableEncoder.fit(data.inputs)
+        elif not isinstance(name, str | os.PathLike):
+            raise TypeError(f"encoder must be a model's name or a folder, got {name!r:.60}")
+        elif data.schema.kind != "text":
+            raise ValueError("an encoder reads texts, but X has features")
+        else:
+            device, progress = str(self.device), getattr(self, "verbose", False)
+            fitted = SentenceEncoder.fit(data.inputs, names, os.fspath(name), device, progress)
+        self._encoder, x = fitted
+        self._train(x, data.labels, weights)
 
     @abstractmethod
     def _train(self, x: Matrix, labels: LabelMatrix, weights: np.ndarray | None) -> None:

@@ -15,15 +15,18 @@ from torch import Tensor
 from fastmlr._core import checks
 from fastmlr.data import Dataset, Schema
 from fastmlr.encoders.base import Encoder, Matrix
-from fastmlr.models.base import Model, Stored
+from fastmlr.models.base import Explanation, Model, Stored, highest
 from fastmlr.models.evaluation import Chunks, Scorer
 from fastmlr.models.settings import as_json
 
+_MOST_EXPLAINED = 50  # distinct words, each of which costs a reading of the whole text
+
 
 class FeatureModel(Model):
-    _REBUILT: ClassVar = {"schema_", "_encoder", "_dtype"}
+    _REBUILT: ClassVar = {"schema_", "descriptions_", "_encoder", "_dtype"}
 
     device: str | torch.device
+    descriptions_: dict[str, str]  # of labels, by their names
     _encoder: Encoder
     _dtype: np.dtype  # of predictions
 
@@ -38,8 +41,10 @@ class FeatureModel(Model):
 
     @property
     def feature_names_(self) -> Any:
-        """A name for each column of `X` or, for texts, the vocabulary."""
-        return self._trained()._encoder.feature_names or self.schema_.feature_names
+        """A name for each column of `X`."""
+        if names := self._trained()._encoder.feature_names or self.schema_.feature_names:
+            return names
+        raise AttributeError("a model of texts keeps no list of words; explain gives a text's own")
 
     @property
     def threshold_(self) -> Any:
@@ -97,10 +102,50 @@ class FeatureModel(Model):
         scores, indices = (torch.cat(parts).numpy() for parts in zip(*best, strict=True))
         return scores, indices
 
+    def explain(self, text: str, label: str, *, top: int = 5) -> Explanation:
+        """Says why a text scores as it does for a label.
+
+        Args:
+            text: one text. Of a long one, the 50 words that score best alone are weighed.
+            label: its name.
+            top: the most words, and the most rows, to give.
+
+        Returns:
+            An `Explanation`, with the words that raise the score.
+        """
+        from fastmlr.encoders.words import distinct_words, without_each
+
+        if self._trained().schema_.kind != "text":
+            return super().explain(text, label)
+        column, top = self._column(label), checks.integer("top", top, 1)
+        nearest = self._nearest_rows(self._encoded([text]), column, top)
+        if len(words := distinct_words(text or "")) > _MOST_EXPLAINED:
+            alone = self._logits(self._features(words), column)
+            words = [words[at] for at in highest(alone, _MOST_EXPLAINED)]
+        logits = self._logits(self._features(without_each(words, text or "")), column)
+        weights = logits[0] - logits[1:]
+        best = [(words[at], float(weights[at])) for at in highest(weights, top) if weights[at] > 0]
+        return Explanation(best, nearest)
+
+    def _logits(self, x: Matrix, label: int) -> np.ndarray:
+        """Of one label, [rows]."""
+        scores = np.concatenate([part[:, label] for _, part in self._label_scores(x)])
+        return torch.from_numpy(scores).logit(1e-7).numpy()
+
+    def _nearest_rows(self, x: Matrix, label: int, count: int) -> list[str]:
+        """The ids of the training rows that have the label and are nearest to one row."""
+        return []
+
+    @property
+    def _tags_every_row(self) -> bool:
+        """Whether a row's best label is predicted even below the threshold."""
+        return False
+
     @property
     def _classes(self) -> np.ndarray | None:
         """The value of each, for a model of one class per row."""
-        return None if self.schema_.classes is None else np.array(self.schema_.classes, self._dtype)
+        dtype = str if self._dtype.kind == "U" else self._dtype  # an added class may be longer
+        return None if self.schema_.classes is None else np.array(self.schema_.classes, dtype)
 
     @abstractmethod
     def _label_scores(self, x: Matrix) -> Chunks:
@@ -122,11 +167,11 @@ class FeatureModel(Model):
             return ((rows, part.argmax(axis=1)[:, None] == labels) for rows, part in scores)
         if (threshold := self.threshold_) is None:
             return self._label_sets(x)
-        return ((rows, part >= threshold) for rows, part in scores)
+        return ((rows, decided(part, threshold, self._tags_every_row)) for rows, part in scores)
 
     def _scorer(self, data: Dataset, progress: bool) -> Scorer:
         def score(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-            x = self._encoder(data.inputs[rows])
+            x = self._features(data.inputs[rows], progress)
             scores = self._gathered(self._scores(x), x, np.float32)
             return scores, self._gathered(self._decisions(x, iter([(np.s_[:], scores)])), x, bool)
 
@@ -139,11 +184,14 @@ class FeatureModel(Model):
         return result
 
     def _encoded(self, X: Any) -> Matrix:
-        return self._trained()._encoder(self._dataset(X, labelled=False).inputs)
+        return self._features(self._dataset(X, labelled=False).inputs)
+
+    def _features(self, inputs: Any, progress: bool = False) -> Matrix:
+        return self._encoder.running(str(self.device), progress)(inputs)
 
     def _dataset(self, X: Any, y: Any = None, known: Any = None, labelled: Any = True) -> Dataset:
         data = super(FeatureModel, self._trained())._dataset(X, y, known, labelled)
-        shape, width = getattr(data.inputs, "shape", ()), len(self.feature_names_)
+        shape, width = getattr(data.inputs, "shape", ()), len(self.schema_.feature_names)
         if len(shape) == 2 and shape[1] != width:
             raise ValueError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {width} "
@@ -170,6 +218,7 @@ class FeatureModel(Model):
         description = {
             "arguments": {name: as_json(x) for name, x in self._arguments().items()},
             "schema": self.schema_.model_dump(mode="json"),
+            "descriptions": self.descriptions_,
             "dtype": self._dtype.str,
             "history": self.history_,
             "encoder": {"name": self._encoder.name, **of_encoder},
@@ -178,9 +227,15 @@ class FeatureModel(Model):
 
     def _restore(self, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         self.schema_, self.history_ = Schema(**description["schema"]), description["history"]
-        self._dtype = np.dtype(description["dtype"])
+        self._dtype, self.descriptions_ = np.dtype(description["dtype"]), description["descriptions"]
         of_encoder = description["encoder"] | as_arrays("encoder", tensors)
-        self._encoder = Encoder.named(of_encoder.pop("name"))(**of_encoder)
+        self._encoder = Encoder.named(of_encoder.pop("name")).restored(**of_encoder)
+
+
+def decided(scores: np.ndarray, threshold: Any, tags_every_row: bool) -> np.ndarray:
+    decisions = scores >= threshold
+    decisions[np.arange(len(scores)), scores.argmax(axis=1)] |= tags_every_row
+    return decisions
 
 
 def as_tensors(part: str, arrays: dict[str, np.ndarray | None]) -> dict[str, Tensor]:

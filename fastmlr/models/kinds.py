@@ -28,6 +28,7 @@ class Kind:
         presets: the names of its sets of settings.
         seed_setting: the name of its seed.
         resumes: whether a run keeps checkpoints.
+        updates: whether a saved model can take more rows.
         nearness: what the numbers from its `neighbours` are.
 
     Example:
@@ -43,6 +44,7 @@ class Kind:
     presets: tuple[str, ...] = ()
     seed_setting: str = "random_state"
     resumes: bool = False
+    updates: bool = False
     nearness: str = "distance"
 
 
@@ -53,6 +55,7 @@ KINDS = {
         predictor="fastmlr.dcspe._trained:TrainedDCSPE",
         inputs=("table", "text"),
         presets=("default", "paper"),
+        updates=True,
     ),
     "scpnet": Kind(
         "Train an image tagger from photos with incomplete labels.",

@@ -53,8 +53,8 @@ def thresholds_for(
     return np.asarray(expit((shifted[cut] + next_below) / 2 - shifts))
 
 
-def logistic(design: Any, true: np.ndarray, weights: Any, usual: Any, stiffness: Any) -> np.ndarray:
-    """Logistic regression, with each coefficient drawn to `usual` and the first not below 0."""
+def logistic(design: Any, true: np.ndarray, weights: Any, usual: Any, stiffness: float, slopes: int = 1) -> np.ndarray:
+    """Logistic regression, drawn to `usual`. The first `slopes` coefficients stay above 0."""
     from scipy.optimize import minimize  # which predicting should not wait for
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -63,7 +63,7 @@ def logistic(design: Any, true: np.ndarray, weights: Any, usual: Any, stiffness:
         errors = weights * (expit(logits) - true)
         return value + (stiffness * away) @ away / 2, errors @ design + stiffness * away
 
-    bounds = [(0, None)] + [(None, None)] * (len(usual) - 1)
+    bounds = [(0.1, None)] * slopes + [(None, None)] * (len(usual) - slopes)
     return np.asarray(minimize(loss, usual, jac=True, method="L-BFGS-B", bounds=bounds).x)
 
 
@@ -94,4 +94,4 @@ def _shifts(
         pull = np.bincount(labels, true - chances, len(enough)) - _SHIFT_STIFFNESS * shifts
         curvature = np.bincount(labels, chances * (1 - chances), len(enough)) + _SHIFT_STIFFNESS
         shifts += enough * (pull / curvature).clip(-0.5, 0.5)
-    return shifts / slope if slope > 0.01 else 0 * shifts
+    return shifts / slope

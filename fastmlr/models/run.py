@@ -11,7 +11,7 @@ import torch
 
 from fastmlr import store
 from fastmlr._core import checks
-from fastmlr.data import Dataset
+from fastmlr.data import Dataset, Schema
 from fastmlr.models.base import Model, Trainable
 from fastmlr.models.curves import draw_curves
 from fastmlr.models.kinds import KINDS
@@ -33,11 +33,13 @@ class Run:
         device: where to train.
         overwrite: replace a model or an unfinished run that is there, once the new one is whole.
         resume: continue from the checkpoint there.
+        update: give the rows to the model there, in place of training a new one.
         progress: show progress on standard error.
 
     Attributes:
         seed: the settings' seed, for splitting the data.
         leads: whether this process speaks and writes. Under torchrun, only one does.
+        schema: in an update, that of the model, by which to read the rows.
         figures: those of metrics.json, once they are measured.
 
     Example:
@@ -58,6 +60,7 @@ class Run:
         device: str | torch.device = "cpu",
         overwrite: bool = False,
         resume: bool = False,
+        update: bool = False,
         progress: bool = False,
     ) -> None:
         checks.choice("kind", kind, tuple(KINDS))
@@ -66,7 +69,13 @@ class Run:
         self._settings = {self._kind.seed_setting: 0, **(settings or {})}
         for name in self._settings:
             checks.choice("a setting's name", name, tuple(sorted(self._trainer._setting_names())))
-        self.overwrite, self.resume, self.progress = overwrite, resume, progress
+        if update and not self._kind.updates:
+            raise ValueError(f"a {kind} model cannot be updated; train it again on all the rows")
+        if update and settings:
+            raise ValueError(f"an update keeps the model's settings, but got {', '.join(settings)}")
+        self.overwrite, self.resume, self.progress = overwrite or update, resume, progress
+        self.update = update
+        self.schema: Schema | None = None
         self.seed = self._settings[self._kind.seed_setting]
         self.leads = int(os.environ.get("RANK", 0)) == 0
         self.figures: dict[str, float] = {}
@@ -81,6 +90,9 @@ class Run:
                 store.prove_writable(self.out)
                 claim.enter_context(locks.sole_run(self.out))
                 self._check_nothing_is_lost()
+            if self.update:
+                self._saved = self._trainer.load(self.out, device=self.device)
+                self.schema = self._saved.schema_
             self._claim = claim.pop_all()
         return self
 
@@ -101,7 +113,10 @@ class Run:
         """
         if self._claim is None:
             raise RuntimeError("train must be called inside `with Run(...) as run:`")
-        model = self._trainer._trained_in(self, self._settings, training, held_out)
+        if self.update:
+            model = self._saved._updated_in(self, training)
+        else:
+            model = self._trainer._trained_in(self, self._settings, training, held_out)
         if self.leads:
             try:
                 self.figures = {} if held_out is None else model._figures_of_run(held_out)

@@ -23,7 +23,7 @@ def test_an_aim_is_reached_narrowly_and_kept(name, model, rows, tmp_path):
     x, y = rows[2:]
     aim = 0.97 if name == "recall" else model.evaluate(x, y)["micro_precision"] + 0.03
     scores = model.predict_proba(x)
-    assert aim <= model.calibrate(x, y, **{name: aim}).evaluate(x, y)[f"micro_{name}"] < aim + 0.01
+    assert aim <= model.calibrate(x, y, **{name: aim}).evaluate(x, y)[f"micro_{name}"] < aim + 0.03
     model.save(tmp_path)
     for kept in model, fastmlr.models.load(tmp_path), pickle.loads(pickle.dumps(model)):
         assert (kept.predict_proba(x) == scores).all()

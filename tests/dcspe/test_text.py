@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.preprocessing import normalize
 from support import cli
 
 import fastmlr
@@ -52,7 +53,6 @@ def lines_of(capsys, *command):
 
 def test_words_decide_in_any_case_and_script(model):
     assert model.label_names_ == ["=fx", "grain", "oil"]
-    assert {"barrel", "円", "मुद्रा"} < set(model.feature_names_)
     predicted = model.predict(["BARREL of ｃｒｕｄｅ", "wheat/maize 日本円 मुद्रा"])
     assert predicted.tolist() == [[0, 0, 1], [1, 1, 0]]
 
@@ -65,14 +65,17 @@ def test_every_container_of_texts_gives_the_same_scores(convert, model, news):
 
 
 def test_the_features_are_scikit_learns_tf_idf(news):
-    texts = [*news[0], "", "wheat wheat wheaten"]
-    theirs = TfidfVectorizer(
-        analyzer=lambda text: [x for word in words._words(text) for x in words._terms(word)],
-        sublinear_tf=True,
-    )
+    texts = [*news[0], "", "wheat wheat wheat"]
     encoder, features = words.WordEncoder.fit(texts)
-    np.testing.assert_allclose(features.toarray(), 5 * theirs.fit_transform(texts).toarray(), 1e-5)
     assert (encoder(texts) != features).nnz == 0
+    encoder, features = words.WordEncoder(np.zeros(0, np.int32), np.zeros(0), 0, False).extended(texts)
+    theirs = TfidfVectorizer(
+        analyzer=lambda text: [x for part in text.casefold().split() for x in encoder._keys(part)],
+        sublinear_tf=True,
+        vocabulary=dict(zip(encoder.keys.tolist(), range(encoder.width), strict=True)),
+    ).fit_transform(texts)
+    theirs = normalize(theirs.toarray() * words._WEIGHTS[encoder.keys >> words._HASH_BITS])
+    np.testing.assert_allclose(features.toarray(), 5 * theirs, 1e-5)
 
 
 def test_empty_missing_and_unseen_texts_score_alike(model):
@@ -81,10 +84,9 @@ def test_empty_missing_and_unseen_texts_score_alike(model):
     assert (scores == scores[0]).all()
 
 
-def test_the_vocabulary_is_saved_as_json(model, news, tmp_path):
+def test_a_saved_model_gives_the_same_scores(model, news, tmp_path):
     model.save(tmp_path)
     assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors"]
-    assert "wheat" in json.loads((tmp_path / "model.json").read_text())["encoder"]["terms"]
     for loaded in fastmlr.DCSPE.load(tmp_path), pickle.loads(pickle.dumps(model)):
         assert (loaded.predict_proba(news[0]) == model.predict_proba(news[0])).all()
 
@@ -99,7 +101,7 @@ def test_a_refit_may_change_between_texts_and_features(news, rows, small):
 
 
 @pytest.mark.parametrize(
-    ("x", "cause"), [("oil", r"pass \[text\]"), (["oil", 3], "row 1"), (["", "?"], "a word")]
+    ("x", "cause"), [("oil", r"pass \[text\]"), (["oil", 3], "row 1"), (["", " "], "a word")]
 )
 def test_wrong_texts_are_named(x, cause, small):
     with pytest.raises((TypeError, ValueError), match=cause):

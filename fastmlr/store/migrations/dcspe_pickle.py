@@ -8,7 +8,7 @@ _CHOICES = "n_voters vote_share threshold linear_share margin_slope margin_offse
 
 
 def upgrade(state: dict[str, Any]) -> dict[str, Any]:
-    state = {"linear_share": None} | state
+    state = {"linear_share": None, "encoder": None} | state
     state.pop("_sklearn_version", None)
     if "_decoder" not in state:
         return state | {"format_version": 2, "stored": None}
