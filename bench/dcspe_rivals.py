@@ -5,7 +5,7 @@ A rival is a function that fits, and returns a function from features to scores.
 
 import itertools
 import tempfile
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,12 +14,16 @@ from measuring import DATA
 from scipy import sparse
 from scipy.special import expit
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import StandardScaler, normalize
 from sklearn.svm import LinearSVC
 from torch import nn
 
 import fastmlr
 from fastmlr.dcspe._calibration import Shortlist
+from fastmlr.encoders.sentence import SentenceModel
 from fastmlr.encoders.words import WordEncoder
 from fastmlr.labels import LabelMatrix
 
@@ -33,12 +37,15 @@ FILES = {
     "citeulike": ("xmc/citeulike/train.txt.xz", "xmc/citeulike/test.txt.xz"),
 }
 TEXTS = {  # a folder, the words kept of each text, and the training rows kept
-    "Reuters": ("text/reuters", None, None),
-    "Reuters, 7 words": ("text/reuters", 7, None),
+    "banking, 209 rows": ("text/nlupp-banking", None, None),
+    "banking, 1,658 rows": ("text/nlupp-banking", None, None),
     "Reuters, 300 rows": ("text/reuters", None, 300),
     "Reuters, 7 words, 300 rows": ("text/reuters", 7, 300),
+    "Reuters, 7 words": ("text/reuters", 7, None),
+    "Reuters": ("text/reuters", None, None),
     "finna": ("text/finna", None, None),
 }
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 MLP_GRID = [
     {"rate": rate, "input_dropout": input_dropout, "epochs": epochs}
     for rate, input_dropout, epochs in itertools.product((2e-3, 6e-3), (0.2, 0.4), (15, 30))
@@ -49,7 +56,7 @@ MLP_GRID = [
 def load(name):
     """X and Y for training, then for testing. All are CSR, but for texts."""
     if name in TEXTS:
-        return _load_texts(*TEXTS[name])
+        return [part for x in load_texts(name) for part in (x.inputs, x.labels.positives)]
     train = fastmlr.data.load_tabular(DATA / FILES[name][0])
     test = fastmlr.data.load_tabular(DATA / FILES[name][1], like=train)
     x, test_x = train.X, test.X
@@ -59,16 +66,21 @@ def load(name):
     return [sparse.csr_array(part, dtype=np.float32) for part in (x, train.Y, test_x, test.Y)]
 
 
-def _load_texts(folder, words, rows):
-    (x, y), (test_x, test_y) = (
-        map(list, fastmlr.data.load_text(DATA / folder / f"{part}.jsonl.xz"))
-        for part in ("train", "test")
-    )
+@cache
+def load_texts(name):
+    """The training set and the test set, with the same named labels."""
+    folder, words, rows = TEXTS[name]
+    x, y = [], []
+    for part in ("train", "more", "test") if "1,658" in name else ("train", "test"):
+        texts, labels = fastmlr.data.load_text(DATA / folder / f"{part}.jsonl.xz")
+        first_of_test, x, y = len(x), [*x, *texts], [*y, *labels]
     if words:
-        x, test_x = ([" ".join(text.split()[:words]) for text in part] for part in (x, test_x))
-    labels = fastmlr.data.as_dataset(x + test_x, y + test_y).labels.positives
-    kept = np.sort(np.random.default_rng(0).permutation(len(x))[:rows])
-    return [x[row] for row in kept], labels[kept], test_x, labels[len(x) :]
+        x = [" ".join(text.split()[:words]) for text in x]
+    whole = fastmlr.data.as_dataset(x, y)
+    for names in (DATA / folder).glob("labels.*"):
+        whole = fastmlr.data.with_label_names(whole, names)
+    kept = np.sort(np.random.default_rng(0).permutation(first_of_test)[:rows])
+    return whole.subset(kept), whole.subset(slice(first_of_test, None))
 
 
 def for_linear_models(x):
@@ -165,6 +177,43 @@ def linear_svc_scores(x, y, seed):
     weights, biases = zip(*Parallel(torch.get_num_threads(), prefer="threads")(jobs), strict=True)
     weights, biases = np.column_stack(weights), np.array(biases, np.float32)
     return lambda rows, most=None: expit(rows @ weights + biases)
+
+
+def logistic_scores(x, y, seed):
+    """On MiniLM's vectors. Cross-validation on the training rows chooses one C for all labels."""
+    encoder = partial(SentenceModel.find(MINILM), device="cpu", progress=False)
+
+    def scores(c, vectors, y, others):
+        (result := np.zeros((len(others), y.shape[1])))[:, y.all(axis=0)] = 1
+        for label in np.flatnonzero(y.std(axis=0)):
+            model = LogisticRegression(C=c, solver="liblinear", intercept_scaling=3)
+            result[:, label] = model.fit(vectors, y[:, label]).predict_proba(others)[:, 1]
+        return result
+
+    def merit(c):
+        found = np.zeros(y.shape)
+        for fitting, judging in KFold(3, shuffle=True, random_state=seed).split(vectors):
+            found[judging] = scores(c, vectors[fitting], y[fitting], vectors[judging])
+        return average_precision_score(y.ravel(), found.ravel())
+
+    vectors, y = encoder(x), y.toarray()
+    best = max((10, 100, 1000), key=merit)
+    return lambda texts: scores(best, vectors, y, encoder(texts))
+
+
+def setfit_scores(x, y, seed):
+    """It fine-tunes MiniLM on 10 pairs for each row and label. Needs `pip install setfit`."""
+    from datasets import Dataset
+    from setfit import SetFitModel, Trainer, TrainingArguments
+
+    model = SetFitModel.from_pretrained(MINILM, multi_target_strategy="one-vs-rest")
+    rows = Dataset.from_dict({"text": x, "label": y.toarray().astype(int).tolist()})
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = TrainingArguments(
+            folder, num_iterations=5, seed=seed, save_strategy="no", report_to="none"
+        )
+        Trainer(model, arguments, train_dataset=rows).train()
+    return partial(model.predict_proba, as_numpy=True)
 
 
 def _for_c(matrix):

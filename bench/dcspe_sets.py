@@ -1,4 +1,4 @@
-"""DCSPE beside napkinXC and LinearSVC: `python bench/dcspe_sets.py [DATA ...] [MODEL ...]`.
+"""DCSPE beside its rivals: `python bench/dcspe_sets.py [DATA ...] [MODEL ...]`.
 
 Naming data sets or models measures those rows again, and keeps the others.
 """
@@ -10,15 +10,23 @@ from functools import partial
 import measuring
 import numpy as np
 import torch
-from dcspe_rivals import FILES, TEXTS, for_linear_models, linear_svc_scores, load, napkinxc_scores
+import dcspe_rivals as rivals
+from dcspe_rivals import FILES, MINILM, TEXTS, for_linear_models, load, load_texts
 from scipy import sparse
 
 import fastmlr
 from fastmlr import metrics
+from fastmlr.models.features import decided
 
 MANY_LABELS = 1000  # beyond this: one seed, each row's `TOP` labels alone, and so no mAP
 TOP = 20
-TOO_SLOW = {("finna", "LinearSVC")}
+FEW_ROWS = ["banking, 209 rows", "banking, 1,658 rows", "Reuters, 300 rows"]
+ONLY_ON = {
+    "LinearSVC": {*FILES, *TEXTS} - {"finna"},
+    "DCSPE with MiniLM": FEW_ROWS,
+    "logistic on MiniLM": FEW_ROWS,
+    "SetFit on MiniLM": FEW_ROWS[:1],
+}
 
 
 def figures(y, test_y, scores, predicted):
@@ -38,24 +46,27 @@ def as_sparse(best, columns, labels):
     return sparse.csr_array((best.ravel(), columns.ravel(), offsets), (len(best), labels))
 
 
-def dcspe(x, y, test_x, test_y):
+def dcspe(name, encoder=None):
+    x, y, test_x, test_y = load(name)
     runs, many = [], y.shape[1] > MANY_LABELS
     for seed in range(1 if many else 3):
-        model, start = fastmlr.DCSPE(random_state=seed), time.process_time()
-        model.fit(x, y)
+        model, start = fastmlr.DCSPE(encoder=encoder, random_state=seed), time.process_time()
+        model.fit(*(load_texts(name)[:1] if name in TEXTS else (x, y)))
         seconds = time.process_time() - start
         if many:
-            scores = as_sparse(*model.predict_topk(test_x, TOP), y.shape[1])
+            best, columns = model.predict_topk(test_x, TOP)
+            chosen = decided(best, model.threshold_, model._tags_every_row)
+            scores, predicted = (as_sparse(part, columns, y.shape[1]) for part in (best, chosen))
         else:
-            scores = model.predict_proba(test_x)
-        runs.append(figures(y, test_y, scores, scores >= model.threshold_) | {"seconds": seconds})
+            scores, predicted = model.predict_proba(test_x), model.predict(test_x)
+        runs.append(figures(y, test_y, scores, predicted) | {"seconds": seconds})
     return {key: float(np.mean([run[key] for run in runs])) for key in runs[0]}
 
 
-def rival(fit, x, y, test_x, test_y):
+def rival(fit, name, reads_texts=False):
     """With the threshold that is best on the test rows, which favours it."""
-    start = time.process_time()
-    x, transform = for_linear_models(x)
+    (x, y, test_x, test_y), start = load(name), time.process_time()
+    x, transform = (x, list) if reads_texts else for_linear_models(x)
     score = fit(x, y, 0)
     seconds, test_x = time.process_time() - start, transform(test_x)
     if y.shape[1] > MANY_LABELS:
@@ -74,19 +85,21 @@ def rival(fit, x, y, test_x, test_y):
 
 MODELS = {
     "DCSPE": dcspe,
-    "napkinXC": partial(rival, napkinxc_scores),
-    "LinearSVC": partial(rival, linear_svc_scores),
+    "napkinXC": partial(rival, rivals.napkinxc_scores),
+    "LinearSVC": partial(rival, rivals.linear_svc_scores),
+    "DCSPE with MiniLM": partial(dcspe, encoder=MINILM),
+    "logistic on MiniLM": partial(rival, rivals.logistic_scores, reads_texts=True),
+    "SetFit on MiniLM": partial(rival, rivals.setfit_scores, reads_texts=True),
 }
 
 if __name__ == "__main__":
     names = [*FILES, *TEXTS]
     if unknown := set(sys.argv[1:]) - {*names, *MODELS}:
         sys.exit(f"{unknown} is not among {[*names, *MODELS]}")
-    rows = {(x["data"], x["model"]): x for x in measuring.load("dcspe-accuracy")["rows"]}
     for name in [x for x in names if x in sys.argv] or names:
+        table = "dcspe-text-accuracy" if name in TEXTS else "dcspe-accuracy"
         for model in [x for x in MODELS if x in sys.argv] or MODELS:
-            if (name, model) not in TOO_SLOW:
-                rows[name, model] = {"data": name, "model": model} | MODELS[model](*load(name))
-                print(rows[name, model], flush=True)
-                ordered = [rows[x, y] for x in names for y in MODELS if (x, y) in rows]
-                measuring.save("dcspe-accuracy", ordered)
+            if name in ONLY_ON.get(model, names):
+                print(row := {"data": name, "model": model} | MODELS[model](name), flush=True)
+                rows = {(x["data"], x["model"]): x for x in [*measuring.load(table)["rows"], row]}
+                measuring.save(table, [rows[x, y] for x in names for y in MODELS if (x, y) in rows])

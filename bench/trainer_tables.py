@@ -50,6 +50,10 @@ def dcspe_accuracy(rows):
     ]
 
 
+def dcspe_text(rows):
+    return [{"on Reuters": row["figure"], "measured": f"{row['value']:.3g}"} for row in rows]
+
+
 def dcspe_paper(rows):
     return [
         {"model": row["model"], "settings": _as_code(row["settings"])} | _dcspe_figures(row)
@@ -198,6 +202,8 @@ TABLES = {
     "dcspe-stages": dcspe_stages,
     "dcspe-step": dcspe_step,
     "dcspe-terms": dcspe_terms,
+    "dcspe-text": dcspe_text,
+    "dcspe-text-accuracy": dcspe_accuracy,
     "prompt-memory": prompt_memory,
     "prompt-speed": prompt_speed,
     "scpnet-accuracy": scpnet_accuracy,

@@ -13,7 +13,9 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 OWN_KERNEL = ROOT / "examples" / "own_kernel.py"
 FINE_TUNING = ROOT / "examples" / "fine_tune_minilm.py"  # run in tests/integrations
-TRAINING = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "serve.py", OWN_KERNEL, FINE_TUNING})
+TRAINING = sorted(
+    set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "serve.py", OWN_KERNEL, FINE_TUNING}
+)
 
 
 def losses_in(output):

@@ -46,7 +46,8 @@ def train(
     encoder: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME|FOLDER", help="A sentence-transformers model to read texts beside the words."
+            metavar="NAME|FOLDER",
+            help="A sentence-transformers model, to read texts beside the words."
         ),
     ] = None,
     label_names: Annotated[
@@ -116,8 +117,9 @@ def train(
 
     with run:
         training, testing = read(
-            data, kind=None if update else KINDS[kind].inputs, labels=labels, id_column=id_column, text=text,
+            data, kind=None if update else KINDS[kind].inputs, labels=labels, text=text,
             categories=categories, classes=classes, images=images, like=run.schema,
+            id_column=id_column,
             unlisted=unlisted if "images" in KINDS[kind].inputs else None,
         ), None  # fmt: skip
         if label_names:

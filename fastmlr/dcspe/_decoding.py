@@ -120,7 +120,9 @@ class VoteDecoder(Decoder):
         return cls(network, embed(network, x), labels, n_voters, weights=weights, linear=linear)
 
     def decisions(self, x: Matrix) -> Iterator[tuple[slice, np.ndarray]]:
-        return ((at, decided(part, self.threshold, self.tags_every_row)) for at, part in self.scores(x))
+        return (
+            (at, decided(part, self.threshold, self.tags_every_row)) for at, part in self.scores(x)
+        )
 
     def logits(self, x: Matrix) -> np.ndarray:
         """Of the classifiers together, [rows, labels]."""

@@ -241,7 +241,9 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
             typical = encoder.typical_rows(_TYPICAL_ROWS, np.random.default_rng(0))
             typical.resize(_TYPICAL_ROWS, x.shape[1])
             rows = sparse.vstack([x, typical], format="csr")
-            labels = labels.followed_by(_update.negatives_for(new_labels, (_TYPICAL_ROWS, n_labels)))
+            labels = labels.followed_by(
+                _update.negatives_for(new_labels, (_TYPICAL_ROWS, n_labels))
+            )
         decoder = _update.corrected(decoder, rows, labels)
 
         ids = self._ids or list(map(str, range(1, len(old.points) + 1)))

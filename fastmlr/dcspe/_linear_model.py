@@ -60,7 +60,7 @@ def product(x: Matrix, weights: sparse.csr_array) -> np.ndarray:
 
 
 def name_weights(names: Matrix, named: np.ndarray, positives: np.ndarray) -> sparse.csr_array:
-    """What names add to margins, [features, labels]. `positives` [labels] counts each one's rows."""
+    """What names add to margins, [features, labels]. `positives` counts each label's rows."""
     shares = _NAME_MARGIN * (1 + positives[named]) ** -_NAME_FADING / np.bincount(named)[named]
     marks = (shares / ROW_LENGTH**2).astype(np.float32), (np.arange(len(named)), named)
     return compressed(names.T @ sparse.csr_array(marks, (len(named), len(positives))))

@@ -20,7 +20,8 @@ from fastmlr.labels import Known, LabelMatrix
 
 _COST = 3.0  # C of the squared hinge, for rows of unit length
 _UNDECIDED, _MARGIN = -0.5, 4.0  # logits: a row is fitted once it is this far to its side
-_BLOCK, _SWEEPS = 256, 8  # rows that are solved together, and passes over them
+_BLOCK = 512  # the most rows that are solved together
+_MOST_SWEEPS, _TOLERANCE = 100, 0.02
 
 
 def widened(decoder: VoteDecoder, n_features: int, n_labels: int) -> VoteDecoder:
@@ -47,7 +48,9 @@ def widened(decoder: VoteDecoder, n_features: int, n_labels: int) -> VoteDecoder
     return replace(decoder, network=network, linear=linear, corrections=corrections, labels=labels)
 
 
-def taught(decoder: VoteDecoder, names: Matrix, named: np.ndarray, labels: LabelMatrix) -> VoteDecoder:
+def taught(
+    decoder: VoteDecoder, names: Matrix, named: np.ndarray, labels: LabelMatrix
+) -> VoteDecoder:
     """By the features of new labels' names, as a fit would be."""
     weights = np.float32(_MARGIN) * name_weights(names, named, labels.positives.sum(axis=0))
     return replace(decoder, corrections=decoder.corrections + weights)
@@ -55,8 +58,9 @@ def taught(decoder: VoteDecoder, names: Matrix, named: np.ndarray, labels: Label
 
 def corrected(decoder: VoteDecoder, x: Matrix, labels: LabelMatrix) -> VoteDecoder:
     """Dual coordinate descent on SVMs that start from the present logits, not from 0."""
-    for top in range(0, x.shape[0], _BLOCK):
-        part, own = x[top : top + _BLOCK], labels[top : top + _BLOCK]
+    random = np.random.default_rng(0)
+    for block in np.array_split(random.permutation(x.shape[0]), -(-x.shape[0] // _BLOCK)):
+        part, own = x[block], labels[block]
         signs = (2 * own.positives.toarray() - 1) * own.known.toarray()
         shortfalls = signs**2 - signs * (decoder.logits(part) - _UNDECIDED) / _MARGIN
         wrong = np.flatnonzero((shortfalls > 0).any(axis=0))
@@ -64,10 +68,14 @@ def corrected(decoder: VoteDecoder, x: Matrix, labels: LabelMatrix) -> VoteDecod
         unit = sparse.csr_array(part) / np.float32(ROW_LENGTH)
         products = (unit @ unit.T).toarray() + np.eye(len(signs), dtype=np.float32) / (2 * _COST)
         duals = np.zeros_like(signs)  # each has the sign of its entry
-        for row in list(range(len(signs))) * _SWEEPS:
-            sign = signs[row]
-            step = (shortfalls[row] - sign * (products[row] @ duals)) / products[row, row]
-            duals[row] = sign * np.maximum(sign * duals[row] + step, 0)
+        for _ in range(_MOST_SWEEPS):
+            before = duals.copy()
+            for row in random.permutation(len(signs)):
+                sign = signs[row]
+                step = (shortfalls[row] - sign * (products[row] @ duals)) / products[row, row]
+                duals[row] = sign * np.maximum(sign * duals[row] + step, 0)
+            if abs(duals - before).max(initial=0) < _TOLERANCE:
+                break
         rows, columns = duals.nonzero()
         steps = sparse.csr_array((duals[rows, columns], (rows, wrong[columns])), own.shape)
         change = (unit.T @ steps * (_MARGIN / ROW_LENGTH)).astype(np.float32)

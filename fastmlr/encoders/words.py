@@ -25,7 +25,8 @@ MOST_CHARACTERS = 100_000  # that are read of a text
 _LONGEST_WORD = 40  # characters; the rest of a word is not read
 _MOST_TERMS = 150_000  # each costs a row of the first layer
 _FEWEST_ROWS = 100  # with fewer, too few words recur, and those of a single row are kept too
-_LITTLE_TEXT = 100_000  # words. Below this, texts share too few whole words, and pieces help
+# Words in all, and in a usual text. Below both, texts share too few whole words, and pieces help.
+_LITTLE_TEXT, _SHORT_TEXT = 100_000, 40
 _STEMS, _PIECES = (4, 6), (3, 4)  # letters. A word's first stand in for its stem, in any language
 
 # A term's key is its kind above a hash, which is so short that very many strings share each.
@@ -64,7 +65,8 @@ class WordEncoder(Encoder):
             message = f"only the first {MOST_CHARACTERS:,} characters of a text are read"
             warnings.warn(f"{message}; texts that are longer: {longer:,}", stacklevel=4)
         words = sum(text.count(" ", 0, MOST_CHARACTERS) + 1 for text in inputs)
-        empty = cls(np.zeros(0, np.int32), np.zeros(0, np.float32), 0, words < _LITTLE_TEXT)
+        has_pieces = words < min(_LITTLE_TEXT, _SHORT_TEXT * len(inputs))
+        empty = cls(np.zeros(0, np.int32), np.zeros(0, np.float32), 0, has_pieces)
         encoder, x = empty.extended(inputs, names)
         if not x.nnz:
             raise ValueError("X must have a word that can be learned, but its texts share none")
@@ -139,7 +141,9 @@ class WordEncoder(Encoder):
             yield from (_key(_STEM, word[:size]) for size in _STEMS if len(word) >= size)
             for size in _PIECES if self.has_pieces and word[0].isalpha() else ():
                 padded = f" {word} "
-                yield from (_key(_PIECE, padded[at : at + size]) for at in range(len(word) + 3 - size))
+                yield from (
+                    _key(_PIECE, padded[at : at + size]) for at in range(len(word) + 3 - size)
+                )
 
     def _columns(self, keys: np.ndarray) -> np.ndarray:
         """-1 for a key that is not a term's."""

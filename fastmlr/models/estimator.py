@@ -137,7 +137,8 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
     def _adopt_labels(self, data: Dataset, descriptions: Mapping[str, str] | None) -> Dataset:
         """Sets `schema_` and `descriptions_`. The result has a column for every described label."""
         if descriptions is not None and not (
-            isinstance(descriptions, Mapping) and all(isinstance(x, str) for x in descriptions.values())
+            isinstance(descriptions, Mapping)
+            and all(isinstance(x, str) for x in descriptions.values())
         ):
             raise TypeError(f"descriptions must map labels to texts, got {descriptions!r:.60}")
         if descriptions and data.schema.kind != "text":
@@ -146,7 +147,9 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         before, data = len(data.schema.label_names), with_more_labels(data, list(given))
         names = data.schema.label_names
         if new := names[before:]:
-            warnings.warn(f"no row has the described labels {some(new)}; they are added", stacklevel=3)
+            warnings.warn(
+                f"no row has the described labels {some(new)}; they are added", stacklevel=3
+            )
         own = (names[at or 0] for at in find_names(list(given), names))
         self.descriptions_ = self.descriptions_ | dict(zip(own, given.values(), strict=True))
         self.schema_ = data.schema
@@ -160,7 +163,9 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         name, names = getattr(self, "encoder", None), self._label_texts().texts
         if name is None:
             is_text = data.schema.kind == "text"
-            fitted = WordEncoder.fit(data.inputs, names) if is_text else TableEncoder.fit(data.inputs)
+            fitted = (
+                WordEncoder.fit(data.inputs, names) if is_text else TableEncoder.fit(data.inputs)
+            )
         elif not isinstance(name, str | os.PathLike):
             raise TypeError(f"encoder must be a model's name or a folder, got {name!r:.60}")
         elif data.schema.kind != "text":

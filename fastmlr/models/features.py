@@ -227,7 +227,10 @@ class FeatureModel(Model):
 
     def _restore(self, description: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         self.schema_, self.history_ = Schema(**description["schema"]), description["history"]
-        self._dtype, self.descriptions_ = np.dtype(description["dtype"]), description["descriptions"]
+        self._dtype, self.descriptions_ = (
+            np.dtype(description["dtype"]),
+            description["descriptions"],
+        )
         of_encoder = description["encoder"] | as_arrays("encoder", tensors)
         self._encoder = Encoder.named(of_encoder.pop("name")).restored(**of_encoder)
 

@@ -53,7 +53,9 @@ def thresholds_for(
     return np.asarray(expit((shifted[cut] + next_below) / 2 - shifts))
 
 
-def logistic(design: Any, true: np.ndarray, weights: Any, usual: Any, stiffness: float, slopes: int = 1) -> np.ndarray:
+def logistic(
+    design: Any, true: np.ndarray, weights: Any, usual: Any, stiffness: float, slopes: int = 1
+) -> np.ndarray:
     """Logistic regression, drawn to `usual`. The first `slopes` coefficients stay above 0."""
     from scipy.optimize import minimize  # which predicting should not wait for
 

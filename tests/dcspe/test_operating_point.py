@@ -47,7 +47,7 @@ def test_the_later_of_a_threshold_and_calibrate_decides(rows, small):
 )
 def test_a_wrong_aim_changes_nothing(aim, cause, model, rows):
     with pytest.raises(ValueError, match=cause):
-        model.calibrate(rows[2], 1 - rows[3], **aim)
+        model.calibrate(rows[2][[0, 0]], [rows[3][0], 1 - rows[3][0]], **aim)
     assert model.thresholds_ is None
 
 

@@ -68,10 +68,13 @@ def test_the_features_are_scikit_learns_tf_idf(news):
     texts = [*news[0], "", "wheat wheat wheat"]
     encoder, features = words.WordEncoder.fit(texts)
     assert (encoder(texts) != features).nnz == 0
-    encoder, features = words.WordEncoder(np.zeros(0, np.int32), np.zeros(0), 0, False).extended(texts)
+    encoder, features = words.WordEncoder(np.zeros(0, np.int32), np.zeros(0), 0, False).extended(
+        texts
+    )
     theirs = TfidfVectorizer(
         analyzer=lambda text: [x for part in text.casefold().split() for x in encoder._keys(part)],
         sublinear_tf=True,
+        lowercase=False,
         vocabulary=dict(zip(encoder.keys.tolist(), range(encoder.width), strict=True)),
     ).fit_transform(texts)
     theirs = normalize(theirs.toarray() * words._WEIGHTS[encoder.keys >> words._HASH_BITS])
@@ -79,7 +82,7 @@ def test_the_features_are_scikit_learns_tf_idf(news):
 
 
 def test_empty_missing_and_unseen_texts_score_alike(model):
-    scores = model.predict_proba(["", None, np.nan, pd.NA, "unheard of"])
+    scores = model.predict_proba(["", None, np.nan, pd.NA, "qqq zzz"])
     assert np.isfinite(scores).all()
     assert (scores == scores[0]).all()
 

@@ -149,7 +149,9 @@ def test_a_names_file_names_numbered_labels(content, expected, tmp_path, capsys)
 def test_a_wrong_names_file_is_refused(labels, content, cause, tmp_path):
     (tmp_path / "names.txt").write_text(content)
     with pytest.raises(ValueError, match=cause):
-        fastmlr.data.with_label_names(fastmlr.data.as_dataset(["a", "b"], labels), tmp_path / "names.txt")
+        fastmlr.data.with_label_names(
+            fastmlr.data.as_dataset(["a", "b"], labels), tmp_path / "names.txt"
+        )
 
 
 def test_explain_names_the_words_and_the_rows(saved):
