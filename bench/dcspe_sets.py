@@ -7,10 +7,10 @@ import sys
 import time
 from functools import partial
 
+import dcspe_rivals as rivals
 import measuring
 import numpy as np
 import torch
-import dcspe_rivals as rivals
 from dcspe_rivals import FILES, MINILM, TEXTS, for_linear_models, load, load_texts
 from scipy import sparse
 

@@ -35,7 +35,10 @@ def size_and_speed(train, test):
     yield "the same by napkinXC, ms", one_at_a_time(lambda x: theirs(transform(x), most=5), texts)
     scores, true = model.predict_proba(test), test.labels.positives.toarray()
     for low, high in (0.05, 0.1), (0.3, 0.5), (0.8, 0.95):
-        yield f"scores of {low} to {high} that are true", true[(low <= scores) & (scores < high)].mean()
+        yield (
+            f"scores of {low} to {high} that are true",
+            true[(low <= scores) & (scores < high)].mean(),
+        )
 
 
 def operating_point(train, test):
@@ -59,9 +62,15 @@ def update(train, test):
     seconds = timed(lambda: after.partial_fit(train.subset(rows)))[1]
     yield "`partial_fit` of 50 rows and a new label, as a share of a fit", seconds / whole
     true, predicted = test.labels.positives.toarray(), after.predict(test.inputs)
-    yield "old labels' Micro-F1 before it", metrics.micro_f1(true[:, old], before.predict(test.inputs))
+    yield (
+        "old labels' Micro-F1 before it",
+        metrics.micro_f1(true[:, old], before.predict(test.inputs)),
+    )
     yield "after it", metrics.micro_f1(true[:, old], predicted[:, :-1])
-    yield "the new label's F1", metrics.micro_f1(true[:, [names.index(NEW_LABEL)]], predicted[:, -1:])
+    yield (
+        "the new label's F1",
+        metrics.micro_f1(true[:, [names.index(NEW_LABEL)]], predicted[:, -1:]),
+    )
 
 
 if __name__ == "__main__":

@@ -209,7 +209,9 @@ def _step(x: Tensor) -> float:
 
 
 def _packed(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """The two large tensors as whole multiples of a step, where that loses nothing."""
+    """The large tensors in fewer bytes, where that loses nothing."""
+    if "linear.biases" in tensors and len(tensors["linear.biases"]) < 2**15:
+        tensors["linear.indices"] = tensors["linear.indices"].short()  # SciPy widens them again
     for name in "network.hidden.0.weight", "points":
         steps = tensors[name] / (step := _step(tensors[name]))
         if (whole := steps.to(torch.int8)).eq(steps).all():

@@ -12,7 +12,7 @@ from array import array
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -85,7 +85,8 @@ class WordEncoder(Encoder):
         fewest = np.where((keys >> _HASH_BITS == _PLAIN) & (len(inputs) < _FEWEST_ROWS), 1, 2)
         usable = np.flatnonzero(((in_texts >= fewest) | (in_names > 0)) & (self._columns(keys) < 0))
         merit = (in_texts + 2 * in_names)[usable]
-        new = np.sort(usable[np.argsort(-merit, kind="stable")[:_MOST_TERMS]])
+        new = usable[np.lexsort((keys[usable], -merit))[:_MOST_TERMS]]
+        new = new[np.argsort(keys[new])]  # or the columns would be in the order of a text's words
         rows = self.rows + len(inputs)
         idf = 1 + np.log((1 + rows + len(names)) / (1 + (in_texts + in_names)[new]))
         idf = np.append(self.idf, idf.astype(np.float32))
@@ -113,37 +114,25 @@ class WordEncoder(Encoder):
 
     def _counts(self, texts: Sequence[str]) -> tuple[sparse.csr_array, np.ndarray]:
         """[texts, keys], and those keys. Only distinct stretches between spaces are cut up."""
-        in_texts, stretches = counted(map(self._stretches, texts))
-        in_stretches, keys = counted(map(self._keys, stretches))
-        order = np.argsort(keys)  # or the order of the columns would be that of a text's words
-        return in_texts @ in_stretches[:, order], np.array(keys, np.int32)[order]
+
+        def keys_of(stretch: str) -> Iterable[int]:
+            is_short = len(stretch) < _LONGEST_WORD
+            return (_keys_of_short if is_short else _keys)(stretch, self.has_pieces)
+
+        if len(texts) == 1:  # for which SciPy's product would be most of the time
+            stretches = self._stretches(texts[0])
+            counts, keys = counted([itertools.chain.from_iterable(map(keys_of, stretches))])
+        else:
+            in_texts, stretches = counted(map(self._stretches, texts))
+            in_stretches, keys = counted(map(keys_of, stretches))
+            counts = in_texts @ in_stretches
+        return counts, np.array(keys, np.int32)
 
     def _stretches(self, text: str) -> list[str]:
         stretches = _normalised(text).split()
         if not self.has_pieces:
             return stretches
         return stretches + list(map(" ".join, itertools.pairwise(stretches)))
-
-    def _keys(self, stretch: str) -> Iterator[int]:
-        first, space, second = stretch.partition(" ")
-        words = _words(first)
-        if space:
-            yield _key(_PAIR, " ".join(words[-1:] + _words(second)[:1]))
-            return
-        if len(words) > 1 and (self.has_pieces or not first.isascii()):
-            yield from (_key(_PAIR, " ".join(pair)) for pair in itertools.pairwise(words))
-        for word in words:
-            word = word[:_LONGEST_WORD]
-            if not word.isalpha() and any(map(str.isdigit, word)):
-                yield _key(_WITH_DIGIT, word)
-                continue
-            yield _key(_PLAIN, word)
-            yield from (_key(_STEM, word[:size]) for size in _STEMS if len(word) >= size)
-            for size in _PIECES if self.has_pieces and word[0].isalpha() else ():
-                padded = f" {word} "
-                yield from (
-                    _key(_PIECE, padded[at : at + size]) for at in range(len(word) + 3 - size)
-                )
 
     def _columns(self, keys: np.ndarray) -> np.ndarray:
         """-1 for a key that is not a term's."""
@@ -201,6 +190,31 @@ def without_each(words: Iterable[str], text: str) -> list[str]:
     """The text as it is read, and then without each of these words."""
     parts = regex.split(f"({_WORD.pattern})", _normalised(text), flags=regex.V1)
     return ["".join(" " if x == word else x for x in parts) for word in (None, *words)]
+
+
+def _keys(stretch: str, has_pieces: bool) -> Iterator[int]:
+    first, space, second = stretch.partition(" ")
+    words = _words(first)
+    if space:
+        yield _key(_PAIR, " ".join(words[-1:] + _words(second)[:1]))
+        return
+    if len(words) > 1 and (has_pieces or not first.isascii()):
+        yield from (_key(_PAIR, " ".join(pair)) for pair in itertools.pairwise(words))
+    for word in words:
+        word = word[:_LONGEST_WORD]
+        if not word.isalpha() and any(map(str.isdigit, word)):
+            yield _key(_WITH_DIGIT, word)
+            continue
+        yield _key(_PLAIN, word)
+        yield from (_key(_STEM, word[:size]) for size in _STEMS if len(word) >= size)
+        for size in _PIECES if has_pieces and word[0].isalpha() else ():
+            padded = f" {word} "
+            yield from (_key(_PIECE, padded[at : at + size]) for at in range(len(word) + 3 - size))
+
+
+@lru_cache(2**16)
+def _keys_of_short(stretch: str, has_pieces: bool) -> tuple[int, ...]:
+    return tuple(_keys(stretch, has_pieces))
 
 
 def _normalised(text: str) -> str:

@@ -72,7 +72,9 @@ def test_the_features_are_scikit_learns_tf_idf(news):
         texts
     )
     theirs = TfidfVectorizer(
-        analyzer=lambda text: [x for part in text.casefold().split() for x in encoder._keys(part)],
+        analyzer=lambda text: [
+            x for part in text.casefold().split() for x in words._keys(part, False)
+        ],
         sublinear_tf=True,
         lowercase=False,
         vocabulary=dict(zip(encoder.keys.tolist(), range(encoder.width), strict=True)),
