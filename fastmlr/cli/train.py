@@ -97,7 +97,7 @@ def train(
     named |= {"encoder": encoder, KINDS[kind].seed_setting: seed}
     settings = options.parse_settings(assignments)
     settings |= {name: value for name, value in named.items() if value is not None}
-    layout = {"separator": separator, "convention": convention, "path_column": path_column}
+    layout: Any = {"separator": separator, "convention": convention, "path_column": path_column}
     run = fastmlr.models.Run(
         kind, out, settings=settings, device=options.parse_device(device), overwrite=overwrite,
         resume=resume, update=update, progress=True,

@@ -126,6 +126,6 @@ def chunks(matrix: Matrix, device: torch.device, width: int) -> Iterator[tuple[s
     step = max(1, _CHUNK // max(width, 1 if is_sparse else matrix.shape[1]))
     step -= step % _TILE_ROWS * (step > _TILE_ROWS)
     for top in range(0, matrix.shape[0], step):
-        part = matrix[top : top + step]
+        part = matrix if step >= matrix.shape[0] else matrix[top : top + step]
         rows = SparseRows.of(part) if is_sparse else torch.from_numpy(part)
         yield slice(top, top + part.shape[0]), rows.to(device)

@@ -164,8 +164,8 @@ def calibrate(decoder: VoteDecoder, task: Task, judging: Task) -> VoteDecoder:
 def _shortlist(decoder: VoteDecoder, judging: Task) -> tuple[Shortlist, list[np.ndarray]]:
     """With its entries' logits, margins, votes and abstentions."""
     found, k = [], _length(judging.labels)
-    for _, (logits, margins, votes, abstentions) in decoder.opinions(judging.x):
-        vote, rough = torch.from_numpy(votes.toarray()), logits.sigmoid()
+    for _, (logits, margins, vote, abstentions) in decoder.opinions(judging.x):
+        rough = logits.sigmoid()
         if margins is not None:
             rough += margins.mul(decoder.margin_slope).sigmoid_()
         columns = rough.add_(vote).topk(k, sorted=False).indices

@@ -89,7 +89,7 @@ class Opinions(NamedTuple):
 
     logits: Tensor  # the head's
     margins: Tensor | None  # the linear model's
-    votes: sparse.csr_array  # the weight of the voters who have the label
+    votes: Tensor  # the weight of the voters who have the label
     abstentions: Tensor | None  # and of those who do not know it
 
 
@@ -138,15 +138,13 @@ class VoteDecoder(Decoder):
         for rows, part in self._chunks(x, self.n_voters):
             p, logits = self._forward(part)
             assert logits is not None
-            margins = None if linear is None else linear.margins(x[rows])
+            margins = None if linear is None else linear.margins(_part(x, rows))
             ballots, abstentions = self._ballots(p, voters), None
             if not known.all():
-                listed = torch.from_numpy((ballots @ known.listed).toarray())
+                listed = torch.from_numpy(product(ballots, known.listed))
                 abstentions = listed if known.lists_unknown else (1 - listed).clamp_(min=0)
-            yield (
-                rows,
-                Opinions(logits.cpu(), margins, ballots @ self.labels.positives, abstentions),
-            )
+            votes = torch.from_numpy(product(ballots, self.labels.positives))
+            yield rows, Opinions(logits.cpu(), margins, votes, abstentions)
 
     def mixed(self, logits: Tensor, margins: Tensor | None, x: Matrix = None) -> Tensor:
         """The logits of the two classifiers together. Overwrites both of theirs."""
@@ -184,11 +182,10 @@ class VoteDecoder(Decoder):
     def _scores(self, x: Matrix) -> Iterator[tuple[slice, Tensor]]:
         share = self.vote_share
         for rows, (head, margins, votes, abstentions) in self.opinions(x):
-            scores = sigmoid_(self.mixed(head, margins, x if len(head) == x.shape[0] else x[rows]))
+            scores = sigmoid_(self.mixed(head, margins, _part(x, rows)))
             # A voter who does not know a label leaves its weight to the classifiers.
             scores *= 1 - share if abstentions is None else abstentions.mul_(share).add_(1 - share)
-            voted = votes.tocoo()
-            scores.numpy()[voted.coords] += np.float32(share) * voted.data
+            scores += votes.mul_(share)
             yield rows, self.calibrated(scores)
 
     def _place(self, labels: np.ndarray, holders: sparse.csr_array) -> Tensor:
@@ -225,6 +222,10 @@ class NearestSetDecoder(Decoder):
         """At Fe of the set that holds the label alone."""
         alone = sparse.eye_array(holders.shape[0], dtype=np.float32, format="csr")[labels]
         return embed(self.network, alone, labels=True)
+
+
+def _part(x: Matrix, rows: slice) -> Matrix:
+    return x if rows.stop - rows.start == x.shape[0] else x[rows]
 
 
 def sigmoid_(logits: Tensor) -> Tensor:

@@ -166,9 +166,10 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
             raise ValueError("partial_fit needs the default preset; fit again on all the rows")
         if (data := self._dataset(X, y, known)).labels is None:
             raise ValueError("partial_fit needs the rows' labels, got none")
-        vars(fresh := object.__new__(type(self))).update(vars(self))
+        fresh = object.__new__(type(self))  # a shallow copy; `copy` would go through `_stored`
+        fresh.__dict__ |= self.__dict__
         fresh._add_rows(fresh._adopt_labels(self._with_own_schema(data), descriptions))
-        vars(self).update(vars(fresh))
+        self.__dict__ |= fresh.__dict__
         return self
 
     def transform(self, X: Any) -> np.ndarray:
@@ -211,7 +212,7 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         super()._learn(data, weights)
         self._ids = None if isinstance(data.ids, range) else list(map(str, data.ids))
         if data.schema.kind == "text":  # a row of weights for each word is most of the model
-            round_to_bytes(self.network_.hidden[0].weight)
+            round_to_bytes(self.network_.get_parameter("hidden.0.weight"))
             round_to_bytes(self._decoder.points)
 
     def _with_own_schema(self, data: Dataset) -> Dataset:

@@ -52,6 +52,14 @@ class LinearModel:
 def product(x: Matrix, weights: sparse.csr_array) -> np.ndarray:
     if not sparse.issparse(x):
         return np.ascontiguousarray(x @ weights)
+    if x.shape[0] == 1:  # SciPy's checks would be most of the time
+        starts = weights.indptr[x.indices]
+        counts = weights.indptr[x.indices + 1] - starts
+        places = np.arange(counts.sum()) + (starts + counts - counts.cumsum()).repeat(counts)
+        terms = weights.data[places] * x.data.repeat(counts)
+        return np.bincount(weights.indices[places], terms, weights.shape[1]).astype(np.float32)[
+            None
+        ]
     # With the weights' type of index, or SciPy would convert all of theirs at each call.
     if x.indices.dtype != weights.indices.dtype:
         places = (part.astype(weights.indices.dtype) for part in (x.indices, x.indptr))

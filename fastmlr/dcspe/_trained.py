@@ -187,10 +187,10 @@ class TrainedDCSPE(FeatureModel):
             biases = tensors["linear.biases"].numpy().reshape(n_labels)
             linear = LinearModel(matrix("linear", n_features), biases)
         corrections = matrix("corrections", n_features) if "corrections.data" in tensors else None
+        arguments = description["decoder"] | as_arrays("decoder", tensors)
         decoder = (NearestSetDecoder if network.paper else VoteDecoder)(
             network.eval(), points, LabelMatrix(matrix("labels", len(points)), known),
-            linear=linear, corrections=corrections, **as_arrays("decoder", tensors),
-            **description["decoder"],
+            linear=linear, corrections=corrections, **arguments,
         )  # fmt: skip
         self._decoder = decoder.to(checks.device("device", self.device))
         self.lam_, scores = description["lam"], description["lam_scores"]

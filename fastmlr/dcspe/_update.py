@@ -19,7 +19,7 @@ from fastmlr.encoders.base import ROW_LENGTH, Matrix
 from fastmlr.labels import Known, LabelMatrix
 
 _COST = 3.0  # C of the squared hinge, for rows of unit length
-_UNDECIDED, _MARGIN = -0.5, 4.0  # logits: a row is fitted once it is this far to its side
+_MARGIN = 4.0  # a row is fitted once its logit is this far from 0, on the right side
 _BLOCK = 512  # the most rows that are solved together
 _MOST_SWEEPS, _TOLERANCE = 100, 0.02
 
@@ -27,18 +27,21 @@ _MOST_SWEEPS, _TOLERANCE = 100, 0.02
 def widened(decoder: VoteDecoder, n_features: int, n_labels: int) -> VoteDecoder:
     """A copy in which further features count for nothing, and further labels are unlikely."""
     network, old = copy.deepcopy(decoder.network), decoder.labels
-    more_features, more_labels = n_features - len(network.hidden[0].weight), n_labels - old.shape[1]
+    more_features, more_labels = (
+        n_features - len(network.get_parameter("hidden.0.weight")),
+        n_labels - old.shape[1],
+    )
     for layer, name, padding, value in (
         (network.hidden[0], "weight", (0, 0, 0, more_features), 0),
         (network.labels, "weight", (0, 0, 0, more_labels), 0),
         (network.head, "weight", (0, more_labels), 0),
-        (network.head, "bias", (0, more_labels), _UNDECIDED - _MARGIN),
+        (network.head, "bias", (0, more_labels), -_MARGIN),
     ):
         padded = functional.pad(getattr(layer, name).detach(), padding, value=value)
         setattr(layer, name, nn.Parameter(padded))
     shape, linear, corrections = (n_features, n_labels), decoder.linear, decoder.corrections
     if linear is not None:
-        margin = (_UNDECIDED - _MARGIN - decoder.margin_offset) / max(decoder.margin_slope, 0.1)
+        margin = (-_MARGIN - decoder.margin_offset) / max(decoder.margin_slope, 0.1)
         biases = np.pad(linear.biases, (0, more_labels), constant_values=margin)
         linear = replace(linear, weights=_resized(linear.weights, shape), biases=biases)
     # The old rows were never asked about a new label.
@@ -62,7 +65,7 @@ def corrected(decoder: VoteDecoder, x: Matrix, labels: LabelMatrix) -> VoteDecod
     for block in np.array_split(random.permutation(x.shape[0]), -(-x.shape[0] // _BLOCK)):
         part, own = x[block], labels[block]
         signs = (2 * own.positives.toarray() - 1) * own.known.toarray()
-        shortfalls = signs**2 - signs * (decoder.logits(part) - _UNDECIDED) / _MARGIN
+        shortfalls = signs**2 - signs * decoder.logits(part) / _MARGIN
         wrong = np.flatnonzero((shortfalls > 0).any(axis=0))
         signs, shortfalls = signs[:, wrong], shortfalls[:, wrong]
         unit = sparse.csr_array(part) / np.float32(ROW_LENGTH)

@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastmlr.data import Dataset, as_dataset
 from fastmlr.data.label_names import with_more_labels
 from fastmlr.data.messages import some
-from fastmlr.encoders.base import Matrix
+from fastmlr.encoders.base import Encoder, Matrix
 from fastmlr.encoders.sentence import SentenceEncoder
 from fastmlr.encoders.table import TableEncoder
 from fastmlr.encoders.words import WordEncoder
@@ -80,7 +80,7 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
         data = fresh._adopt_labels(data, descriptions)
         fresh._dtype = data.label_dtype
         fresh._learn(data, weights)
-        vars(self).update(vars(fresh))
+        self.__dict__ |= fresh.__dict__
         return self
 
     def score(
@@ -161,6 +161,7 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
 
     def _learn(self, data: Dataset, weights: np.ndarray | None) -> None:
         name, names = getattr(self, "encoder", None), self._label_texts().texts
+        fitted: tuple[Encoder, Matrix]
         if name is None:
             is_text = data.schema.kind == "text"
             fitted = (

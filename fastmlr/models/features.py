@@ -191,7 +191,8 @@ class FeatureModel(Model):
 
     def _dataset(self, X: Any, y: Any = None, known: Any = None, labelled: Any = True) -> Dataset:
         data = super(FeatureModel, self._trained())._dataset(X, y, known, labelled)
-        shape, width = getattr(data.inputs, "shape", ()), len(self.schema_.feature_names)
+        shape: Any = getattr(data.inputs, "shape", ())
+        width = len(self.schema_.feature_names)
         if len(shape) == 2 and shape[1] != width:
             raise ValueError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {width} "
