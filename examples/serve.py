@@ -6,6 +6,7 @@ It needs `pip install fastapi uvicorn`. It has no authentication, so it listens 
 """
 
 import sys
+import threading
 from typing import Annotated
 
 import uvicorn
@@ -24,10 +25,11 @@ class Question(BaseModel):
 
 
 def make_app(folder):
-    model, app = fastmlr.models.load(folder), FastAPI()
+    model, app, turn = fastmlr.models.load(folder), FastAPI(), threading.Lock()
 
     def answer(question):
-        return [labels for _, labels in model.answers(question.texts, top=question.top)]
+        with turn:  # an encoder's tokenizer serves one thread at a time
+            return [labels for _, labels in model.answers(question.texts, top=question.top)]
 
     answer(Question(texts=[""]))  # so that an encoder loads, or fails to, before any request
 

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from fastmlr.data.dataset import Dataset
 from fastmlr.data.files import PathLike, opened
 from fastmlr.data.formats import delimited
@@ -46,6 +48,9 @@ def with_label_names(data: Dataset, path: PathLike) -> Dataset:
         names = [x if uses[name_key(x)] == 1 else f"{x} ({at})" for at, x in enumerate(names)]
         columns = {int(number): column for column, number in enumerate(own)}
         data = data.with_labels(labels.placed(list(map(columns.get, range(len(names)))), names))
+        if data.schema.classes is not None:  # one class per row, which is then predicted by name
+            schema = data.schema.model_copy(update={"classes": names})
+            data = data._with(schema=schema, label_dtype=np.dtype(str))
     elif twice := [x for x, count in Counter(names).items() if count > 1]:
         raise ValueError(f"{path} must name each label once, but repeats {some(twice)}")
     else:

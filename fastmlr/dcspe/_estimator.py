@@ -154,7 +154,8 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         was. On a model that is not fitted, it is `fit`.
 
         Args:
-            X, y, known, descriptions: as for `fit`. New labels follow the old in `label_names_`.
+            X, y, known, descriptions: as for `fit`. New labels follow the old in `label_names_`,
+                and only their descriptions teach.
             classes: not needed, as a new class may come at any time.
 
         Returns:

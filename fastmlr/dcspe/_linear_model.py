@@ -56,10 +56,9 @@ def product(x: Matrix, weights: sparse.csr_array) -> np.ndarray:
         starts = weights.indptr[x.indices]
         counts = weights.indptr[x.indices + 1] - starts
         places = np.arange(counts.sum()) + (starts + counts - counts.cumsum()).repeat(counts)
-        terms = weights.data[places] * x.data.repeat(counts)
-        return np.bincount(weights.indices[places], terms, weights.shape[1]).astype(np.float32)[
-            None
-        ]
+        result = np.zeros(weights.shape[1], np.float32)
+        np.add.at(result, weights.indices[places], weights.data[places] * x.data.repeat(counts))
+        return result[None]
     # With the weights' type of index, or SciPy would convert all of theirs at each call.
     if x.indices.dtype != weights.indices.dtype:
         places = (part.astype(weights.indices.dtype) for part in (x.indices, x.indptr))

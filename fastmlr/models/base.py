@@ -314,8 +314,8 @@ class Model(ABC):
             model = cls._untrained(description, device)
             thresholds = tensors.pop("thresholds", None)
             model._restore(description, tensors)
-            if thresholds is not None:
-                model.thresholds_ = thresholds.numpy().reshape(len(model.schema_.label_names))
+            shape = len(model.schema_.label_names)
+            model.thresholds_ = None if thresholds is None else thresholds.numpy().reshape(shape)
         except (
             ArithmeticError, AssertionError, AttributeError, LookupError, RuntimeError, TypeError,
             ValueError,

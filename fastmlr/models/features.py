@@ -184,7 +184,8 @@ class FeatureModel(Model):
         return result
 
     def _encoded(self, X: Any) -> Matrix:
-        return self._features(self._dataset(X, labelled=False).inputs)
+        inputs = self._dataset(X, labelled=False).inputs
+        return self._features(inputs, getattr(self, "verbose", False))
 
     def _features(self, inputs: Any, progress: bool = False) -> Matrix:
         return self._encoder.running(str(self.device), progress)(inputs)

@@ -12,6 +12,7 @@ import torch
 from fastmlr import store
 from fastmlr._core import checks
 from fastmlr.data import Dataset, Schema
+from fastmlr.data.names import are_numbers
 from fastmlr.models.base import Model, Trainable
 from fastmlr.models.curves import draw_curves
 from fastmlr.models.kinds import KINDS
@@ -113,7 +114,10 @@ class Run:
         """
         if self._claim is None:
             raise RuntimeError("train must be called inside `with Run(...) as run:`")
-        if self.update:
+        if self.schema is not None:
+            own, given = self.schema.label_names, training.schema.label_names
+            if are_numbers(own) and set(own).isdisjoint(given):
+                raise ValueError("an update cannot name the model's numbered labels; train again")
             model = self._saved._updated_in(self, training)
         else:
             model = self._trainer._trained_in(self, self._settings, training, held_out)

@@ -42,7 +42,10 @@ def test_true_labels_that_training_lacked_are_missed(news, truth):
     assert news.score(TEXTS[:3], truth) == figures["micro_f1"] == pytest.approx(2 / 3)
     assert (figures["macro_f1"], figures["map"], figures["micro_recall"]) == (0.6, 0.6, 0.5)
     assert figures["precision_at_5"] == 0.2
-    assert figures["per_class"]["gas"] == {"ap": 0, "precision": 0, "recall": 0, "f1": 0}
+    assert figures["per_class"]["gas"] == {
+        "ap": 0, "precision": 0, "recall": 0, "f1": 0, "support": 2, "false_positives": 0,
+        "false_negatives": 2, "false_positive_rows": [], "false_negative_rows": ["1", "2"],
+    }  # fmt: skip
 
 
 def test_the_command_counts_them_too(news, tmp_path):
