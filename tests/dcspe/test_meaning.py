@@ -121,7 +121,7 @@ def test_frames_and_data_sets_go_straight_into_fit(small):
     for given in [frame], [frame[["text"]], frame.labels], [frame, "labels"], [hub]:
         model = small(epochs=1).fit(*given)
         assert (model.predict_proba(["barrel", None]) == expected).all()
-        assert (model.predict_proba([None]) == expected[1]).all()
+        assert (model.predict_proba([None]) == model.predict_proba([""])).all()
     assert [answer.id for answer in model.answers(frame.head(2))] == ["100", "101"]
 
 

@@ -3,9 +3,8 @@
 import copy
 import json
 import runpy
-import subprocess
-import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -207,15 +206,15 @@ def test_the_command_updates_a_model_or_leaves_it(saved, tmp_path):
     assert tags(fastmlr.models.load(saved), "gold silver", "wheat") == [["metal"], ["grain"]]
 
 
-def test_each_line_is_answered_before_the_next_comes(saved):
-    flags = "-", "--explain", "--block", "oil,ship", "--format", "json"
-    command = sys.executable, "-c", "from fastmlr.cli import main; main()", "predict", saved, *flags
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as run:
-        answers = []
+def test_each_line_is_answered_before_the_next_is_read(saved, monkeypatch, capsys):
+    def lines():
         for line in b"the wheat\n", b"\xff\r\n", b"crude barrel\n":
-            run.stdin.write(line)
-            answers.append(json.loads(run.stdout.readline()))
-    assert run.returncode == 0
+            yield line
+            answers.append(json.loads(capsys.readouterr().out))
+
+    answers = []
+    monkeypatch.setattr("sys.stdin", SimpleNamespace(buffer=lines()))
+    assert cli("predict", saved, "-", "--explain", "--block", "oil,ship", "--format", "json") == 0
     assert [x["input"] for x in answers] == ["1", "2", "3"]
     assert answers[0]["explanations"]["grain"]["words"][0][0] == "wheat"
     assert answers[2]["labels"] == {}

@@ -68,13 +68,13 @@ def test_evaluate_agrees_with_scikit_learn(fitted, photos):
     assert [figures[f"micro_{x}"] for x in ("precision", "recall", "f1")] == pytest.approx(micro)
 
 
-def test_calibrated_thresholds_decide_and_are_saved(saved, photos):
+def test_calibrated_thresholds_decide_and_are_saved(saved, tiny, photos):
     fastmlr.SCPNet.load(saved, device="cpu").calibrate(photos, recall=1).save(saved)
     model = fastmlr.SCPNet.load(saved, device="cpu")
     assert model.predict(photos)[photos.Y].all()
     assert (model.predict(photos) == (model.predict_proba(photos) >= model.thresholds_)).all()
     assert model.evaluate(photos)["micro_recall"] == 1
-    assert model.fit(photos).thresholds_ is None
+    assert tiny(epochs=1).calibrate(photos).fit(photos).thresholds_ is None
 
 
 def test_neighbours(saved):
