@@ -362,7 +362,7 @@ class SCPNet(Trainable):
 
     def _export(self, path: Path) -> None:
         tagger, names = self._parts()[0].cpu(), self.class_names
-        thresholds = np.broadcast_to(self._settings.model.threshold, len(names)).tolist()
+        thresholds = np.broadcast_to(self._threshold, len(names)).tolist()
         write_tagger(path, tagger, tagger.tower.preprocessing, names, thresholds)
 
     def _is_trained(self) -> bool:
