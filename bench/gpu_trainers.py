@@ -166,7 +166,7 @@ def random_backbone(full_size):
     class Tower(ImageTower):
         family = "random"
 
-        def encode(self, images):
+        def whole(self, images):
             return self.trunk(images)
 
     tiny = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
@@ -175,7 +175,7 @@ def random_backbone(full_size):
     torch.manual_seed(0)
     config = CLIPConfig(text_config=both | words, vision_config=both | {"image_size": pixels})
     clip = CLIPModel(config).eval()
-    tower = Tower({}, Preprocessing(pixels, [0.5] * 3, [0.25] * 3), False)
+    tower = Tower({}, Preprocessing(pixels, [0.5] * 3, [0.25] * 3))
     tower.trunk = ImageSide(clip)
     return Backbone(tower, TextSide(clip), tokenize, scale=100)
 

@@ -9,14 +9,16 @@ import sys
 
 import numpy as np
 from measuring import save
-from scpnet_runs import ALL, COCO, COCO_SMALL, COREL, HALF, ONE, SIGLIP, text_features
+from scpnet_runs import ALL, COCO, COCO_RN50, COCO_SMALL, COREL, HALF, ONE, SIGLIP, text_features
 from sklearn.linear_model import RidgeCV
 
 from fastmlr import metrics
 
 SEEDS = (0, 1, 2)
+# Where methods are compared, none gives way to the zero-shot model.
+AS_TRAINED = {"held_out": 0}
 # Without the probe, which would hide what the other parts do.
-PRIOR_BASE = {"probe": False, "batch_size": 128, "epochs": 5}
+PRIOR_BASE = {"probe": False, "batch_size": 128, "epochs": 5} | AS_TRAINED
 GCN = {"gcn_depth": 3, "gcn_lr": 1e-3}
 TEACHER = {"lambda_cst": 0.125, "lambda_dstl": 0.125}
 METHODS = {
@@ -53,7 +55,7 @@ def ridge(task, labels):
 def accuracy():
     return [
         {"task": task.name, "labels": x, "ridge": ridge(task, x), "runs": runs(task, x, {})}
-        for task in (COCO, COCO_SMALL, COREL)
+        for task in (COCO, COCO_RN50, COCO_SMALL, COREL)
         for x in ((ONE, HALF, ALL) if task is COCO_SMALL else (ONE, ALL))
     ]
 
@@ -92,7 +94,7 @@ def methods():
     for name, settings in METHODS.items():
         # One label a photo gives no co-occurrence.
         kinds = (HALF,) if settings.get("prior") == "cooccurrence" else (ONE, HALF)
-        figures = {labels: runs(COCO, labels, settings) for labels in kinds}
+        figures = {labels: runs(COCO, labels, settings | AS_TRAINED) for labels in kinds}
         rows.append({"name": name, "settings": settings, "runs": figures})
     return rows
 
@@ -100,7 +102,7 @@ def methods():
 def dualcoop():
     """Each step runs two whole prompts a class through SigLIP, so it takes the commonest few."""
     few = COCO.with_classes(np.argsort(-COCO.photos(ALL, 0).Y.sum(0), kind="stable")[:4])
-    return [{"labels": HALF, "runs": [few.run(HALF, {"method": "dualcoop"}, 0)]}]
+    return [{"labels": HALF, "runs": [few.run(HALF, {"method": "dualcoop"} | AS_TRAINED, 0)]}]
 
 
 TABLES = {

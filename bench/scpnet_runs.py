@@ -57,9 +57,10 @@ def fresh_backbone(*arguments):
 
 
 def text_features(name, class_names):
+    (WORK / "features").mkdir(parents=True, exist_ok=True)
     key = hashlib.sha256(json.dumps([name, class_names]).encode()).hexdigest()[:16]
     if not (file := WORK / "features" / f"names-{key}.pt").exists():
-        backbone, names = loaded(name, None, False), [x.replace("_", " ") for x in class_names]
+        backbone, names = loaded(name, None, None), [x.replace("_", " ") for x in class_names]
         torch.save(PromptEncoder(backbone.text, backbone.tokenizer, names)._fixed(True), file)
     return torch.load(file)
 
@@ -107,7 +108,7 @@ class Task:
         return photos.keep_fraction(0.5, seed=seed) if labels == HALF else photos
 
     def described(self, photos):
-        features = feature_cache(self.data, self.backbone, self.image_size, False)
+        features = feature_cache(self.data, self.backbone, self.image_size, None)
         return features.tower.for_regression(features.get(photos.paths, PLAIN))
 
     def run(self, labels, settings, seed):
@@ -127,9 +128,10 @@ class Task:
         return figures
 
     def _fit(self, model, photos):
-        regions = model.settings["method"] == "dualcoop"
-        features = feature_cache(self.data, self.backbone, self.image_size, regions)
         names = text_features(self.backbone, photos.class_names)
+
+        def features(tower, *_):
+            return feature_cache(self.data, self.backbone, self.image_size, tower.regions)
 
         def encoder(text, tokenizer, words, **options):
             if options == {"context": "a photo of a"} and len(words) == len(names):
@@ -138,7 +140,7 @@ class Task:
 
         with (
             mock.patch.multiple(base, load_backbone=fresh_backbone, PromptEncoder=encoder),
-            mock.patch.object(_batches, "FeatureCache", return_value=features),
+            mock.patch.object(_batches, "FeatureCache", features),
             mock.patch.object(_model, "check_readable"),
         ):
             return model.fit(photos, self.validation)
@@ -146,4 +148,5 @@ class Task:
 
 COCO = Task("SigLIP, COCO", "coco-mini", SIGLIP)
 COCO_SMALL = Task("small, COCO", "coco-mini", SMALL)
+COCO_RN50 = Task("CLIP RN50, COCO", "coco-mini", "RN50:openai")
 COREL = Task("small, Corel5k", "corel5k-photos", SMALL, 160)

@@ -103,7 +103,7 @@ def make_trainer(clip, tokenizer, names, preset, given):
     positive = torch.eye(len(names), dtype=torch.bool)[torch.randint(len(names), [1000])].numpy()
     photos = ImageSet(map(str, range(len(positive))), names, positive, positive)
     pixels = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
-    backbone = Backbone(OpenClipTower({}, pixels, False, clip.visual), clip, tokenizer, scale=100)
+    backbone = Backbone(OpenClipTower({}, pixels, clip.visual), clip, tokenizer, scale=100)
     network = method.network(backbone, names, settings, None)
     objective, placement = method.objective(photos, network), start_accelerator(settings, CPU)
     trainer = Trainer(network, objective, photos, None, *placement, progress=False)

@@ -1,5 +1,6 @@
 """What each training step sees: its rows, and their views as images or as cached features."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -9,12 +10,13 @@ from torch import Tensor
 
 from fastmlr.data import ImageSet
 from fastmlr.encoders.images import ImageTower
-from fastmlr.encoders.images.features import FeatureCache, Runner
+from fastmlr.encoders.images.features import FeatureCache, PlainPhotos, Runner
 from fastmlr.encoders.images.views import PLAIN, WEAK, Loader, Views, mixed_seed
 from fastmlr.scpnet._setting_groups import AllSettings
 
 _AUGMENTED_VIEWS = 3  # cached by default
-_CACHE_BYTES = 2**31  # a larger cache is made only when asked for
+_ENOUGH = 40  # photos, to hold any out
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 8, 256
 
 
 class Batches:
@@ -28,80 +30,69 @@ class Batches:
         runner: Runner,
         kinds: tuple[int, ...],
     ) -> None:
-        self.pictures, self.preprocessing = photos.inputs, tower.preprocessing
-        kinds = tuple(
-            PLAIN if kind == WEAK and not settings.views.augment else kind for kind in kinds
-        )
-        self.settings, self.runner, self.kinds, self._tower = settings, runner, kinds, tower
-        self.steps_per_epoch = -(-len(photos) // settings.optimiser.batch_size)
-        self.cached_views = self._views_to_cache(tower)
-        self.cache = (
-            FeatureCache(tower, runner, settings.work.cache_dir) if self.cached_views else None
-        )
-        views = Views(self.pictures, self.preprocessing, kinds, settings.views.smallest_crop)
-        self._loader = Loader(views, runner.device, 0 if self.cache else runner.workers)
-        self._features: Tensor | None = None  # [images, the weak views and then the strong, ...]
-
-    def _views_to_cache(self, tower: ImageTower) -> int:
-        if self.settings.views.cached_views is not None or self.settings.tower.train_image_tower:
-            return self.settings.views.cached_views or 0
-        size = self.preprocessing.size
-        with torch.no_grad():
-            floats = tower.encode(torch.zeros(1, 3, size, size, device=self.runner.device)).numel()
-        views = _AUGMENTED_VIEWS if self.settings.views.augment else 1
-        needed = 4 * floats * len(self.pictures) * len(set(self.kinds)) * views
-        return views if needed <= _CACHE_BYTES else 0
-
-    @cached_property
-    def plain_features(self) -> Tensor:
-        """The frozen trunk's output for each photo as it is."""
-        cache = self.cache or FeatureCache(self._tower, self.runner, self.settings.work.cache_dir)
-        return cache.get(self.pictures, PLAIN)
-
-    @property
-    def has_plain_features(self) -> bool:
-        return "plain_features" in vars(self)
+        self.settings, self.runner, self.count = settings, runner, len(photos)
+        views, frozen = settings.views, not settings.tower.train_image_tower
+        self.kinds = tuple(PLAIN if x == WEAK and not views.augment else x for x in kinds)
+        self.held_out = _held_out(self.count, settings.model.held_out)
+        self.rows = np.delete(np.arange(self.count), self.held_out)  # those that train
+        self.steps_per_epoch = -(-len(self.rows) // settings.optimiser.batch_size)
+        self.cache = FeatureCache(tower, runner, settings.work.cache_dir) if frozen else None
+        self.plain = PlainPhotos(photos.inputs, tower, runner, self.cache)
+        self.cached_views = views.cached_views or 0
+        if self.cache and views.cached_views is None:
+            wanted = _AUGMENTED_VIEWS if views.augment else 1
+            self.cached_views = wanted * self.cache.has_room(
+                wanted * len({*self.kinds}) * self.count
+            )
+        fresh = Views(photos.inputs, tower.preprocessing, self.kinds, views.smallest_crop)
+        self._loader = Loader(fresh, runner.device, 0 if self.cached_views else runner.workers)
 
     def epoch(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         """This process's rows and views, for `accumulation` parts of each step.
 
-        Parts are filled to one size with the row number `len(pictures)`.
+        Parts are filled to one size with the row number `count`.
         """
-        count, runner, settings = len(self.pictures), self.runner, self.settings
-        random = np.random.default_rng([settings.optimiser.seed, epoch])
+        count, runner, optimiser = self.count, self.runner, self.settings.optimiser
+        random = np.random.default_rng([optimiser.seed, epoch])
+        order = torch.from_numpy(self.rows[random.permutation(len(self.rows))])
+        shape = runner.processes, self.settings.work.accumulation
         parts: list[Tensor] = []
-        for batch in torch.from_numpy(random.permutation(count)).split(
-            settings.optimiser.batch_size
-        ):
-            filling = batch.new_full(
-                (-len(batch) % (runner.processes * settings.work.accumulation),), count
-            )
-            grid = torch.cat([batch, filling]).view(
-                runner.processes, settings.work.accumulation, -1
-            )
-            parts += grid[runner.process]
+        for batch in order.split(optimiser.batch_size):
+            filling = batch.new_full((-len(batch) % math.prod(shape),), count)
+            parts += torch.cat([batch, filling]).view(*shape, -1)[runner.process]
         on_device = torch.cat(parts).to(runner.device).split([len(part) for part in parts])
 
-        if self.cache is None:
-            batches = self._loader.load(
-                (x % count for x in parts), mixed_seed(settings.optimiser.seed, epoch)
-            )
-            return zip(on_device, batches, strict=True)
+        if not self.cached_views:
+            seed = mixed_seed(optimiser.seed, epoch)
+            return zip(on_device, self._loader.load((x % count for x in parts), seed), strict=True)
 
         weak, strong = random.integers(self.cached_views, size=(2, count))
         choices = np.stack([weak, self.cached_views + strong, (weak + 1) % self.cached_views], 1)
-        chosen = torch.from_numpy(choices[:, : len(self.kinds)]).to(runner.device)
-        features = self._cached_features(self.cache)
-        return ((x, features[x[:, None] % count, chosen[x % count]]) for x in on_device)
+        features, place = self._features, self._features[0].device
+        chosen = torch.from_numpy(choices[:, : len(self.kinds)]).to(place)
 
-    def _cached_features(self, cache: FeatureCache) -> Tensor:
-        if self._features is None:
-            views = [
-                self.plain_features
-                if kind == PLAIN
-                else cache.get(self.pictures, kind, number, self.settings.views.smallest_crop)
-                for kind in sorted(set(self.kinds))
-                for number in range(self.cached_views)
-            ]
-            self._features = torch.stack(views, dim=1) if views[1:] else views[0][:, None]
-        return self._features
+        def views_of(rows: Tensor) -> Tensor:
+            rows = rows.to(place) % count
+            every_view = torch.stack([x[rows] for x in features], dim=1)
+            picked = every_view[torch.arange(len(rows), device=place)[:, None], chosen[rows]]
+            return picked.to(runner.device)
+
+        return zip(
+            on_device, map(views_of, parts if place.type == "cpu" else on_device), strict=True
+        )
+
+    @cached_property
+    def _features(self) -> list[Tensor]:
+        """[images, ...] for each of the weak views, and then for the strong ones."""
+        assert self.cache is not None
+        pictures, crop = self.plain.pictures, self.settings.views.smallest_crop
+        return [
+            self.plain.features if kind == PLAIN else self.cache.get(pictures, kind, number, crop)
+            for kind in sorted(set(self.kinds))
+            for number in range(self.cached_views)
+        ]
+
+
+def _held_out(count: int, share: float) -> np.ndarray:
+    held = min(max(round(share * count), _FEWEST_HELD_OUT), _MOST_HELD_OUT, count - 1)
+    return np.random.default_rng(0).permutation(count)[: held * (share > 0 and count >= _ENOUGH)]

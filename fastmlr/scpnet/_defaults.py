@@ -15,6 +15,7 @@ _PAPER = {
     "backbone": "RN50:openai",
     "competition": None,
     "probe": False,
+    "held_out": 0,
     "label_lr": 0,
     "lambda_cst": 1 / 8,
     "augment": True,
@@ -60,7 +61,14 @@ def resolve(classes: int, preset: str | None, given: Mapping[str, Any]) -> AllSe
     for name, used in {"cached_views": settings.views.cached_views, "probe": model.probe}.items():
         if used and settings.tower.train_image_tower:
             raise ValueError(f"{name} needs a frozen image tower, got train_image_tower=True")
-    if METHODS[model.method].decoder.regions and (model.probe or model.competition):
+    scores_regions = METHODS[model.method].decoder.regions
+    kinds = ("windows", "tokens") if scores_regions else ("windows", None)
+    if settings.tower.regions not in kinds:
+        raise ValueError(
+            f"regions must be {kinds[0]} or {kinds[1]} for the method {model.method}, "
+            f"got {settings.tower.regions}"
+        )
+    if scores_regions and (model.probe or model.competition):
         raise ValueError(
             f"{model.method} scores regions, so it takes neither probe nor competition"
         )
@@ -89,6 +97,7 @@ def defaults(classes: int, preset: str | None, given: Mapping[str, Any]) -> dict
         "augment": sees_crops or values["train_image_tower"],
         "gcn_depth": _GCN_DEPTH if changed.intersection(_OF_THE_GCN) else 0,
         "probe": not values["train_image_tower"],
+        "regions": "windows" if values["competition"] else None,  # they need it to be of much use
     }
     if usual["schedule_epochs"]:  # a preset's; a longer run stretches it
         usual["schedule_epochs"] = max(usual["schedule_epochs"], values["epochs"])

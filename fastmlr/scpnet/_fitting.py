@@ -11,13 +11,15 @@ from fastmlr.data import Dataset, ImageSet
 from fastmlr.models.curves import History
 from fastmlr.models.evaluation import Truth
 from fastmlr.scpnet._checkpoints import Checkpoints
+from fastmlr.scpnet._judging import best_cut, scorer, shown_fall
 from fastmlr.scpnet._methods import METHODS
 from fastmlr.scpnet._prior import counted_prior, given_similarity
 from fastmlr.scpnet._setting_groups import AllSettings
 from fastmlr.scpnet._tagger import Tagger
-from fastmlr.scpnet._threshold import best_cut, scorer
 from fastmlr.scpnet._training import Trainer, start_accelerator
 from fastmlr.terminal import say
+
+_SCORED_PHOTOS = 4096  # of the training ones, to place the threshold
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,15 @@ def fit(
     if truth:
         figures["zero_shot_map"] = measure(logits := trainer.validation_logits(tagger))["map"]
         report(f"zero-shot: mAP {figures['zero_shot_map']:.4f}")
+    if checked := len(held_out := trainer.batches.held_out) and epochs:
+        first_weights = {name: x.to("cpu", copy=True) for name, x in trainer.weights.items()}
+        untrained = trainer.training_logits(tagger, held_out)
+    if (
+        settings.views.cached_views is None
+        and trainer.batches.cache
+        and not trainer.batches.cached_views
+    ):
+        report("the features are too many to keep in memory; a cache_dir would save time")
     if settings.model.probe and epochs:
         trainer.add_probe(photos)
         share = network.probe.share.item() if network.probe else 0
@@ -84,12 +95,24 @@ def fit(
 
     if epochs:
         trainer.use_average()
-        tagger = network.tagger()
+        zero_shot, tagger = tagger, network.tagger()
+    if checked and (
+        fall := shown_fall(untrained, trainer.training_logits(tagger, held_out), held_out, photos)
+    ):
+        trainer.use_weights(first_weights)
+        tagger, logits = zero_shot, None
+        warnings.warn(
+            f"training lowered the mAP of {len(held_out)} held-out training photos by {fall:.4f}, "
+            "so this is the zero-shot model. Try lower learning rates or more labels; held_out=0 "
+            "keeps the trained one",
+            stacklevel=4,
+        )
     if truth and logits is None:
         logits = trainer.validation_logits(tagger)
     cut = 0.0
     if epochs and settings.model.shift_logits:
-        cut = best_cut(*trainer.training_logits(tagger), photos)
+        rows = np.random.default_rng(0).permutation(len(photos))[:_SCORED_PHOTOS]
+        cut = best_cut(trainer.training_logits(tagger, rows), rows, photos)
         tagger.bias -= cut
     if logits is not None:
         figures = measure(logits - np.float32(cut)) | figures

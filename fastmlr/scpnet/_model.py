@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -22,18 +23,18 @@ from fastmlr.data.class_names import check_class_names
 from fastmlr.devices import choose_device
 from fastmlr.encoders.images.features import Runner, default_workers
 from fastmlr.encoders.images.files import Picture, check_readable, readable_rows
-from fastmlr.encoders.images.views import Views
+from fastmlr.encoders.images.views import Loader, Views
 from fastmlr.labels import find_names
 from fastmlr.models.base import Stored, Trainable
 from fastmlr.models.curves import History, Panel
 from fastmlr.models.evaluation import Scorer
 from fastmlr.models.onnx_file import write_tagger
 from fastmlr.scpnet import _defaults
+from fastmlr.scpnet._judging import scorer
 from fastmlr.scpnet._methods import METHODS
 from fastmlr.scpnet._objective import TERMS
 from fastmlr.scpnet._setting_groups import DEFAULTS, AllSettings
 from fastmlr.scpnet._tagger import Tagger
-from fastmlr.scpnet._threshold import scorer
 from fastmlr.store import PathLike
 
 if TYPE_CHECKING:
@@ -215,7 +216,27 @@ class SCPNet(Trainable):
             order = order[: checks.integer("top", top, 1)]
         return {self.class_names[label]: float(scores[label]) for label in order}
 
-    def evaluate(  # type: ignore[override]
+    def locate(self, image: Picture, class_name: str | Iterable[str]) -> np.ndarray:
+        """Shows where in an image a class is.
+
+        Args:
+            image: a path or a PIL image.
+            class_name: one of `class_names`, in any case, or a list of them.
+
+        Returns:
+            float32 [rows, columns] of scores between 0 and 1, on an even grid over the whole
+            upright image. For a list it is [classes, rows, columns].
+        """
+        names = [class_name] if isinstance(class_name, str) else class_name
+        labels = [self._place_of(name) for name in names]
+        check_readable(pictures := _as_list([image]))
+        tagger = self._parts()[0].to(self.device)
+        views = Views(pictures, replace(tagger.tower.preprocessing, authors=False))  # not cropped
+        (batch,) = Loader(views, self.device, workers=0).load([torch.arange(1)])
+        maps = tagger.maps(batch[0, 0])[labels].sigmoid().cpu().numpy()
+        return maps[0] if isinstance(class_name, str) else maps
+
+    def evaluate(
         self,
         photos: Any,
         y: Any = None,
@@ -247,10 +268,7 @@ class SCPNet(Trainable):
         Returns:
             Its neighbours' names with their weights, strongest first.
         """
-        if (row := find_names([class_name], self.class_names)[0]) is None:
-            close = difflib.get_close_matches(class_name, self.class_names, cutoff=0)
-            raise ValueError(f"there is no class {class_name!r}; the closest names are {close}")
-        prior = self._parts()[1]
+        row, prior = self._place_of(class_name), self._parts()[1]
         slots = zip(prior.indices[row, 1:].tolist(), prior.values[row, 1:].tolist(), strict=True)
         found = [(self.class_names[label], weight) for label, weight in slots if weight]
         return dict(found[: None if k is None else checks.integer("k", k, 1)])
@@ -333,6 +351,12 @@ class SCPNet(Trainable):
             self._fitted = method.zero_shot(self.class_names, self._settings, progress)
         return self._fitted
 
+    def _place_of(self, class_name: str) -> int:
+        if (row := find_names([class_name], self.class_names)[0]) is None:
+            close = difflib.get_close_matches(class_name, self.class_names, cutoff=0)
+            raise ValueError(f"there is no class {class_name!r}; the closest names are {close}")
+        return row
+
     def _scorer(self, data: Dataset, progress: bool) -> Scorer:
         logits = self.decision_function(data, progress=progress)
         return scorer(logits, self._threshold)
@@ -414,7 +438,7 @@ def _training_set(photos: Any, names: list[str]) -> ImageSet:
 
 def _as_list(images: Any) -> list[Picture]:
     single = isinstance(images, str | bytes) or not isinstance(images, Iterable)
-    pictures: list[Any] = [images] if single else [*images]  # type: ignore[misc]
+    pictures: list[Any] = [images] if single else [*images]
     for picture in pictures:
         if not isinstance(picture, str | os.PathLike | bytes | Image.Image):
             raise TypeError(f"images must be paths or PIL images, got {type(picture).__name__}")

@@ -11,7 +11,7 @@ from fastmlr.encoders.images import Backbone
 from fastmlr.nn import SemanticAssociation
 from fastmlr.scpnet._probe import FittedProbe, Probe
 from fastmlr.scpnet._setting_groups import AllSettings
-from fastmlr.scpnet._tagger import Competition, Tagger
+from fastmlr.scpnet._tagger import BestWindow, Competition, Tagger
 
 
 class Vectors(nn.Module):
@@ -44,6 +44,12 @@ class Network(nn.Module):
         self.settings, self.tower, self.decoder = settings, backbone.image, decoder
         self.name_features, self.prior = name_features, prior
         self.competition = competition
+        recipe, given = backbone.image.recipe, settings.tower.region_share
+        self.region_share, self.best_window = recipe.share if given is None else given, None
+        if backbone.image.regions and not decoder.regions:
+            self.best_window = BestWindow(
+                *torch.tensor([self.region_share, recipe.head_start]).float()
+            )
         self.probe: Probe | None = None
         # Prompts that do not train are encoded once, which leaves the text tower out of the loop.
         self.labels = labels if settings.optimiser.prompt_lr else Vectors(labels().detach())
@@ -138,7 +144,8 @@ class Network(nn.Module):
 
         def score(x: Tensor) -> Tensor:
             images = self.tower.head(self.tower.encode(x) if x.ndim == 4 else x)
-            return self.decoder.logits(images, labels, scale, self.bias, self.competition, probed)
+            parts = self.competition, self.best_window, probed
+            return self.decoder.logits(images, labels, scale, self.bias, *parts)
 
         if views.shape[1] == 1:
             return (score(views[:, 0]),)
@@ -158,6 +165,5 @@ class Network(nn.Module):
             labels, probe = self.decoder.zero_shot_labels(self.name_features), None
         else:
             labels, probe = self.label_features(), self.probe
-        scale = self.log_scale.exp()
-        tagger = self.decoder(self.tower, labels, scale, self.bias, self.competition, probe)
-        return tagger.to(self.bias.device)
+        parts = self.log_scale.exp(), self.bias, self.competition, self.best_window, probe
+        return self.decoder(self.tower, labels, *parts).to(self.bias.device)

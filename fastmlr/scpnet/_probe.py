@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fastmlr import metrics
 from fastmlr.data import ImageSet
-from fastmlr.scpnet._threshold import judged
+from fastmlr.scpnet._judging import judged
 from fastmlr.terminal import progress_bar
 
 _LANDMARKS = 4096  # the most training photos that a new one is compared with

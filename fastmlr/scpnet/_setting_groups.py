@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, Self, get_type_hints
 
 from pydantic import Field
 
+from fastmlr.encoders.images.tower import Regions
 from fastmlr.encoders.images.views import LARGEST_IMAGE, ResizeFilter
 from fastmlr.models.settings import (
     BelowOne,
@@ -30,6 +31,7 @@ class ModelSettings(Settings):
     bias: float | None = -3.5
     competition: Positive | None = 3
     probe: bool = True
+    held_out: BelowOne = 0.1
     shift_logits: bool = True
     threshold: Share = 0.5
 
@@ -38,6 +40,8 @@ class TowerSettings(Settings):
     backbone: str = "hf:google/siglip-base-patch16-224"
     image_size: Annotated[int, Field(ge=32, le=LARGEST_IMAGE)] | None = None
     resize_filter: ResizeFilter | None = None
+    regions: Regions | None = "windows"
+    region_share: Share | None = None
     train_image_tower: bool = False
     freeze_batch_norm: bool = True
 

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from fastmlr import best_region
 from fastmlr.encoders.images import ImageTower, restore_tower
 from fastmlr.scpnet._probe import Probe
 
@@ -32,14 +33,43 @@ class Competition(nn.Module):
         return logits - self.temperature * level
 
 
+class BestWindow(nn.Module):
+    """Mixes each class's logit for the whole image with that for its best window."""
+
+    share: Tensor
+    head_start: Tensor  # see `WindowRecipe`
+
+    def __init__(self, share: Tensor, head_start: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("share", share)
+        self.register_buffer("head_start", head_start)
+
+    def forward(
+        self,
+        logits: Tensor,
+        windows: Tensor,
+        labels: Tensor,
+        scale: Tensor,
+        competition: Competition | None,
+    ) -> Tensor:
+        if competition is None:
+            best = best_region(windows, scale * labels)[0]
+        else:
+            # In units of the temperature, which the host then need not read.
+            field = torch.cat([labels, competition.rivals]) * (scale / competition.temperature)
+            best = best_region(windows, field, temperature=1.0)[0][:, : len(labels)]
+            best = best * competition.temperature
+        return logits.lerp(best - self.head_start, self.share)
+
+
 class Tagger(nn.Module):
-    """The decoder that scores a class by its cosine with the whole image.
+    """The decoder that scores a class by its cosine with the whole image and with its best window.
 
     A method that scores otherwise has a subclass. The keys of its `state_dict` are part of the
     saved format.
     """
 
-    regions = False  # whether it needs a tower that gives a feature for each region
+    regions = False  # whether `agreement` itself takes a feature for each region
     label_features: Tensor
     scale: Tensor
     bias: Tensor
@@ -51,10 +81,12 @@ class Tagger(nn.Module):
         scale: Tensor,
         bias: Tensor,
         competition: Competition | None = None,
+        best_window: BestWindow | None = None,
         probe: Probe | None = None,
     ) -> None:
         super().__init__()
         self.tower, self.competition, self.probe = tower, competition, probe
+        self.best_window = best_window
         for name, x in {"label_features": label_features, "scale": scale, "bias": bias}.items():
             self.register_buffer(name, x.detach().float().clone())
 
@@ -76,7 +108,8 @@ class Tagger(nn.Module):
         scale: Tensor,
         bias: Tensor,
         competition: Competition | None = None,
-        probed: tuple[Tensor, Tensor] | None = None,
+        best_window: BestWindow | None = None,
+        probed: tuple[Tensor, Tensor | float] | None = None,
     ) -> Tensor:
         """float32 [batch, classes]. Training calls it too, with the label features of the step.
 
@@ -84,23 +117,29 @@ class Tagger(nn.Module):
         """
         with torch.autocast(images.device.type, enabled=False):
             images, labels = (nn.functional.normalize(x.float(), dim=-1) for x in (images, labels))
-            logits = scale * cls.agreement(images, labels)
+            whole = images if best_window is None else images[:, 0]
+            logits = scale * cls.agreement(whole, labels)
             if competition is not None:
-                logits = competition(logits, images, scale)
+                logits = competition(logits, whole, scale)
+            if best_window is not None:
+                logits = best_window(logits, images[:, 1:], labels, scale, competition)
             if probed is not None:
                 logits = (1 - probed[0]) * logits + probed[1]
             return logits + bias
 
     @classmethod
     def restore(cls, tower: dict[str, Any], tensors: Mapping[str, Tensor]) -> Self:
-        competition, probe, weights = (
+        competition, best_window, probe, weights = (
             {key.removeprefix(part): x for key, x in tensors.items() if key.startswith(part)}
-            for part in ("competition.", "probe.", "tower.")
+            for part in ("competition.", "best_window.", "probe.", "tower.")
         )
         return cls(
             restore_tower(tower, weights),
-            *(tensors[name] for name in ("label_features", "scale", "bias")),
+            tensors["label_features"],
+            tensors["scale"],
+            tensors["bias"],
             Competition(**competition) if competition else None,
+            BestWindow(**best_window) if best_window else None,
             Probe(**probe) if probe else None,
         ).for_prediction()
 
@@ -114,8 +153,20 @@ class Tagger(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         return self.score_encoded(self.tower.encode(images))
 
-    def score_encoded(self, encoded: Tensor) -> Tensor:
-        probe, images = self.probe, self.tower.head(encoded)
-        probed = None if probe is None else (probe.share, probe(self.tower.for_regression(encoded)))
-        fixed = self.label_features, self.scale, self.bias
-        return self.logits(images, *fixed, self.competition, probed)
+    def score_encoded(self, encoded: Tensor, probe_term: bool = True) -> Tensor:
+        probed = None
+        if self.probe is not None:
+            probed = self.probe.share, self.probe(self.for_probe(encoded)) if probe_term else 0.0
+        fixed = self.label_features, self.scale, self.bias, self.competition, self.best_window
+        return self.logits(self.tower.head(encoded), *fixed, probed)
+
+    def for_probe(self, encoded: Tensor) -> Tensor:
+        return self.tower.for_regression(encoded if encoded.ndim == 2 else encoded[:, 0])
+
+    def maps(self, image: Tensor) -> Tensor:
+        """Logits [classes, rows, columns] over one image, from each of its windows by itself."""
+        windows = self.tower.head(self.tower.windows(image[None])[0, 1:])
+        fixed = self.label_features, self.scale, self.bias, self.competition
+        return self.tower.recipe.spread(
+            self.logits(windows[:, None] if self.regions else windows, *fixed)
+        )

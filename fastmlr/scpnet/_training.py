@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,8 +15,8 @@ from accelerate.utils import broadcast
 from torch import Tensor
 
 from fastmlr.data import Dataset, ImageSet
-from fastmlr.encoders.images.features import Runner, default_workers
-from fastmlr.encoders.images.views import PLAIN, Loader, Views, mixed_seed
+from fastmlr.encoders.images.features import PlainPhotos, Runner, default_workers
+from fastmlr.encoders.images.views import mixed_seed
 from fastmlr.scpnet._batches import Batches
 from fastmlr.scpnet._network import Network
 from fastmlr.scpnet._objective import TERMS, Objective
@@ -26,7 +26,6 @@ from fastmlr.scpnet._tagger import Tagger
 from fastmlr.terminal import progress_bar
 
 _WARM_UP = 0.2
-_SCORED_PHOTOS = 4096  # of the training ones, to place the threshold
 
 
 def start_accelerator(
@@ -70,7 +69,7 @@ class Trainer:
         progress: bool,
     ) -> None:
         self.settings = settings = network.settings
-        self.network, self.validation = network.to(device).eval(), validation
+        self.network = network.to(device).eval()
         self.accelerator = accelerator
         self._schedule_epochs = settings.optimiser.schedule_epochs or settings.optimiser.epochs
         self.runner = Runner(
@@ -97,23 +96,32 @@ class Trainer:
         self._update_average = torch.optim.swa_utils.get_ema_multi_avg_fn(
             settings.optimiser.average_decay ** (1 / self.batches.steps_per_epoch)
         )
-        self._validation_features: Tensor | None = None
+        self.validation = PlainPhotos(
+            [] if validation is None else validation.inputs,
+            network.tower,
+            self.runner,
+            self.batches.cache,
+        )
 
-    @torch.no_grad()
     def add_probe(self, photos: ImageSet) -> None:
         """Call it before any step, and before `restore`. The network gets one if it helps."""
-        encoded, zero_shot = self.batches.plain_features, self.network.tagger(zero_shot=True)
-        by_names = zero_shot.score_encoded(encoded) - zero_shot.bias
-        described = self.network.tower.for_regression(encoded)
+        zero_shot, classes = self.network.tagger(zero_shot=True), len(photos.class_names)
+
+        def both(encoded: Tensor) -> Tensor:
+            by_names = zero_shot.score_encoded(encoded) - zero_shot.bias
+            return torch.cat([by_names, zero_shot.for_probe(encoded)], dim=1)
+
+        by_names, described = self.batches.plain.map(both, "image features").tensor_split(
+            [classes], 1
+        )
         if fitted := fit_probe(described, by_names, photos, self.runner.progress):
             self.network.add_probe(fitted)
 
     def run_epoch(self, epoch: int) -> dict[str, float]:
         """Returns each term of the loss per image."""
         steps, parts = self.batches.steps_per_epoch, self.batches.epoch(epoch)
-        torch.manual_seed(
-            mixed_seed(self.settings.optimiser.seed, epoch, self.runner.process)
-        )  # dropout
+        seed = mixed_seed(self.settings.optimiser.seed, epoch, self.runner.process)
+        torch.manual_seed(seed)  # for dropout
         self.network.train()
         totals = torch.zeros(len(TERMS), device=self.runner.device)
         title = f"epoch {epoch + 1}/{self.settings.optimiser.epochs}"
@@ -121,7 +129,7 @@ class Trainer:
             for step in bar.track(range(epoch * steps, (epoch + 1) * steps), description=title):
                 totals += self.step(list(islice(parts, self.settings.work.accumulation)), step)
         self.network.eval()
-        means = self.accelerator.reduce(totals, "sum") / len(self.batches.pictures)
+        means = self.accelerator.reduce(totals, "sum") / len(self.batches.rows)
         if not means.isfinite().all():
             raise ValueError(f"the loss is not finite in {title}; lower the learning rates")
         return dict(zip(TERMS, means.tolist(), strict=True))
@@ -155,42 +163,28 @@ class Trainer:
     def use_average(self) -> None:
         if self.accelerator.num_processes > 1:
             broadcast(self.average)  # each process has its own BatchNorm statistics
-        _copy(self.average, self.weights)
+        self.use_weights(self.average)
+
+    def use_weights(self, weights: dict[str, Tensor]) -> None:
+        _copy(weights, self.weights)
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
         current = {name: x.clone() for name, x in self.weights.items()}
         self.use_average()
         yield
-        _copy(current, self.weights)
-
-    @cached_property
-    def _validation_loader(self) -> Loader:
-        assert self.validation is not None
-        return self.runner.loader(Views(self.validation.inputs, self.network.tower.preprocessing))
+        self.use_weights(current)
 
     def validation_logits(self, tagger: Tagger) -> np.ndarray:
-        assert self.validation is not None
-        pictures, cache = self.validation.inputs, self.batches.cache
-        if cache is None:
-            return self.runner.map(tagger, self._validation_loader, "validation").cpu().numpy()
-        if self._validation_features is None:
-            self._validation_features = cache.get(pictures, PLAIN)
-        with torch.no_grad():
-            scores = [tagger.score_encoded(x) for x in self._validation_features.split(256)]
-        return torch.cat(scores).cpu().numpy()
+        return self.validation.map(tagger.score_encoded, "validation").numpy()
 
-    @torch.no_grad()
-    def training_logits(self, tagger: Tagger) -> tuple[np.ndarray, np.ndarray]:
-        """Of some training photos, with their rows. The probe scores each as if it were new."""
-        pictures = self.batches.pictures
-        rows = np.random.default_rng(0).permutation(len(pictures))[:_SCORED_PHOTOS]
-        if self.batches.has_plain_features:
-            features, parts = self.batches.plain_features, torch.tensor(rows).split(256)
-            scores = [self.network(features[x, None], x.to(features.device))[0] for x in parts]
-            return torch.cat(scores).cpu().numpy(), rows
-        views = Views([pictures[row] for row in rows], self.network.tower.preprocessing)
-        return self.runner.map(tagger, self.runner.loader(views), "threshold").cpu().numpy(), rows
+    def training_logits(self, tagger: Tagger, rows: np.ndarray) -> np.ndarray:
+        """The probe scores each of these photos as if it had not seen it."""
+        score = partial(tagger.score_encoded, probe_term=False)
+        logits = self.batches.plain.map(score, "training photos", torch.from_numpy(rows)).numpy()
+        return (
+            logits if tagger.probe is None else logits + self.network.left_out[rows].cpu().numpy()
+        )
 
     def automatic_settings(self) -> dict[str, Any]:
         """The values in use of the settings that may be left at None."""
@@ -198,6 +192,7 @@ class Trainer:
         return {
             "image_size": self.network.tower.preprocessing.size,
             "resize_filter": self.network.tower.preprocessing.resize_filter,
+            "region_share": self.network.region_share,
             "cached_views": self.batches.cached_views,
             "schedule_epochs": self._schedule_epochs,
             "expected_positives": objective.expected_positives or objective.kappa,

@@ -45,7 +45,7 @@ def registered(backbones, monkeypatch):
 
 
 def has_quick_gelu(name):
-    modules = load_backbone(name, None, False).text.modules()
+    modules = load_backbone(name, None).text.modules()
     return any(type(module).__name__ == "QuickGELU" for module in modules)
 
 
@@ -72,11 +72,11 @@ def test_no_weights_is_an_error_that_names_the_alternatives(backbones, tmp_path,
         (str(backbones["vit"] / "open_clip_model.safetensors"), "which model"),
     ]:
         with pytest.raises(OSError, match=rf"(?s){cause}.*resnet18\+minilm.*local checkpoint"):
-            load_backbone(name, None, False)
+            load_backbone(name, None)
 
 
 def test_resnet_regions_are_the_pools_values(backbones):
-    tower = load_backbone(str(backbones["resnet"]), 64, True).image.eval()
+    tower = load_backbone(str(backbones["resnet"]), 64, "tokens").image.eval()
     pool, images = tower.trunk.attnpool, torch.randn(2, 3, 64, 64)
     with torch.no_grad():  # even attention and no positions: the pool is the mean of its values
         for x in (pool.positional_embedding, *pool.q_proj.parameters()):
@@ -99,7 +99,7 @@ def test_small_backbone_tags_real_photos_and_reloads(data_folder, tmp_path, resn
 
 
 def test_small_backbone_follows_its_formula():
-    backbone, names = load_backbone("resnet18+minilm", 64, False), ["hot dog", "cat", "toothbrush"]
+    backbone, names = load_backbone("resnet18+minilm", 64), ["hot dog", "cat", "toothbrush"]
     repository = "sentence-transformers/all-MiniLM-L6-v2"
     tokens = transformers.AutoTokenizer.from_pretrained(repository)(
         [f"a photo of a {name}." for name in [*names, open_clip.IMAGENET_CLASSNAMES[2]]],
@@ -140,7 +140,7 @@ def timm_vit(monkeypatch, tmp_path):
 
 
 def test_a_file_of_weights_gets_its_models_own_pixels(timm_vit):
-    pixels = load_backbone(timm_vit, None, False).image.preprocessing
+    pixels = load_backbone(timm_vit, None).image.preprocessing
     assert (pixels.mean, pixels.std, pixels.resize_filter) == ([0, 0, 0], [1, 1, 1], "bilinear")
 
 

@@ -13,8 +13,9 @@ from fastmlr.data import ImageSet
 from fastmlr.encoders.images import load_backbone
 from fastmlr.encoders.images.views import Loader, Views
 from fastmlr.scpnet import PromptEncoder, _probe
+from fastmlr.scpnet._batches import _held_out
+from fastmlr.scpnet._judging import best_cut
 from fastmlr.scpnet._methods.base import _RIVALS
-from fastmlr.scpnet._threshold import best_cut
 
 
 @pytest.mark.parametrize(
@@ -23,13 +24,14 @@ from fastmlr.scpnet._threshold import best_cut
 )
 @torch.no_grad()
 def test_zero_shot_follows_its_formula(backbones, photos, names, rivals):
-    backbone = load_backbone(str(backbones["vit"]), None, False)
+    backbone = load_backbone(str(backbones["vit"]), None)
     views = Views(photos.paths, backbone.image.preprocessing)
     (batch,) = Loader(views, torch.device("cpu"), 0).load([torch.arange(3)])
     texts = PromptEncoder(backbone.text, backbone.tokenizer, [*names, *rivals])()
     x = backbone.scale * normalize(backbone.image.encode(batch[:, 0])) @ normalize(texts).T
     truth = x[:, : len(names)] - 3 * (x / 3).exp().mean(1, keepdim=True).log() - 3.5
-    logits = fastmlr.SCPNet(names, backbone=backbones["vit"]).decision_function(photos.paths[:3])
+    model = fastmlr.SCPNet(names, backbone=backbones["vit"], regions=None)
+    logits = model.decision_function(photos.paths[:3])
     torch.testing.assert_close(torch.tensor(logits), truth)
 
 
@@ -106,6 +108,31 @@ def test_hidden_positives_do_not_move_the_threshold():
     assert cuts[0] == pytest.approx(cuts[1], abs=0.15)
     assert -6 < cuts[0] < -4
     assert best_cut(logits - cuts[0] + 0.1, rows, sets[0]) == 0  # near enough already
+
+
+@pytest.mark.parametrize(
+    "settings", [{"label_lr": 100}, {"train_image_tower": True, "image_lr": 1}], ids=str
+)
+def test_a_model_that_held_out_photos_show_to_be_worse_is_not_kept(tiny, photos, settings):
+    logits = tiny().decision_function(photos)
+    true = np.tile(logits > np.median(logits, axis=0), (4, 1))  # so zero-shot is perfect
+    many = ImageSet(photos.paths * 4, photos.class_names, true, np.ones_like(true))
+    settings = settings | {"epochs": 1, "probe": False, "shift_logits": False, "batch_size": 26}
+    with pytest.warns(UserWarning, match="of 8 held-out training photos .* the zero-shot model"):
+        model = tiny(**settings).fit(many, many)
+    np.testing.assert_array_equal(model.decision_function(photos), logits)
+    assert model.metrics_["map"] == 1 > model.history_[-1]["map"]
+    assert tiny(held_out=0, **settings).fit(many).evaluate(many)["map"] < 0.9
+
+
+def test_held_out_photos_do_not_train(tiny, photos):
+    Y, scores = np.tile(photos.Y, (4, 1)), []
+    for _ in range(2):
+        many = ImageSet(photos.paths * 4, photos.class_names, Y, np.ones_like(Y))
+        model = tiny(epochs=1, probe=False, shift_logits=False, cached_views=1).fit(many)
+        scores.append(model.history_)
+        Y[_held_out(len(Y), 0.1)] = False
+    assert scores[0] == scores[1]
 
 
 def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):

@@ -87,6 +87,8 @@ def test_learns_the_colours(tiny, complete, photos, method):
         {"prompt_lr": 0.01},
         {"label_lr": 0},
         {"authors_views": True},
+        {"regions": None},
+        {"region_share": 0.2},
         {"resize_filter": "nearest"},
         {"gcn_depth": 2},
         {"train_image_tower": True},

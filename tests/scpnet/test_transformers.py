@@ -80,11 +80,29 @@ def test_features_equal_those_of_transformers(folders, photos, tmp_path, kind):
         "siglip": {"size": {"height": 32, "width": 32}},
         "siglip2": {"patch_size": 8, "max_num_patches": 16},
     }[kind]
-    backbone = load_backbone(f"hf:{folders[kind]}", None, False)
+    backbone = load_backbone(f"hf:{folders[kind]}", None)
     ours, theirs = own_features(folders[kind], backbone, photos.class_names, [path], 40, **sizes)
     torch.testing.assert_close(ours, theirs)
     prompts = PromptEncoder(backbone.text, backbone.tokenizer, photos.class_names)
     torch.testing.assert_close(normalize(prompts()), theirs[0])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@torch.no_grad()
+def test_windows_are_the_last_attention_kept_to_their_tokens(folders, kind):
+    tower, images = load_backbone(f"hf:{folders[kind]}", 112).image, torch.randn(2, 3, 112, 112)
+    vision, windows = tower.trunk.vision_model, tower.windows(images)
+    torch.testing.assert_close(windows[:, 0], tower.whole(images))
+    if kind == "clip":
+        (block,), tokens = vision.encoder.layers, vision.embeddings(images, True)
+        alone = block.self_attn(block.layer_norm1(vision.pre_layrnorm(tokens[:, 9:10])))[0]
+        truth = tower.trunk.visual_projection(vision.post_layernorm(alone[:, 0]))
+        torch.testing.assert_close(windows[:, 9], truth)
+    else:
+        grid = tower._run(images).last_hidden_state.unflatten(1, (14, 14))
+        assert windows.shape[1] == 1 + 49 + 36
+        for place, tokens in [(1 + 9, grid[:, 2:4, 4:6]), (1 + 49 + 8, grid[:, 2:6, 4:8])]:
+            torch.testing.assert_close(windows[:, place], vision.head(tokens.flatten(1, 2)))
 
 
 @pytest.mark.filterwarnings("ignore:training ended below")
@@ -107,11 +125,11 @@ def test_trains_and_reloads_without_its_backbone(folders, photos, tmp_path, kind
 def test_another_kind_of_model_and_missing_weights_are_refused(folders, tmp_path):
     transformers.BertConfig().save_pretrained(tmp_path / "bert")
     with pytest.raises(OSError, match=r"type must be one of clip, .* got 'bert'"):
-        load_backbone(f"hf:{tmp_path / 'bert'}", None, False)
+        load_backbone(f"hf:{tmp_path / 'bert'}", None)
     file = shutil.copytree(folders["clip"], tmp_path / "cut") / "model.safetensors"
     save_file({name: x for name, x in load_file(file).items() if "visual" not in name}, file)
     with pytest.raises(OSError, match=r"lacks 1 of its weights, such as visual_projection"):
-        load_backbone(f"hf:{file.parent}", None, False)
+        load_backbone(f"hf:{file.parent}", None)
 
 
 @pytest.mark.parametrize("resample", [Image.Resampling.BILINEAR, Image.Resampling.BICUBIC])
@@ -146,7 +164,7 @@ def test_a_folders_own_code_is_neither_run_nor_offered(folders, backbones, tmp_p
         edit_json(tmp_path / "clip/open_clip_config.json", model_cfg=config)
     refusal = pytest.raises(OSError, match="needs code of its own, which fastmlr never runs")
     with mock.patch("builtins.input") as question, nullcontext() if "known" in part else refusal:
-        load_backbone(name, None, False)
+        load_backbone(name, None)
     assert not question.called
     assert not (tmp_path / "ran").exists()
 
@@ -197,7 +215,7 @@ def test_real_siglip(data_folder):
     paths = fastmlr.data.load_images(data_folder / "coco-mini/train_single.txt").paths[2:3]
     names, backbone = (
         ["zebra", "traffic light", "pizza"],
-        load_backbone(f"hf:{SIGLIP}", None, False),
+        load_backbone(f"hf:{SIGLIP}", None),
     )
     ours, theirs = own_features(SIGLIP, backbone, names, paths, 64)
     torch.testing.assert_close(ours[0], theirs[0])

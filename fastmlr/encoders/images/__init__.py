@@ -15,7 +15,7 @@ from torch import Tensor
 from fastmlr._core import checks
 from fastmlr.encoders.images.imagenet_resnets import ImageNetTower
 from fastmlr.encoders.images.open_clip_models import OpenClipTower
-from fastmlr.encoders.images.tower import Backbone, ImageTower
+from fastmlr.encoders.images.tower import Backbone, ImageTower, Regions
 from fastmlr.encoders.images.transformers_models import TransformersTower
 from fastmlr.encoders.images.views import Preprocessing
 
@@ -27,10 +27,10 @@ FAMILIES: tuple[type[ImageTower], ...] = (TransformersTower, ImageNetTower, Open
 _MOST_LAYERS, _LARGEST_SIZE = 256, 2**20
 
 
-def load_backbone(name: str, image_size: int | None, regions: bool) -> Backbone:
+def load_backbone(name: str, image_size: int | None, regions: Regions | None = None) -> Backbone:
     family = next(family for family in FAMILIES if family.recognises(name))
     try:
-        return family.pretrained(name, image_size, regions)
+        backbone = family.pretrained(name, image_size)
     except ImportError as error:
         raise ImportError(
             f"the backbone {name!r} needs more than is installed ({str(error).strip():.200}): "
@@ -44,20 +44,22 @@ def load_backbone(name: str, image_size: int | None, regions: bool) -> Backbone:
         raise OSError(
             f"cannot load the backbone {name!r}: {reason}\nA backbone is {choices}"
         ) from error
+    backbone.image.regions = regions
+    return backbone
 
 
 def restore_tower(description: dict[str, Any], weights: Mapping[str, Tensor]) -> ImageTower:
     """From `ImageTower.description`, which may have been edited, and its `state_dict`."""
     family = {family.family: family for family in FAMILIES}[description["family"]]
-    architecture, regions = description["architecture"], description["regions"]
+    architecture = description["architecture"]
     preprocessing = Preprocessing(**description["preprocessing"])
     _check_sizes("architecture", architecture)
     with torch.device("meta"):  # sizes that are not the weights' are refused with no memory taken
-        family(architecture, preprocessing, regions).load_state_dict(weights, assign=True)
+        family(architecture, preprocessing).load_state_dict(weights, assign=True)
     with torch.random.fork_rng(devices=[]):
-        tower = family(architecture, preprocessing, regions)
+        tower = family(architecture, preprocessing)
     tower.load_state_dict(weights)
-    tower.revision = description["revision"]
+    tower.regions, tower.revision = description["regions"], description["revision"]
     return tower
 
 

@@ -5,19 +5,23 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
 
 import joblib
+import numpy as np
 import torch
-from safetensors.torch import load_file, save_file
+from numpy.lib import format as npy
 from torch import Tensor
 
 from fastmlr.encoders.images.files import Picture, version_of
 from fastmlr.encoders.images.tower import ImageTower
-from fastmlr.encoders.images.views import Loader, Views, mixed_seed
+from fastmlr.encoders.images.views import PLAIN, Loader, Views, mixed_seed
 from fastmlr.store import replacing
 from fastmlr.terminal import progress_bar
 
+MOST_CACHED_BYTES = 2**31  # in memory, for the training photos and again for the others
+_WRITTEN_AT_ONCE = 1024  # pictures
 _CPU_BATCH, _GPU_BATCH = 8, 64
 _MOST_WORKERS = 32  # each holds two batches in shared memory
 
@@ -43,26 +47,35 @@ class Runner:
 
     def loader(self, views: Views) -> Loader:
         """With no more workers than batches, and none for a single batch."""
-        batches = len(self._batches(len(views.pictures)))
+        batches = len(self._batches(torch.arange(len(views.pictures))))
         return Loader(views, self.device, min(self.workers, batches) if batches > 1 else 0)
 
-    def _batches(self, count: int) -> Sequence[Tensor]:
-        share = -(-count // self.processes)
-        rows = (self.process * share + torch.arange(share)).clamp(max=count - 1)
-        return rows.split(_CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH)
+    def _batches(self, rows: Tensor) -> Sequence[Tensor]:
+        share = -(-len(rows) // self.processes)
+        own = rows[(self.process * share + torch.arange(share)).clamp(max=len(rows) - 1)]
+        return own.split(_CPU_BATCH if self.device.type == "cpu" else _GPU_BATCH)
 
     @torch.no_grad()
     def map(
-        self, function: Callable[[Tensor], Tensor], loader: Loader, title: str, seed: int = 0
+        self,
+        function: Callable[[Tensor], Tensor],
+        loader: Loader,
+        title: str,
+        seed: int = 0,
+        rows: Tensor | None = None,
     ) -> Tensor:
-        count = len(loader.views.pictures)
-        results = []
+        rows = torch.arange(len(loader.views.pictures)) if rows is None else rows
+        batches, results, done = self._batches(rows), torch.empty(0), 0
         with progress_bar(self.progress, transient=True) as bar:
-            line = bar.add_task(title, total=count)
-            for batch in loader.load(self._batches(count), seed):
-                results.append(function(batch[:, 0]).float())
+            line = bar.add_task(title, total=len(rows))
+            for batch in loader.load(batches, seed):
+                part = function(batch[:, 0]).float()
+                if not done:  # joining the parts at the end would take twice the memory
+                    results = part.new_empty(sum(map(len, batches)), *part.shape[1:])
+                results[done : done + len(part)] = part
+                done += len(part)
                 bar.update(line, advance=len(batch) * self.processes)
-        return self.gather(torch.cat(results))[:count]
+        return self.gather(results)[: len(rows)]
 
 
 class FeatureCache:
@@ -77,24 +90,78 @@ class FeatureCache:
             for weights in tower.trunk.state_dict().values():
                 self._digest.update(weights.cpu().numpy().tobytes())
 
+    def has_room(self, views: int) -> bool:
+        return self.folder is not None or views * self._bytes_of_a_view <= MOST_CACHED_BYTES
+
+    @cached_property
+    def _bytes_of_a_view(self) -> int:
+        size = self.tower.preprocessing.size
+        with torch.no_grad():
+            return (
+                4 * self.tower.encode(torch.zeros(1, 3, size, size).to(self.runner.device)).numel()
+            )
+
     def get(
         self, pictures: Sequence[Picture], kind: int, number: int = 0, crop: float = 1
     ) -> Tensor:
-        views = Views(pictures, self.tower.preprocessing, (kind,), crop)
+        """On the device; or with a folder, mapped from a file there, so that it takes no memory."""
+        loader = self.runner.loader(Views(pictures, self.tower.preprocessing, (kind,), crop))
+        encode = partial(self.runner.map, self.tower.encode, loader, seed=mixed_seed(number))
         if self.folder is None:
-            return self._compute(views, number)
+            return encode("image features")
         digest = self._digest.copy()
         digest.update(json.dumps([[*map(version_of, pictures)], kind, number, crop]).encode())
-        file = self.folder / f"{digest.hexdigest()[:32]}.safetensors"
+        file = self.folder / f"{digest.hexdigest()[:32]}.npy"
         # All processes must take the same branch, as computing ends with a gather.
-        if self.runner.gather(torch.tensor([int(file.exists())], device=self.runner.device)).all():
-            return load_file(file)["features"].to(self.runner.device)
-        features = self._compute(views, number)
-        if self.runner.process == 0:
-            with replacing(file) as temporary:
-                save_file({"features": features.cpu()}, temporary)
-        return features
+        found = torch.tensor([int(file.exists())], device=self.runner.device)
+        if not self.runner.gather(found).all():
+            blocks = torch.arange(len(pictures)).split(_WRITTEN_AT_ONCE)
+            with replacing(file) as temporary, temporary.open("wb") as stream:
+                for place, rows in enumerate(blocks):
+                    title = "image features" + f", part {place + 1}/{len(blocks)}" * (
+                        len(blocks) > 1
+                    )
+                    features = encode(title, rows=rows).cpu().numpy()
+                    if not place:
+                        header = npy.header_data_from_array_1_0(features)
+                        shape = len(pictures), *features.shape[1:]
+                        npy.write_array_header_1_0(stream, header | {"shape": shape})
+                    stream.write(features.data)
+        return torch.from_numpy(np.load(file, mmap_mode="c"))
 
-    def _compute(self, views: Views, number: int) -> Tensor:
-        loader = self.runner.loader(views)
-        return self.runner.map(self.tower.encode, loader, "image features", mixed_seed(number))
+
+class PlainPhotos:
+    """Some pictures as they are. The `cache`, if it has room, encodes each of them once."""
+
+    def __init__(
+        self,
+        pictures: Sequence[Picture],
+        tower: ImageTower,
+        runner: Runner,
+        cache: FeatureCache | None,
+    ) -> None:
+        self.pictures, self.tower, self.runner, self.cache = pictures, tower, runner, cache
+
+    @cached_property
+    def features(self) -> Tensor:
+        assert self.cache is not None
+        return self.cache.get(self.pictures, PLAIN)
+
+    @cached_property
+    def _loader(self) -> Loader:
+        return self.runner.loader(Views(self.pictures, self.tower.preprocessing))
+
+    @torch.no_grad()
+    def map(
+        self, function: Callable[[Tensor], Tensor], title: str, rows: Tensor | None = None
+    ) -> Tensor:
+        """`function` of their features, on the CPU."""
+        rows = torch.arange(len(self.pictures)) if rows is None else rows
+        if self.cache and self.cache.has_room(len(self.pictures)):
+            parts = (self.features[part].to(self.runner.device) for part in rows.split(_GPU_BATCH))
+            return torch.cat([function(part).cpu() for part in parts])
+
+        def of_images(images: Tensor) -> Tensor:
+            return function(self.tower.encode(images))
+
+        return self.runner.map(of_images, self._loader, title, rows=rows).cpu()

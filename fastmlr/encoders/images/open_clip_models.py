@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from fastmlr.encoders.images import hub
-from fastmlr.encoders.images.tower import Backbone, ImageTower
+from fastmlr.encoders.images.tower import VIT_RECIPE, Backbone, ImageTower, WindowRecipe
 from fastmlr.encoders.images.views import Preprocessing, ResizeFilter
 
 _HUB = "hf-hub:"
+_RESNET_RECIPE = WindowRecipe(share=0.5, head_start=3.5)
 _NO_TEXT = {"context_length": 1, "vocab_size": 1, "width": 1, "heads": 1, "layers": 1}
 
 
@@ -29,28 +30,28 @@ class OpenClipTower(ImageTower):
         self,
         architecture: dict[str, Any],
         preprocessing: Preprocessing,
-        regions: bool,
         trunk: nn.Module | None = None,
     ) -> None:
         import open_clip
 
-        super().__init__(architecture, preprocessing, regions)
+        super().__init__(architecture, preprocessing)
         self.trunk = trunk or open_clip.CLIP(**architecture, text_cfg=_NO_TEXT).visual
         if trunk is None and hasattr(self.trunk, "set_input_size"):
             self.trunk.set_input_size(preprocessing.size)  # timm builds a tower at its own size
         self._is_resnet = isinstance(self.trunk, open_clip.modified_resnet.ModifiedResNet)
         is_vit = isinstance(self.trunk, open_clip.transformer.VisionTransformer)
-        if regions and not (self._is_resnet or (is_vit and self.trunk.attn_pool is None)):
-            raise ValueError("DualCoOp needs one of CLIP's own ResNets or ViTs as its backbone")
+        self._is_vit = is_vit and self.trunk.attn_pool is None
         if is_vit:
-            self.trunk.output_tokens = regions
+            self.trunk.output_tokens = self._is_vit
+        if self._is_resnet or self._is_vit:
+            self.recipe = _RESNET_RECIPE if self._is_resnet else VIT_RECIPE
 
     @staticmethod
     def recognises(name: str) -> bool:
         return True  # open_clip's names have no one form
 
     @classmethod
-    def pretrained(cls, name: str, image_size: int | None, regions: bool) -> Backbone:
+    def pretrained(cls, name: str, image_size: int | None) -> Backbone:
         import open_clip
 
         name, revision = _at_revision(name) if name.startswith(_HUB) else (name, None)
@@ -90,19 +91,42 @@ class OpenClipTower(ImageTower):
         preprocessing = Preprocessing(
             size, list(pixels["mean"]), list(pixels["std"]), _filter(pixels)
         )
-        tower = cls(architecture, preprocessing, regions, clip.visual)
+        tower = cls(architecture, preprocessing, clip.visual)
         tower.revision = revision
         return Backbone(tower, clip, tokenizer, clip.logit_scale.exp().item())
 
-    def encode(self, images: Tensor) -> Tensor:
+    def whole(self, images: Tensor) -> Tensor:
+        return self.trunk(images)[0] if self._is_vit else self.trunk(images)
+
+    def windows(self, images: Tensor) -> Tensor:
+        """Each position through the value path of the last attention, which then mixes nothing."""
         trunk = self.trunk
-        if not self.regions:
-            return trunk(images)
         if self._is_resnet:
-            grid = trunk.layer4(trunk.layer3(trunk.layer2(trunk.layer1(trunk.stem(images)))))
-            return trunk.attnpool.c_proj(trunk.attnpool.v_proj(grid.flatten(2).mT))
+            grid = self._grid(images)
+            return torch.cat([trunk.attnpool(grid)[:, None], self._values(grid)], dim=1)
+        if not self._is_vit:
+            return super().windows(images)
+        block, normed = trunk.transformer.resblocks[-1], []
+        with block.ln_1.register_forward_hook(lambda _, __, x: normed.append(x[:, 1:])):
+            whole = self.whole(images)
+        values = block.attn(normed[0].flatten(0, 1)[:, None]).view_as(normed[0])
+        return torch.cat([whole[:, None], trunk.ln_post(values) @ trunk.proj], dim=1)
+
+    def tokens(self, images: Tensor) -> Tensor:
+        trunk = self.trunk
+        if self._is_resnet:
+            return self._values(self._grid(images))
+        if not self._is_vit:
+            raise ValueError("regions=tokens needs one of CLIP's own ResNets or ViTs")
         patches = trunk(images)[1]
         return (trunk.ln_post(patches) if trunk.final_ln_after_pool else patches) @ trunk.proj
+
+    def _grid(self, images: Tensor) -> Tensor:
+        trunk = self.trunk
+        return trunk.layer4(trunk.layer3(trunk.layer2(trunk.layer1(trunk.stem(images)))))
+
+    def _values(self, grid: Tensor) -> Tensor:
+        return self.trunk.attnpool.c_proj(self.trunk.attnpool.v_proj(grid.flatten(2).mT))
 
 
 def _published_pixels(model: str) -> dict[str, Any]:

@@ -2,11 +2,41 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, ClassVar
+from itertools import count
+from typing import Any, ClassVar, Literal
 
+import torch
 from torch import Tensor, nn
 
 from fastmlr.encoders.images.views import Preprocessing
+
+Regions = Literal["windows", "tokens"]
+
+
+@dataclass(frozen=True)
+class WindowRecipe:
+    """A family's windows, which are squares on a grid of cells, and what its best one counts."""
+
+    share: float  # of a class's logit; the whole photo has the rest
+    head_start: float  # by which a best window usually beats the whole photo
+    spans: tuple[int, ...] = (1,)  # the windows' sides, in cells
+
+    def masks(self, cells: int) -> Tensor:
+        """bool [windows, cells, cells]: the cells that each window covers."""
+        places, masks = torch.arange(cells), []
+        for span in (span for span in self.spans if span <= cells):
+            offsets = places - places[: cells - span + 1, None]
+            line = (offsets >= 0) & (offsets < span)  # [starts, cells]
+            masks.append((line[:, None, :, None] & line[None, :, None, :]).flatten(0, 1))
+        return torch.cat(masks)
+
+    def spread(self, values: Tensor) -> Tensor:
+        """From [windows, any] to [any, cells, cells]: the mean of the windows over each cell."""
+        masks = next(x for cells in count(1) if len(x := self.masks(cells)) >= len(values))
+        return torch.einsum("wn,wrc->nrc", values, masks.to(values) / masks.sum(0).to(values))
+
+
+VIT_RECIPE = WindowRecipe(share=0.7, head_start=5.5)  # CLIP's, in either library
 
 
 class ImageTower(nn.Module):
@@ -19,12 +49,12 @@ class ImageTower(nn.Module):
     family: ClassVar[str]  # in a saved model
     names: ClassVar[str]  # the forms of its backbones' names, for an error message
     trunk: Any
+    recipe = WindowRecipe(share=0, head_start=0)
 
-    def __init__(
-        self, architecture: dict[str, Any], preprocessing: Preprocessing, regions: bool
-    ) -> None:
+    def __init__(self, architecture: dict[str, Any], preprocessing: Preprocessing) -> None:
         super().__init__()
-        self.architecture, self.preprocessing, self.regions = architecture, preprocessing, regions
+        self.architecture, self.preprocessing = architecture, preprocessing
+        self.regions: Regions | None = None
         self.head: nn.Module = nn.Identity()
         self.revision: str | None = None  # the commit of the Hub repository that it came from
 
@@ -33,14 +63,28 @@ class ImageTower(nn.Module):
         raise NotImplementedError
 
     @classmethod
-    def pretrained(cls, name: str, image_size: int | None, regions: bool) -> "Backbone":
+    def pretrained(cls, name: str, image_size: int | None) -> "Backbone":
         raise NotImplementedError
 
     def encode(self, images: Tensor) -> Tensor:
+        return {None: self.whole, "windows": self.windows, "tokens": self.tokens}[self.regions](
+            images
+        )
+
+    def whole(self, images: Tensor) -> Tensor:
+        """[batch, width]: the feature that the tower was trained to give."""
+        raise NotImplementedError
+
+    def windows(self, images: Tensor) -> Tensor:
+        """[batch, 1 + windows, width]: that, and then one for each of `recipe.masks`."""
+        return self.whole(images)[:, None].expand(-1, 2, -1)  # one window, of everything
+
+    def tokens(self, images: Tensor) -> Tensor:
+        """[batch, tokens, width]: the last layer's, each projected as if it were the photo."""
         raise NotImplementedError
 
     def for_regression(self, encoded: Tensor) -> Tensor:
-        """`encode`'s output in the form that suits a regression."""
+        """`whole`'s output in the form that suits a regression."""
         return nn.functional.normalize(encoded)
 
     @property

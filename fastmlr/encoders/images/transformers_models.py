@@ -1,6 +1,7 @@
 """CLIP and SigLIP models in transformers' format, named `hf:NAME[@REVISION]` or `hf:FOLDER`."""
 
 import copy
+import math
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,13 +12,15 @@ from PIL import Image
 from torch import Tensor, nn
 
 from fastmlr.encoders.images import hub
-from fastmlr.encoders.images.tower import Backbone, ImageTower
+from fastmlr.encoders.images.tower import VIT_RECIPE, Backbone, ImageTower, WindowRecipe
 from fastmlr.encoders.images.views import Preprocessing
 
 PREFIX = "hf:"
 _CAUSAL = ("clip", "metaclip_2")  # their text towers pool at the end token
 _SIGLIP = ("siglip", "siglip2")  # theirs see the padding too, and pool at the last place
 _IMAGE_PARTS = ("vision_model", "visual_projection")
+_SIGLIP_RECIPE = WindowRecipe(share=0.7, head_start=4.5, spans=(1, 2))
+_CELLS = 7  # a side of SigLIP's grid of windows, whatever the image's size
 
 
 class TransformersTower(ImageTower):
@@ -30,12 +33,11 @@ class TransformersTower(ImageTower):
         self,
         architecture: dict[str, Any],
         preprocessing: Preprocessing,
-        regions: bool,
         model: nn.Module | None = None,
     ) -> None:
         import transformers
 
-        super().__init__(architecture, preprocessing, regions)
+        super().__init__(architecture, preprocessing)
         if model is None:
             no_text = {"num_hidden_layers": 0, "vocab_size": 1}
             with hub.quiet_transformers():
@@ -44,13 +46,15 @@ class TransformersTower(ImageTower):
                 )
                 model = transformers.AutoModel.from_config(config, trust_remote_code=False)
         self.trunk = _part_of(model, images=True)
+        self._is_siglip = self.trunk.config.model_type in _SIGLIP
+        self.recipe = _SIGLIP_RECIPE if self._is_siglip else VIT_RECIPE
 
     @staticmethod
     def recognises(name: str) -> bool:
         return name.startswith(PREFIX)
 
     @classmethod
-    def pretrained(cls, name: str, image_size: int | None, regions: bool) -> Backbone:
+    def pretrained(cls, name: str, image_size: int | None) -> Backbone:
         import transformers
 
         source, revision = os.path.expanduser(name.removeprefix(PREFIX)), None
@@ -83,18 +87,41 @@ class TransformersTower(ImageTower):
             "model_type": config.model_type,
             "vision_config": {key: x for key, x in described.items() if _shapes_the_tower(key)},
         } | ({"projection_dim": config.projection_dim} if config.model_type in _CAUSAL else {})
-        tower = cls(architecture, preprocessing, regions, model)
+        tower = cls(architecture, preprocessing, model)
         tower.revision, tokenize = revision, PaddingTokenizer(tokenizer, config)
         return Backbone(tower, TransformersText(model), tokenize, model.logit_scale.exp().item())
 
-    def encode(self, images: Tensor) -> Tensor:
-        vision, siglip = self.trunk.vision_model, self.trunk.config.model_type in _SIGLIP
-        output = self._run(images)
-        if not self.regions:
-            pooled = output.pooler_output
-            return pooled if siglip else self.trunk.visual_projection(pooled)
+    def whole(self, images: Tensor) -> Tensor:
+        pooled = self._run(images).pooler_output
+        return pooled if self._is_siglip else self.trunk.visual_projection(pooled)
+
+    def windows(self, images: Tensor) -> Tensor:
+        return self._pooled_again(images) if self._is_siglip else self._value_paths(images)
+
+    def _pooled_again(self, images: Tensor) -> Tensor:
+        """SigLIP's pooling head, with its attention kept to each window."""
+        output, pool = self._run(images), self.trunk.vision_model.head
+        tokens, side = output.last_hidden_state, math.isqrt(output.last_hidden_state.shape[1])
+        cell = torch.arange(side) * min(side, _CELLS) // side  # of each row or column of tokens
+        outside = ~self.recipe.masks(min(side, _CELLS))[:, cell][:, :, cell].flatten(1)
+        queries = pool.probe.expand(tokens.shape[0], len(outside), -1)
+        mask = outside.to(tokens.device)
+        x = pool.attention(queries, tokens, tokens, attn_mask=mask, need_weights=False)[0]
+        return torch.cat([output.pooler_output[:, None], x + pool.mlp(pool.layernorm(x))], dim=1)
+
+    def _value_paths(self, images: Tensor) -> Tensor:
+        """Each of CLIP's patches through the last attention, which then mixes nothing."""
+        vision, normed = self.trunk.vision_model, []
+        block = vision.encoder.layers[-1]
+        with block.layer_norm1.register_forward_hook(lambda _, __, x: normed.append(x[:, 1:])):
+            pooled = self._run(images).pooler_output
+        values = vision.post_layernorm(block.self_attn.out_proj(block.self_attn.v_proj(normed[0])))
+        return self.trunk.visual_projection(torch.cat([pooled[:, None], values], dim=1))
+
+    def tokens(self, images: Tensor) -> Tensor:
+        vision, output = self.trunk.vision_model, self._run(images)
         tokens = output.last_hidden_state
-        if not siglip:  # the first token stands for the whole image
+        if not self._is_siglip:  # the first token stands for the whole image
             return self.trunk.visual_projection(vision.post_layernorm(tokens))
         # A patch's feature is what the attention pool would give if it attended to that alone.
         pool, width = vision.head, tokens.shape[-1]

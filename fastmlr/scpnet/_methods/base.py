@@ -54,7 +54,10 @@ class Method(ABC):
 
     def backbone(self, settings: AllSettings, revision: str | None = None) -> Backbone:
         name, size = pinned(settings.tower.backbone, revision), settings.tower.image_size
-        backbone = load_backbone(name, size, self.decoder.regions)
+        backbone = load_backbone(name, size, settings.tower.regions)
+        share = settings.tower.region_share
+        if not (self.decoder.regions or (backbone.image.recipe.share if share is None else share)):
+            backbone.image.regions = None  # they would count for nothing
         pixels = backbone.image.preprocessing
         backbone.image.preprocessing = replace(
             pixels,

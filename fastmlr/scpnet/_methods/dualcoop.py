@@ -11,6 +11,7 @@ from fastmlr.scpnet._tagger import Tagger
 _REGION_SHARPNESS = 20  # a region's weight is softmax(sharpness · its positive cosine)
 _DEFAULTS = {
     **CLASSIFIER_ONLY,
+    "regions": "windows",
     "loss": "asl",
     "scale": 100,
     "bias": None,

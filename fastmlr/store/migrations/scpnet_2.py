@@ -1,12 +1,16 @@
-"""SCPNet's format 2, of fastmlr 0.2: every tower resized bicubically, and no logit was shifted."""
+"""SCPNet's format 2, of fastmlr 0.2: no windows, no shift of the logits, and bicubic resizing."""
 
 from typing import Any
 
-ADDED: dict[str, Any] = {"resize_filter": "bicubic", "shift_logits": False}
+
+def added(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that it lacked, with the values that do what it did."""
+    regions = "tokens" if settings["method"] == "dualcoop" else None
+    return {"resize_filter": "bicubic", "shift_logits": False, "regions": regions, "held_out": 0}
 
 
 def upgrade(description: dict[str, Any], tensors: dict[str, Any]) -> None:
-    description["settings"] = ADDED | description["settings"]
+    description["settings"] = added(description["settings"]) | description["settings"]
     description["schema"] = {"kind": "images"}
-    description["image_tower"]["revision"] = None
+    description["image_tower"] |= {"revision": None, "regions": description["settings"]["regions"]}
     description["image_tower"]["preprocessing"]["resize_filter"] = "bicubic"

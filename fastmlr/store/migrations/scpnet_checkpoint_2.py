@@ -6,6 +6,7 @@ from fastmlr.store.migrations import scpnet_2
 
 
 def upgrade(description: dict[str, Any], tensors: dict[str, Any]) -> None:
-    description["run"] = scpnet_2.ADDED | {"count_observed": True} | description["run"]
-    former = {*description.get("former_defaults", ()), *scpnet_2.ADDED, "gcn_depth", "augment"}
+    added = scpnet_2.added(description["run"])
+    description["run"] = added | {"count_observed": True} | description["run"]
+    former = {*description.get("former_defaults", ()), *added, "gcn_depth", "augment"}
     description |= {"former_defaults": sorted(former), "revision": None}

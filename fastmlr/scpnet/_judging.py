@@ -1,12 +1,13 @@
-"""Where a trained model should start to say yes, judged on its training photos."""
+"""What the training photos say of a trained model: where it should say yes, and if it is worse."""
 
 import numpy as np
 from scipy.special import expit
 
+from fastmlr import metrics
 from fastmlr.data import ImageSet
 from fastmlr.models.evaluation import Scorer
 
-_NEAR_ENOUGH = 0.9
+_NEAR_ENOUGH = 0.95
 
 
 def scorer(logits: np.ndarray, threshold: float) -> Scorer:
@@ -17,6 +18,16 @@ def scorer(logits: np.ndarray, threshold: float) -> Scorer:
 def judged(photos: ImageSet) -> np.ndarray:
     """The labels that count. Data with no negative at all is taken to list every positive."""
     return np.ones_like(photos.known) if (photos.known == photos.Y).all() else photos.known
+
+
+def shown_fall(before: np.ndarray, after: np.ndarray, rows: np.ndarray, photos: ImageSet) -> float:
+    """The fall in some rows' mAP, or 0 if it is within a standard error over the classes."""
+    Y, known = photos.Y[rows], judged(photos)[rows]
+    if not Y.any():
+        return 0
+    old, new = (metrics.average_precision(Y, x, known=known) for x in (before, after))
+    falls = (old - new)[Y.any(0)]
+    return float(falls.mean()) if falls.mean() > falls.std() / len(falls) ** 0.5 else 0
 
 
 def best_cut(logits: np.ndarray, rows: np.ndarray, photos: ImageSet) -> float:
