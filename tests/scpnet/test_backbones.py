@@ -92,6 +92,9 @@ def test_small_backbone_tags_real_photos_and_reloads(data_folder, tmp_path, resn
     model = fastmlr.SCPNet(photos.class_names, backbone=f"{resnet}+minilm")
     model.save(tmp_path)
     assert "zebra" in model.tag(photos.paths[1], top=1)
+    zebra, pizza = model.locate(photos.paths[1], ["zebra", "pizza"])
+    assert zebra.shape == (7, 7)
+    assert zebra.max() > pizza.max()
     assert next(iter(model.neighbours("zebra"))) in ("giraffe", "horse", "elephant", "cow", "sheep")
     np.testing.assert_array_equal(
         fastmlr.SCPNet.load(tmp_path).predict_proba(photos), model.predict_proba(photos)

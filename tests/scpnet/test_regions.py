@@ -18,6 +18,8 @@ from fastmlr.scpnet._methods.base import _RIVALS
 def test_a_cells_value_is_the_mean_of_the_windows_over_it():
     recipe = WindowRecipe(share=1, head_start=0, spans=(1, 2))
     assert [len(recipe.masks(cells)) for cells in (1, 2, 7)] == [1, 5, 85]
+    wide = WindowRecipe(share=1, head_start=0, spans=(2,))
+    assert [wide.spread(torch.ones(x, 3)).shape[1] for x in (1, 4, 36)] == [1, 3, 7]
     values = torch.zeros(13, 1)  # nine cells by rows, and then four windows of 2 × 2
     values[1], values[12] = 6, 10
     assert recipe.spread(values)[0].tolist() == [

@@ -24,7 +24,7 @@ class WindowRecipe:
     def masks(self, cells: int) -> Tensor:
         """bool [windows, cells, cells]: the cells that each window covers."""
         places, masks = torch.arange(cells), []
-        for span in (span for span in self.spans if span <= cells):
+        for span in sorted({min(span, cells) for span in self.spans}):
             offsets = places - places[: cells - span + 1, None]
             line = (offsets >= 0) & (offsets < span)  # [starts, cells]
             masks.append((line[:, None, :, None] & line[None, :, None, :]).flatten(0, 1))
