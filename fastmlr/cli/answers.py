@@ -43,23 +43,17 @@ def predict(
     blocked = [block] if block in schema.label_names else list(filter(None, block.split(",")))
     choices = {"top": top, "threshold": threshold, "block": [x.strip() for x in blocked]}
     if Path("-") not in inputs:
-        files = _read(model, inputs, text=text, id_column=id_column)
-        return _print(_answers(model, files, explain, **choices), style)
+        files = read(model, inputs, text=text, id_column=id_column)
+        return print_answers(answers_to(model, files, explain, **choices), style)
     if len(inputs) > 1 or schema.kind == "table":
         raise ValueError("- must be the only input, and its lines must be texts or photos' paths")
     for number, line in enumerate(sys.stdin.buffer, 1):
         lines = [line.decode("utf-8-sig", "replace").rstrip("\r\n")]
         row = fastmlr.data.as_dataset(lines, like=schema, labelled=False)
-        [answer] = _answers(model, [("", row)], explain, **choices)
+        [answer] = answers_to(model, [("", row)], explain, **choices)
         _print_at_once(
             answer | {"input": str(number)} if schema.kind == "text" else answer, style, number
         )
-
-
-def print_answers(
-    model: "fastmlr.models.Model", inputs: list[Path], style: str, **choices: Any
-) -> None:
-    _print(_answers(model, _read(model, inputs), False, **choices), style)
 
 
 def suggest(
@@ -107,7 +101,7 @@ def neighbours(
     print_table(["neighbour", nearness], ([label, f"{x:.5f}"] for label, x in found.items()))
 
 
-def _read(
+def read(
     model: "fastmlr.models.Model", inputs: list[Path], **layout: Any
 ) -> list[tuple[str, "fastmlr.data.Dataset"]]:
     """Data sets, each with a prefix for its ids."""
@@ -119,7 +113,7 @@ def _read(
     return [(f"{x}:" if len(files) > 1 else "", y) for x, y in zip(inputs, files, strict=False)]
 
 
-def _answers(
+def answers_to(
     model: "fastmlr.models.Model",
     files: list[tuple[str, "fastmlr.data.Dataset"]],
     explain: bool,
@@ -138,7 +132,7 @@ def _answers(
             yield answer
 
 
-def _print(coming: Iterable[Answer], style: str) -> None:
+def print_answers(coming: Iterable[Answer], style: str) -> None:
     """An error, such as that for a broken photo, does not cost the answers before it."""
     answers: list[Answer] = []
     try:
