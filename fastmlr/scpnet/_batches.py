@@ -34,8 +34,7 @@ class Batches:
         views, frozen = settings.views, not settings.tower.train_image_tower
         self.kinds = tuple(PLAIN if x == WEAK and not views.augment else x for x in kinds)
         self.held_out = _held_out(self.count, settings.model.held_out)
-        self.rows = np.delete(np.arange(self.count), self.held_out)  # those that train
-        self.steps_per_epoch = -(-len(self.rows) // settings.optimiser.batch_size)
+        self.steps_per_epoch = -(-self.count // settings.optimiser.batch_size)
         self.cache = FeatureCache(tower, runner, settings.work.cache_dir) if frozen else None
         self.plain = PlainPhotos(photos.inputs, tower, runner, self.cache)
         self.cached_views = views.cached_views or 0
@@ -50,11 +49,12 @@ class Batches:
     def epoch(self, epoch: int) -> Iterator[tuple[Tensor, Tensor]]:
         """This process's rows and views, for `accumulation` parts of each step.
 
-        Parts are filled to one size with the row number `count`.
+        Parts are filled to one size with the row number `count`, which `held_out` rows get too.
         """
         count, runner, optimiser = self.count, self.runner, self.settings.optimiser
         random = np.random.default_rng([optimiser.seed, epoch])
-        order = torch.from_numpy(self.rows[random.permutation(len(self.rows))])
+        order = torch.from_numpy(random.permutation(count))
+        order[torch.isin(order, torch.from_numpy(self.held_out))] = count
         shape = runner.processes, self.settings.work.accumulation
         parts: list[Tensor] = []
         for batch in order.split(optimiser.batch_size):

@@ -13,6 +13,7 @@ from fastmlr.models.evaluation import Truth
 from fastmlr.scpnet._checkpoints import Checkpoints
 from fastmlr.scpnet._judging import best_cut, scorer, shown_fall
 from fastmlr.scpnet._methods import METHODS
+from fastmlr.scpnet._network import Vectors
 from fastmlr.scpnet._prior import counted_prior, given_similarity
 from fastmlr.scpnet._setting_groups import AllSettings
 from fastmlr.scpnet._tagger import Tagger
@@ -77,6 +78,17 @@ def fit(
         trainer.add_probe(photos)
         share = network.probe.share.item() if network.probe else 0
         report(f"the probe's share of the logits: {share:.2f}")
+
+    def held_out_fall() -> float:
+        trained = trainer.training_logits(network.tagger(), held_out)
+        return shown_fall(untrained, trained, held_out, photos)
+
+    fall = None
+    # Steps that run neither tower are cheap enough to take twice, so that no photo is wasted.
+    if checked and trainer.batches.cached_views and isinstance(network.labels, Vectors):
+        report(f"checking the recipe on {len(held_out)} held-out photos")
+        with trainer.rehearsed():
+            fall = held_out_fall()
     if history := checkpoints.description["history"]:
         trainer.restore(checkpoints.description, checkpoints.tensors)
         report(f"resuming after epoch {len(history)}")
@@ -96,9 +108,9 @@ def fit(
     if epochs:
         trainer.use_average()
         zero_shot, tagger = tagger, network.tagger()
-    if checked and (
-        fall := shown_fall(untrained, trainer.training_logits(tagger, held_out), held_out, photos)
-    ):
+    if checked and fall is None:
+        fall = held_out_fall()
+    if fall:
         trainer.use_weights(first_weights)
         tagger, logits = zero_shot, None
         warnings.warn(

@@ -129,7 +129,8 @@ class Trainer:
             for step in bar.track(range(epoch * steps, (epoch + 1) * steps), description=title):
                 totals += self.step(list(islice(parts, self.settings.work.accumulation)), step)
         self.network.eval()
-        means = self.accelerator.reduce(totals, "sum") / len(self.batches.rows)
+        trained = self.batches.count - len(self.batches.held_out)
+        means = self.accelerator.reduce(totals, "sum") / trained
         if not means.isfinite().all():
             raise ValueError(f"the loss is not finite in {title}; lower the learning rates")
         return dict(zip(TERMS, means.tolist(), strict=True))
@@ -164,6 +165,18 @@ class Trainer:
         if self.accelerator.num_processes > 1:
             broadcast(self.average)  # each process has its own BatchNorm statistics
         self.use_weights(self.average)
+
+    @contextmanager
+    def rehearsed(self) -> Iterator[None]:
+        """Holds a whole run's result, and then starts again with no photo held out."""
+        values, tensors = self.state()
+        start = {name: x.clone() for name, x in tensors.items()}
+        for epoch in range(self.settings.optimiser.epochs):
+            self.run_epoch(epoch)
+        self.use_average()
+        yield
+        self.restore(values, start)
+        self.batches.held_out = self.batches.held_out[:0]
 
     def use_weights(self, weights: dict[str, Tensor]) -> None:
         _copy(weights, self.weights)

@@ -111,7 +111,9 @@ def test_hidden_positives_do_not_move_the_threshold():
 
 
 @pytest.mark.parametrize(
-    "settings", [{"label_lr": 100}, {"train_image_tower": True, "image_lr": 1}], ids=str
+    "settings",
+    [{"label_lr": 100, "cached_views": 1}, {"train_image_tower": True, "image_lr": 1}],
+    ids=str,
 )
 def test_a_model_that_held_out_photos_show_to_be_worse_is_not_kept(tiny, photos, settings):
     logits = tiny().decision_function(photos)
@@ -129,10 +131,17 @@ def test_held_out_photos_do_not_train(tiny, photos):
     Y, scores = np.tile(photos.Y, (4, 1)), []
     for _ in range(2):
         many = ImageSet(photos.paths * 4, photos.class_names, Y, np.ones_like(Y))
-        model = tiny(epochs=1, probe=False, shift_logits=False, cached_views=1).fit(many)
+        model = tiny(epochs=1, probe=False, shift_logits=False).fit(many)
         scores.append(model.history_)
         Y[_held_out(len(Y), 0.1)] = False
     assert scores[0] == scores[1]
+
+
+@pytest.mark.parametrize("loss", ["splc", "role"])
+def test_a_cheap_run_that_passes_its_check_trains_on_every_photo(tiny, photos, loss):
+    many = photos.subset(np.arange(52) % 13)
+    models = [tiny(cached_views=1, batch_size=26, loss=loss, held_out=x) for x in (0.1, 0)]
+    np.testing.assert_array_equal(*(x.fit(many).decision_function(photos) for x in models))
 
 
 def test_the_cooccurrence_prior_counts_the_training_labels(tiny, photos):
