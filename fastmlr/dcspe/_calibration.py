@@ -77,7 +77,9 @@ class Shortlist:
 
     def calibration(self, scores: np.ndarray) -> list[float]:
         """For `VoteDecoder.calibrated`. Few rows leave the scores much as they are."""
-        parts = [part.numpy() for part in stretches(torch.tensor(scores, dtype=torch.float64))]
+        parts = [
+            part.numpy().copy() for part in stretches(torch.tensor(scores, dtype=torch.float64))
+        ]
         ends = np.array([-4, -2, 0, 0])  # where each stretch starts to count
         design = np.column_stack([np.column_stack(parts) - ends, np.ones(len(scores))])
         usual = np.array([1, 1, 1, 1, 0.0])
@@ -122,7 +124,7 @@ def calibrate(decoder: VoteDecoder, task: Task, judging: Task) -> VoteDecoder:
     """
     settings, folded = task.settings, None
     usual_link = decoder.margin_slope, decoder.margin_offset
-    decoder = replace(decoder, tags_every_row=task.labels.has_a_positive_in_every_row())
+    decoder = replace(decoder, tags_every_row=task.tags_every_row)
     if not judging.labels.positives.nnz:
         return decoder
     entries, (logits, margins, votes, abstentions) = _shortlist(decoder, judging)

@@ -234,9 +234,10 @@ def sigmoid_(logits: Tensor) -> Tensor:
 
 
 def stretches(scores: Tensor) -> Iterator[Tensor]:
-    """Their logits, held within each of `_STRETCHES` in turn. Overwrites the argument."""
-    logits = scores.clamp_(1e-30, 1 - 2**-24).div_(1 - scores).log_()
-    return (logits.clamp(low, high) for low, high in _STRETCHES)
+    """Their logits within each of `_STRETCHES` in turn, in one buffer. Overwrites `scores`."""
+    buffer = 1 - scores.clamp_(1e-30, 1 - 2**-24)
+    logits = scores.div_(buffer).log_()
+    return (torch.clamp(logits, low, high, out=buffer) for low, high in _STRETCHES)
 
 
 def full_precision(device: torch.device) -> torch.autocast:

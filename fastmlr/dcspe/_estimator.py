@@ -277,6 +277,8 @@ class DCSPE(TrainedDCSPE, TransformerMixin, Estimator):
         settings = _settings.resolve(self.get_params(), defaults, labels.shape[1])
         seed = int(check_random_state(self.random_state).randint(2**31 - 1))
         task = Task(x, labels, settings, seed, checks.device("device", self.device), weights)
+        if self.schema_.kind == "text":
+            task = replace(task, tags_every_row=labels.has_a_positive_in_every_row())
         if (names := self._label_texts()).texts:
             task = replace(task, names=self._encoder(names.texts), named=names.labels)
         self.lam_, self.lam_scores_ = settings.lam[0], {}

@@ -36,6 +36,7 @@ class Task:
     seed: int
     device: torch.device
     weights: np.ndarray | None = None  # [rows], above 0 and with a mean near 1; None if all are 1
+    tags_every_row: bool = False  # whether the decoder is to give each row its best label
     names: Matrix = None  # the features of labels' names and descriptions, [texts, features]
     named: np.ndarray | None = None  # [texts]: the label that each of those speaks of
 

@@ -98,8 +98,10 @@ class FeatureModel(Model):
         """
         x = self._encoded(X)
         k = checks.integer("k", k, 1, len(self.label_names_))
-        best = [torch.from_numpy(scores).topk(k) for _, scores in self._scores(x)]
-        scores, indices = (torch.cat(parts).numpy() for parts in zip(*best, strict=True))
+        # Made beforehand: small results between the chunks' large arrays would fragment the heap.
+        scores, indices = (np.empty((x.shape[0], k), dtype) for dtype in (np.float32, np.int64))
+        for rows, part in self._scores(x):
+            scores[rows], indices[rows] = (best.numpy() for best in torch.from_numpy(part).topk(k))
         return scores, indices
 
     def explain(self, text: str, label: str, *, top: int = 5) -> Explanation:
