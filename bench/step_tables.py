@@ -69,7 +69,19 @@ def accuracy(rows):
     ]
 
 
+def start(rows):
+    return [
+        {
+            "command": f"`{row['command']}`",
+            "seconds": f"{row['seconds']:.2f}",
+            "over `import torch`": f"{row['seconds'] / rows[0]['seconds']:.2f}×",
+        }
+        for row in rows
+    ]
+
+
 TABLES = {
+    "start": start,
     "steps": steps,
     "step-growth": growth,
     "step-memory": memory,
