@@ -98,7 +98,9 @@ def test_a_listed_name_still_exists(name):
 
 def test_fastmlr_imports_without_them():
     pytest.importorskip("triton")
-    assert run_python(IMPORT_WITHOUT_THEM.format(names=compat.PRIVATE_NAMES)) == "DCSPE\n"
+    needed_by_torch = "torch._C:_dispatch_has_kernel_for_dispatch_key"  # to register any operator
+    names = [name for name in compat.PRIVATE_NAMES if name != needed_by_torch]
+    assert run_python(IMPORT_WITHOUT_THEM.format(names=names)) == "DCSPE\n"
 
 
 def test_only_compat_uses_them(uses):

@@ -105,15 +105,6 @@ def write_count(x: Tensor) -> int:
     return x._version
 
 
-def run_while_compiling(function: Callable[[], None]) -> Callable[[], None]:
-    """Has `torch.compile` call this when it meets it, and leave it out of the compiled code.
-
-    It is `torch.compiler.assume_constant_result`, which would import the compiler.
-    """
-    vars(function)["_dynamo_marked_constant"] = True
-    return function
-
-
 def sparse_parts(x: Tensor) -> tuple[Tensor, Tensor]:
     """A sparse COO tensor's indices and values, as they are: coalescing waits for the device."""
     return x._indices(), x._values()

@@ -246,7 +246,7 @@ def sharded_names(model: nn.Module) -> set[str]:
     return {prefix + key for prefix, layer in sharded_layers(model) for key in layer.state_dict()}
 
 
-@compat.run_while_compiling
+@compat.constant_when_compiled
 def _refuse_plain_ddp() -> None:
     ddp = compat.running_ddp()
     if ddp is not None and ddp not in _checked:

@@ -223,7 +223,7 @@ class _GraphBuffer(Tensor):
         return super().detach().__repr__(**options)
 
 
-@compat.run_while_compiling
+@compat.constant_when_compiled
 def _update_graphs() -> None:
     for module in list(_modules):
         module._update_graph()

@@ -24,7 +24,7 @@ class SparseUnderDDP(nn.EmbeddingBag):
         nn.Module.__init__(self)
 
 
-@compat.run_while_compiling
+@compat.constant_when_compiled
 def prepare_running_ddp() -> None:
     """Gives it a hook that works with NCCL too, which cannot add up sparse tensors."""
     ddp = compat.running_ddp()

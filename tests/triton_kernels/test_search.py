@@ -19,7 +19,7 @@ from fastmlr.testing._ops import OPS
 def launches(monkeypatch):
     """The name and the grid of each launch, none of which is run."""
     seen = []
-    for module in (_nearest, _nearest.tables):
+    for module in (_nearest, _nearest.gpu_selection):
         monkeypatch.setattr(
             module, "launch", lambda kernel, grid, *_, **__: seen.append((kernel.__name__, grid))
         )
