@@ -9,11 +9,11 @@ import pytest
 from packaging.version import Version
 from released import interface
 
-# The changelog names these, each with its upgrade step: the version, the name and what changed.
+# The changelog names these, each with its upgrade step: the version, the names and what changed.
 ANNOUNCED = [
-    ("0.2.0", "SCPNet", "changed the default of backbone"),
-    ("0.3.0", "DCSPE", "changed the default of hidden_size"),
-    ("0.3.0", "linear_loss", "lost weight_gradient"),
+    ("0.2.0", ("SCPNet", "scpnet.SCPNet"), "changed the default of backbone"),
+    ("0.3.0", ("DCSPE", "dcspe.DCSPE"), "changed the default of hidden_size"),
+    ("0.3.0", ("linear_loss",), "lost weight_gradient"),
 ]
 
 
@@ -29,7 +29,7 @@ def recorded(file):
 def test_a_public_name_takes_the_same_calls(name, released, version):
     breaks = interface.name_breaks(released, interface.describe(pkgutil.resolve_name(name)))
     later = (x for x in ANNOUNCED if Version(x[0]) > Version(version))
-    assert breaks == [change for _, changed, change in later if name.endswith(f".{changed}")]
+    assert breaks == [change for _, names, change in later if name.partition(".")[2] in names]
 
 
 @pytest.mark.parametrize(("name", "released", "version"), recorded("names.json"))
