@@ -10,7 +10,7 @@ class ReadWarning(UserWarning):
         >>> import warnings
         >>> from fastmlr.data import ReadWarning, as_dataset
         >>> with warnings.catch_warnings(action="ignore", category=ReadWarning):
-        ...     data = as_dataset(["a", "b"], [["Oil"], ["oil"]])
+        ...     data = as_dataset(["a", "b", "c"], [["Oil"], ["Oil", "Rye"], ["oil"]])
         >>> data.notes[0].partition(";")[0]
         "Y: read 'oil' as other spellings of 'Oil'"
     """
