@@ -105,10 +105,11 @@ def _add_slots(
     for start in range(0, k, SLOTS):
         slots = start + tl.arange(0, SLOTS)[:, None]
         edges, present = rows[None, :] * k + slots, (rows < n)[None, :] & (slots < k)
-        sources = tl.load(indices + edges, present, -1)
+        sources = tl.load(indices + edges, present, 0)
         valid = (sources >= 0) & (sources < n)
         weights = tl.load(values + edges, present, 0.0).to(tl.float32).to(total.dtype)
-        weights = tl.where(present & ~valid, float("nan"), weights)
+        weights = tl.where(valid, weights, float("nan"))
+        valid &= present
         if scales is not None:
             weights *= tl.load(scales + sources, valid, 0.0)
         features = _rows_of_x(x, sources.to(tl.int32), valid, columns, d)

@@ -7,7 +7,7 @@ BLOCK = tl.constexpr(4096)
 
 
 @triton.jit(do_not_specialize=["count"])
-def scale_unless_one(x: tl.tensor, stored_factor: tl.tensor, count: int) -> None:
+def scale_unless_one(x: tl.tensor, stored_factor: tl.tensor, count: tl.int64) -> None:
     """In place. Most steps bring a factor of 1, which only the device can see without waiting."""
     factor = tl.load(stored_factor).to(tl.float32)
     if factor != 1:

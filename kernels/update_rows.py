@@ -12,7 +12,7 @@ _SWITCHES = ("count", "indexed", "with_means", "catching_up", "rate_is_stored", 
 @triton.jit(do_not_specialize=_SIZES)
 def merge_rows(
     sums: tl.tensor, distinct: tl.tensor, norms: tl.tensor, gradient: tl.tensor,
-    rows: tl.tensor, order: tl.tensor, count: int, width: int, height: int,
+    rows: tl.tensor, order: tl.tensor, count: tl.int64, width: int, height: tl.int64,
 ) -> None:  # fmt: skip
     """`rows` are sorted, and `order` has their places in `gradient`.
 
@@ -77,7 +77,7 @@ def _faded(lost: tl.tensor, waited: tl.tensor) -> tl.tensor:
 def update_rows(
     weight: tl.tensor, gradient: tl.tensor, rows: tl.tensor, means: tl.tensor, squares: tl.tensor,
     last_steps: tl.tensor, steps: tl.tensor, sound: tl.tensor, stored_rate: tl.tensor,
-    count: int, width: int, size: int,
+    count: tl.int64, width: int, size: tl.int64,  # an `int` has 32 bits
     indexed: int, with_means: int, catching_up: int, rate_is_stored: int, seed: int,
     given_rate: float, new_mean: float, new_square: float, log_beta1: float, log_beta2: float,
     epsilon: float, weight_decay: float, ADAM: tl.constexpr,
