@@ -15,7 +15,7 @@ from fastmlr.testing._timing import capture, time_interleaved
 
 ENOUGH_GAIN = 0.03  # a setting that gains less may have been lucky
 SELECTING = ("finish_prior", "finish_search")
-PIPELINED = ("cosine_tiles", "packed_tiles", "in_place_tiles", "dense_product")
+PIPELINED = ("cosine_tiles", "packed_tiles", "in_place_tiles", "dense_product", "sampled_logits")
 
 
 def jobs(ops, device, path):

@@ -36,8 +36,8 @@ class Step:
         self.prompts, self.positive = prompts, positive
         trains = settings.tower.train_image_tower
         self.tower = copy.deepcopy(network.tower.trunk).train() if trains else nn.Identity()
-        self.prior = network.prior.to_dense()
-        self.soft_prior = network.prior.softmax(settings.graph.tau).to_dense()
+        prior = network.prior.to(positive.device)
+        self.prior, self.soft_prior = prior.to_dense(), prior.softmax(settings.graph.tau).to_dense()
         self.gcn = copy.deepcopy(nn.ModuleList(x.linear for x in network.association.layers))
         self.bias = copy.deepcopy(network.bias)
         weights = [*self.tower.parameters(), prompts.context, *self.gcn.parameters(), self.bias]

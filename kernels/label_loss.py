@@ -96,12 +96,12 @@ def _both_sides(
 @triton.jit(do_not_specialize=_SWITCHES)
 def score_entries(
     sums: tl.tensor, logits: tl.tensor, losses: tl.tensor, slopes: tl.tensor,
-    count: int, first: int, first_sum: int, x_row: int, x_column: int,
+    count: int, first: int, first_sum: int, x_row: int, x_column: tl.tensor,
     with_losses: int, with_slopes: int,
     sample: tl.tensor | None, sample_weights: tl.tensor | None,
     rows: int, labels: int, steps: int,
     targets: tl.tensor, target_offsets: tl.tensor, target_columns: tl.tensor,
-    target_row: int, target_column: int, target_background: float,
+    target_row: int, target_column: tl.tensor, target_background: float,
     known: tl.tensor | None, known_offsets: tl.tensor, known_columns: tl.tensor,
     known_row: int, known_column: int, known_background: float,
     bias: tl.tensor, positive_weights: tl.tensor, class_weights: tl.tensor, row_weights: tl.tensor,

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 
 BLOCK = tl.constexpr(256)  # labels at a time
-SIDE, _DEPTH = tl.constexpr(64), tl.constexpr(16)  # of a tile of logits
+SIDE = tl.constexpr(64)  # of a tile of logits
 
 
 @triton.jit(do_not_specialize=["listed", "labels"])
@@ -81,11 +81,13 @@ def draw_labels(
 def sampled_logits(
     logits: tl.tensor, gathered: tl.tensor,  # [rows, count], and [count, d] of hidden's type
     hidden: tl.tensor, weight: tl.tensor, sample: tl.tensor,
-    rows: int, count: int, d: int, hidden_row: int, hidden_column: int,
-    weight_row: int, weight_column: int, PRECISION: tl.constexpr,
+    rows: int, count: int, d: int, hidden_row: int, hidden_column: tl.tensor,
+    weight_row: int, weight_column: tl.tensor, PRECISION: tl.constexpr, DEPTH: tl.constexpr,
 ) -> None:  # fmt: skip
     """hidden · weight[sample]ᵀ. The first row of tiles keeps the rows that it reads, for the
     backward product. A half type fits TF32 exactly, and float32 takes three such products.
+
+    The columns' strides are no `int`s, which Triton would not compile apart for the value 1.
     """
     down = tl.cdiv(rows, SIDE)
     i = (tl.program_id(0) % down).to(tl.int64) * SIDE + tl.arange(0, SIDE)
@@ -95,8 +97,8 @@ def sampled_logits(
     right = weight + label[:, None] * weight_row
     keeps = (j < count)[:, None] & (tl.program_id(0) % down == 0)
     total = tl.full((SIDE, SIDE), 0, tl.float32)
-    for first in range(0, d, _DEPTH):
-        axes = (first + tl.arange(0, _DEPTH)).to(tl.int64)[None, :]
+    for first in range(0, d, DEPTH):
+        axes = (first + tl.arange(0, DEPTH)).to(tl.int64)[None, :]
         x = tl.load(left + axes * hidden_column, axes < d, 0).to(tl.float32)
         w = tl.load(right + axes * weight_column, axes < d, 0).to(gathered.dtype.element_ty)
         tl.store(gathered + j[:, None] * d + axes, w, keeps & (axes < d))

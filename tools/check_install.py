@@ -24,8 +24,11 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
 OLDEST_CMAKE = "cmake==3.24.*"
-# The kernels' own tests need nothing but torch, which `fastmlr check` covers.
-LIBRARY_TESTS = "data", "dcspe", "scpnet", "released", "test_cli.py", "test_metrics.py"
+# `fastmlr check` covers the kernels' values, but not whether the oldest Triton compiles them.
+LIBRARY_TESTS = (
+    "data", "dcspe", "scpnet", "released", "test_cli.py", "test_metrics.py",
+    "triton_kernels/test_compilation.py::test_every_configuration_compiles_well[90]",
+)  # fmt: skip
 DESCRIBE = """import torch, fastmlr.ops._runtime.routing as routing
 from fastmlr.ops._runtime import cpu
 assert cpu.THREADED, "torch's OpenMP was not found"

@@ -76,6 +76,7 @@ def plan(scratch: Path, gpu: bool) -> list[Stage]:
     device = "cuda" if gpu else "cpu"
     no_gpu = None if gpu else "no GPU"
     no_kernels = no_gpu or _missing_tool("nvcc")
+    no_open_clip = None if importlib.util.find_spec("open_clip") else "open_clip is not installed"
     install = [
         sys.executable, "-m", "pip", "install", "--verbose", "--no-index", "--no-deps",
         "--no-build-isolation", "--no-cache-dir", f"--target={scratch / 'site'}",
@@ -131,6 +132,7 @@ def plan(scratch: Path, gpu: bool) -> list[Stage]:
         tests("hardware", 1 / 4, "tests/gpu/test_hardware.py", missing=no_gpu),
         tests("step", 0, "tests/gpu/test_step.py", missing=no_gpu),
         tests("DCSPE", 0, "tests/dcspe/test_gpu.py", missing=no_gpu),
+        tests("SCPNet", 0, "tests/scpnet/test_gpu.py", missing=no_gpu or no_open_clip),
     ]
     # Triton's compiler places its own barriers around shared memory.
     sanitizers = [

@@ -115,7 +115,7 @@ def bench(
 
     A rival that misses the limit is still timed, with its error shown, unless it is over 10% off.
     On a GPU, steps rotate through copies of the inputs so that these do not sit in L2, and steps
-    under a millisecond are also timed as CUDA graphs, yours excepted.
+    under 5 ms are also timed as CUDA graphs, yours excepted.
 
     Args:
         op: The op's name, such as "smacof_stress". Without a function, also several, or all.

@@ -17,7 +17,7 @@ from fastmlr.testing._subjects import Subject
 from fastmlr.testing._timing import Step, Timing, capture, time_interleaved
 
 _MOST_COPIES = 8
-_REPLAY_BELOW = 1e-3  # seconds; a shorter GPU step is mostly the cost of launching it
+_REPLAY_BELOW = 5e-3  # seconds; a shorter GPU step may be mostly the cost of launching it
 # A rival may miss our tolerance and still be what people use. Past this error it is simply wrong.
 _WRONG_RIVAL = 0.1
 _OURS, _YOURS = "ours", "yours"

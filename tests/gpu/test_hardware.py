@@ -6,11 +6,12 @@ from functools import partial
 import pytest
 import torch
 from cuda_kernels.branches import BRANCHES as CUDA_BRANCHES
-from support import assert_same_bits, output_of, small_problem
+from support import assert_near, assert_same_bits, output_of, small_problem
 from triton_kernels.branches import BRANCHES as TRITON_BRANCHES
 
 from fastmlr.ops._runtime import routing
 from fastmlr.ops._runtime.cases import Case, tolerance
+from fastmlr.ops.label_loss import label_loss
 from fastmlr.testing._ops import OPS
 from fastmlr.testing._timing import capture
 
@@ -175,10 +176,21 @@ def test_fifty_label_counts_need_few_kernels(op, monkeypatch):
         launched.add((self.__name__, run(self, *arguments, **options).hash))
 
     monkeypatch.setattr(function, "run", note)
+    monkeypatch.setattr("fastmlr.ops._runtime.triton.COMPILED", {})
     for n in range(20, 470, 9):
         problem = OPS[op](Case(BUSY[op].shape | {"n": n}, options=BUSY[op].options), GPU)
         problem.step(kernels_of(problem))
     assert max(Counter(name for name, _ in launched).values()) <= 2
+
+
+def test_a_remembered_launch_is_not_taken_for_other_addresses_types_or_strides():
+    pytest.importorskip("triton")
+    targets = torch.rand(16, 256, device=GPU)
+    for dtype in (torch.float32, torch.bfloat16) * 2:
+        storage = torch.randn(2 * 16 * 256, device=GPU, dtype=dtype)
+        for offset, strides in (0, (256, 1)), (1, (256, 1)), (0, (256, 2)):
+            logits = storage.as_strided((16, 256), strides, offset)
+            assert_near(*(label_loss(logits, targets, backend=x) for x in ("triton", "reference")))
 
 
 @pytest.mark.parametrize("op", [op for op in BUSY if OPS[op].memory_limit])

@@ -86,19 +86,6 @@ def test_a_confident_region_keeps_its_small_gradient(run):
     assert_near(gradients(run, *inputs, temperature=1)[0], torch.tensor([[[slope, -slope]]]))
 
 
-@pytest.mark.parametrize("shape", [(5, 7), (2, 37)])
-def test_the_gpus_backward_pass_in_chunks(shape, monkeypatch):
-    launchers = pytest.importorskip("fastmlr.ops.best_region.triton")
-    monkeypatch.setattr(launchers, "CHUNK_ENTRIES", 1)
-    upstream, *inputs = torch.randn(shape[0], 30), torch.randn(*shape, 4), torch.randn(30, 4)
-    indices = reference.best_region(*inputs, temperature=2)[1]
-    found = launchers.best_region_backward(
-        upstream, indices, torch.empty(0), *inputs, 2, True, True
-    )
-    truth = gradients(reference.best_region, upstream, *inputs, temperature=2)
-    torch.testing.assert_close(found, truth)
-
-
 @pytest.mark.parametrize("shape", [(1, 2, 200), (3, 9, 200), (3, 40, 70)])
 def test_the_gradient_is_the_same_from_a_kept_table_or_computed_again(shape, monkeypatch):
     (batch, r, n), module = shape, sys.modules["fastmlr.ops.best_region"]

@@ -79,7 +79,7 @@ def test_steps_too_small_for_a_half_type_add_up(dtype, backend, device):
         return (1 - weight.double().abs()) / rate
 
     steps = train()
-    assert steps.mean() == pytest.approx(4, rel=0.06)  # rounding to the nearest would leave 0
+    assert steps.mean().item() == pytest.approx(4, rel=0.06)  # the nearest value would leave 0
     assert_same_bits(steps, train())  # or the replicas of a model would drift apart
 
 

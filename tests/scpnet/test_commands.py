@@ -153,7 +153,7 @@ def test_one_junk_file_is_named_and_the_rest_are_tagged(tiny, photos, tmp_path, 
 
 def test_piped_progress_is_plain_lines(train, tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(terminal, "_SECONDS_A_LINE", 0)
-    assert cli(*train, "--epochs=1", "--out", tmp_path) == 0
+    assert cli(*train, "--epochs=1", "--device=cpu", "--out", tmp_path) == 0
     said = capsys.readouterr().err
     assert "image features: 8/13 after " in said
     assert "epoch 1/1: 1/1 after " in said

@@ -8,9 +8,10 @@ from triton_kernels.branches import BRANCHES
 
 from fastmlr import topk_prior
 from fastmlr.kernels import prior
-from fastmlr.ops._runtime import gpu_selection, gpu_settings, routing
+from fastmlr.ops._runtime import gpu_selection, gpu_settings, routing, triton
 from fastmlr.ops._runtime.cases import Case
 from fastmlr.ops._runtime.gpu_sorting import stable_sort
+from fastmlr.ops.best_region import triton as best_region_launcher
 from fastmlr.ops.linear_loss import triton as linear_loss_launcher
 from fastmlr.testing._ops import OPS
 
@@ -52,6 +53,14 @@ def test_a_loss_in_chunks(sampling, dtype, device, monkeypatch):
     assert_accurate(OPS["linear_loss"](case, device, dtype), "triton")
 
 
+@pytest.mark.parametrize("options", [(), ("competition",)])
+@pytest.mark.parametrize(("batch", "r"), [(5, 7), (2, 37)], ids=["photos", "parts of a photo"])
+def test_regions_in_chunks(batch, r, options, device, monkeypatch):
+    monkeypatch.setattr(best_region_launcher, "CHUNK_ENTRIES", 1)
+    case = Case({"batch": batch, "r": r, "n": 30, "d": 4}, options=options)
+    assert_accurate(OPS["best_region"](case, device), "triton")
+
+
 @pytest.mark.parametrize("count", [0, 1, 17, 290, 8192, 8193])
 def test_the_sort_is_stable(count, device):
     keys = torch.randint(-9, 9, (2 * count,), device=device)[::2] << 40
@@ -79,6 +88,7 @@ def test_routing_and_launches_read_what_was_measured_on_the_card(device, monkeyp
         "launches": {"cosine_tiles": {"stages": 2}},
     }
     monkeypatch.setitem(gpu_settings.TUNED, gpu_settings.properties(device).architecture, tuned)
+    monkeypatch.setattr(triton, "COMPILED", {})
     settings = []
     monkeypatch.setattr(prior.cosine_tiles, "run", lambda *_, **given: settings.append(given))
     monkeypatch.setattr(prior.finish_prior, "run", lambda *_, **__: None)

@@ -150,6 +150,18 @@ def test_sizes_that_become_the_constant_one_are_accepted():
         ).verify()
 
 
+def test_no_kernel_is_compiled_for_the_value_of_a_float(configurations):
+    """`launch` leaves floats out of its key."""
+    sources = [variant.source for variants in configurations.values() for variant in variants]
+    assert not [x for source in sources for x in source.constants.values() if type(x) is float]
+
+
+def test_counts_of_elements_may_pass_32_bits(configurations):
+    counts = {"update_rows": "size", "merge_rows": "height", "scale_unless_one": "count"}
+    sources = {x[0].source.fn.__name__: x[0].source for x in configurations.values()}
+    assert {sources[kernel].signature[count] for kernel, count in counts.items()} == {"i64"}
+
+
 def test_the_branch_cases_run_every_configuration(configurations):
     assert set(by_configuration(record(BRANCHES.values()))) == set(configurations)
 

@@ -33,6 +33,7 @@ _HOW_TO_INSTALL = {
     "reinstall with pip install -C cmake.define.FASTMLR_CUDA=ON",
 }
 _warned: set[str] = set()
+_generations: dict[torch.device, int] = {}
 _forced_route: str | None = None
 
 
@@ -108,11 +109,14 @@ def _exporting_to_onnx() -> bool:
 
 
 def has_kernels(gpu: torch.device) -> bool:
-    return (
-        gpu.type == "cuda"
-        and torch.version.hip is None
-        and torch.cuda.get_device_properties(gpu).major >= 8
-    )
+    return gpu.type == "cuda" and torch.version.hip is None and _generation(gpu) >= 8
+
+
+@compat.constant_when_compiled
+def _generation(gpu: torch.device) -> int:
+    if gpu.index is None or gpu not in _generations:
+        _generations[gpu] = torch.cuda.get_device_properties(gpu).major
+    return _generations[gpu]
 
 
 @cache

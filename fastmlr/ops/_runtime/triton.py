@@ -13,6 +13,8 @@ from torch import Tensor
 from fastmlr._core import compat
 from fastmlr.ops._runtime import cuda, gpu_settings
 
+COMPILED: dict[tuple[Any, ...], Any] = {}
+_MOST_REMEMBERED = 4096  # each new size adds an entry
 _interpreter_lock = threading.Lock()  # it keeps the running program's number in a global
 
 
@@ -29,8 +31,28 @@ def launch(
     if tuned := gpu_settings.launch_settings(kernel.__name__, device):
         stages, warps = tuned.get("stages", stages), tuned.get("warps", warps)
         registers = tuned.get("registers", registers)
-    with cuda.made_current(device) if first.is_cuda else _interpreting():
-        kernel[grid](first, *rest, num_stages=stages, num_warps=warps, maxnreg=registers)
+    options = {"num_stages": stages, "num_warps": warps, "maxnreg": registers}
+    if not first.is_cuda:
+        with _interpreting():
+            kernel[grid](first, *rest, **options)
+        return
+    # Triton takes longer to find the compiled kernel than to launch it. The key holds all that it
+    # goes by. No kernel is compiled for the value of a float, which may be new at every step.
+    key, arguments = [kernel.fn, stages, warps, registers], []
+    for x in (first, *rest):
+        if isinstance(x, Tensor):
+            arguments.append(address := x.data_ptr())
+            key.append((x.dtype, x.get_device(), address % 16))
+        else:
+            arguments.append(x)
+            key.append(float if type(x) is float else x)
+    with cuda.made_current(device):
+        if (compiled := COMPILED.get(tuple(key))) is not None:
+            compiled[(*grid, 1, 1)](*arguments)
+            return
+        if len(COMPILED) >= _MOST_REMEMBERED:
+            COMPILED.clear()
+        COMPILED[tuple(key)] = kernel[grid](first, *rest, **options)
 
 
 @contextmanager

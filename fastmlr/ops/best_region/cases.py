@@ -66,8 +66,8 @@ class BestRegionProblem(Problem):
     ]
     branches: ClassVar = [
         Branch("no competition", _case(2, 35, 70, 130), torch.float16),
-        Branch("the labels in one part", _case(2, 35, 20, 33, "competition"), torch.bfloat16),
-        Branch("parts of several tiles", _case(1, 3, 1100, 5, "competition")),
+        Branch("half types as they are", _case(2, 35, 20, 33, "competition"), torch.bfloat16),
+        Branch("rows of several steps", _case(1, 3, 1100, 5, "competition")),
     ]
     busy = _case(64, 85, 3000, 64, "competition")
     memory_limit = _case(64, 196, 5000, 64, "competition", "frozen"), 64

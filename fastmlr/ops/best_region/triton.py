@@ -1,38 +1,44 @@
+"""The vendor's products around fused kernels, for some regions at a time."""
+
 import itertools
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
 
 from fastmlr.kernels import best_region as kernels
-from fastmlr.ops._runtime import outputs
+from fastmlr.ops._runtime import gpu_selection, outputs, vendor
 from fastmlr.ops._runtime.triton import blocks, floats, launch
 
-_ENOUGH_PROGRAMS, _MOST_PARTS = 256, 16
-CHUNK_ENTRIES = 2**20  # of each of the backward pass's few float64 blocks
+CHUNK_ENTRIES = 2**23  # of the table of scores, which then fits an H100's L2 cache
 
 
 def best_region(
     regions: Tensor, labels: Tensor, temperature: float | None, with_table: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """It is never asked for a table."""
-    (batch, r, d), n = regions.shape, labels.shape[0]
-    regions, labels = floats(regions), floats(labels)
+    regions, labels, n = regions.detach(), labels.detach(), labels.shape[0]
+    if regions.dtype != labels.dtype or labels.dtype == torch.float32:
+        labels = _centred(labels, temperature)  # half types go to the tensor cores as they are
     scores, indices = outputs.selection(regions, n)
-    row_tiles, label_tiles = blocks(batch * r, kernels.REGIONS), blocks(n, kernels.LABELS)
-    levels, parts = None, 0
-    if temperature is not None:
-        # Few regions leave the card idle, unless programs share the labels.
-        tiles_each = blocks(label_tiles, min(_MOST_PARTS, blocks(_ENOUGH_PROGRAMS, row_tiles)))
-        parts = blocks(label_tiles, tiles_each)
-        levels = regions.new_empty(parts, batch * r, dtype=torch.float64)
+
+    def take_chunk(photo: int, region: int, chunk: Tensor) -> None:
+        table, levels = vendor.product(chunk.to(labels.dtype).flatten(0, 1), labels.T), None
+        if temperature is not None:
+            rows = table.shape[0]
+            height = gpu_selection.rows_of_a_program(rows, table.device)
+            levels = table.new_empty(rows, dtype=torch.float64)
+            launch(
+                kernels.region_levels, (blocks(rows, height),), table, levels,
+                rows, n, temperature, height, warps=4,
+            )  # fmt: skip
         launch(
-            kernels.region_levels, (row_tiles, parts), regions, labels, levels,
-            batch * r, n, d, tiles_each, temperature,
+            kernels.best_regions, (chunk.shape[0] * blocks(n, kernels.LABELS),), table, levels,
+            scores, indices, chunk.shape[1], n, photo, region, warps=4,
         )  # fmt: skip
-    launch(
-        kernels.best_regions, (batch * label_tiles,), regions, labels, levels, scores, indices,
-        batch, r, n, d, parts, temperature or 1.0,
-    )  # fmt: skip
+
+    for chunk in _chunks(regions, n, CHUNK_ENTRIES):
+        take_chunk(*chunk)  # in a function, so that its table is freed before the next is made
     return scores, indices, outputs.floats(regions, (), wanted=False)
 
 
@@ -46,24 +52,45 @@ def best_region_backward(
     with_regions: bool,
     with_labels: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The vendor's products, some regions at a time. Autocast and TF32 leave float64 alone."""
-    (batch, r, d), n = regions.shape, labels.shape[0]
-    regions_gradient = outputs.floats(regions, regions.shape, with_regions)
-    labels = labels.double()
-    labels_gradient = labels.new_zeros(labels.shape if with_labels else (0,))
-    if temperature is not None:
-        labels = labels - labels[:1]
-    rows = max(16, CHUNK_ENTRIES // max(n, d))
-    photos = max(1, rows // r)
-    for first, top in itertools.product(range(0, batch, photos), range(0, r, rows)):
-        part = slice(first, first + photos), slice(top, top + rows)
-        x = regions[part].double()
-        places = torch.arange(top, top + x.shape[1], device=x.device)[:, None]
-        slopes = torch.where(indices[part[0], None] == places, upstream[part[0], None].double(), 0)
-        if temperature is not None:
-            slopes -= slopes.sum(-1, keepdim=True) * (x @ labels.T).div_(temperature).softmax(-1)
+    """All in float32, as a region's slopes cancel."""
+    for_regions = outputs.floats(regions, regions.shape, with_regions)
+    for_labels = outputs.floats(labels, labels.shape, with_labels)
+    labels, n = _centred(labels.detach(), temperature), labels.shape[0]
+    upstream, indices = floats(upstream), indices.contiguous()
+
+    def take_chunk(photo: int, region: int, chunk: Tensor) -> None:
+        x, (photos, r, d) = chunk.float().flatten(0, 1), chunk.shape
+        rows, height = photos * r, gpu_selection.rows_of_a_program(photos * r, x.device)
+        scores = None if temperature is None else vendor.product(x, labels.T)
+        slopes = outputs.floats(x, (rows, n))
+        launch(
+            kernels.region_slopes, (blocks(rows, height),), slopes, scores, upstream, indices,
+            rows, r, n, photo, region, temperature or 1.0, height, warps=4,
+        )  # fmt: skip
         if with_regions:
-            regions_gradient[part] = slopes @ labels
+            first = photo * regions.shape[1] + region
+            vendor.product(slopes, labels, for_regions.view(-1, d)[first : first + rows])
         if with_labels:
-            labels_gradient.addmm_(slopes.reshape(-1, n).T, x.reshape(-1, d))
-    return regions_gradient, labels_gradient.float()
+            for_labels.addmm_(slopes.T, x, beta=1 if photo or region else 0)
+
+    for chunk in _chunks(regions.detach(), n, CHUNK_ENTRIES // 2):
+        take_chunk(*chunk)
+    return for_regions, for_labels
+
+
+def _centred(labels: Tensor, temperature: float | None) -> Tensor:
+    """In float32. Under competition, what all labels share cancels, so it is taken out."""
+    labels = labels.float()
+    return labels if temperature is None else labels - labels[:1]
+
+
+def _chunks(regions: Tensor, n: int, entries: int) -> Iterator[tuple[int, int, Tensor]]:
+    """Whole photos, or regions of one, each with the number of its first photo and region."""
+    batch, r, d = regions.shape
+    rows = max(16, entries // max(n, d))
+    photos = blocks(batch, blocks(batch, max(1, rows // r)))  # in chunks of like sizes
+    if photos == batch and r <= rows:
+        yield 0, 0, regions
+        return
+    for photo, region in itertools.product(range(0, batch, photos), range(0, r, rows)):
+        yield photo, region, regions[photo : photo + photos, region : region + rows]

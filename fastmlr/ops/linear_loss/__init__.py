@@ -17,7 +17,13 @@ from fastmlr.ops._runtime.registration import (
 )
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.label_loss import choose
-from fastmlr.ops.label_loss.labels import AnyLabels, Labels, check_labels, for_kernels
+from fastmlr.ops.label_loss.labels import (
+    AnyLabels,
+    LabelIndices,
+    Labels,
+    check_labels,
+    for_kernels,
+)
 from fastmlr.ops.label_loss.rule import REDUCTIONS, Rule
 from fastmlr.ops.linear_loss import reference, sampling
 
@@ -154,7 +160,8 @@ def linear_loss(
     sample, sparse = None, (False, False)
     if negatives is not None:
         draws = sampling.random_draws(matrices[0], labels, negatives, generator)
-        own = sampling.positive_columns(*matrices)
+        only_positives = isinstance(targets, LabelIndices) and not matrices[0].inverted
+        own: Any = matrices[0].columns if only_positives else sampling.positive_columns(*matrices)
         fixed_size = sampling.has_fixed_size(matrices[0].columns)
         sample = sampling.Sample(*_sample_labels(chosen, own, labels, draws, fixed_size))
         # Few of torch's backward formulas take a sparse gradient, so only a leaf is given one.

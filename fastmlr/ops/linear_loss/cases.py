@@ -38,6 +38,7 @@ _SHARES = {"1%": 0.01, "5%": 0.05}  # kinds of data: how much of the gradient is
 _FLAT_BELOW = {"asl": math.log(0.05 / 0.95), "squared_hinge": -1}  # a negative's logit
 _CHUNK = 2048  # labels at a time, in the chunked rival
 _TYPICAL = {"batch": 37, "n": 203, "d": 45}
+_ALIGNED = _TYPICAL | {"d": 48, "negatives": 20}
 
 
 class LinearLossProblem(LabelProblem):
@@ -103,6 +104,10 @@ class LinearLossProblem(LabelProblem):
             "sampled, half",
             Case(_TYPICAL | {"batch": 70, "n": 700, "negatives": 300}, options=("sparse", "known")),
             torch.bfloat16,
+        ),
+        *(
+            Branch(f"sampled, aligned {x}", Case(_ALIGNED, options=("indices",)), x)
+            for x in (torch.float32, torch.float16)
         ),
     ]
     busy = Case({"batch": 300, "n": 30_000, "d": 64}, options=("indices", "known", "weighted"))

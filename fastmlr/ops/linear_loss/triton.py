@@ -93,10 +93,12 @@ def _sampled_logits(hidden: Tensor, weight: Tensor, labels: Tensor) -> tuple[Ten
     """The products with these labels' rows of the weight, and those rows in hidden's type."""
     (rows, d), count = hidden.shape, labels.shape[0]
     logits, gathered = outputs.floats(hidden, (rows, count)), hidden.new_empty(count, d)
+    depth = 32 if d % 16 == 0 else 16  # rows that are not aligned take more registers to load
     launch(
         kernels.sampled_logits, (blocks(rows, kernels.SIDE) * blocks(count, kernels.SIDE),),
         logits, gathered, hidden, weight, labels, rows, count, d, *hidden.stride(),
-        *weight.stride(), "tf32x3" if hidden.dtype == torch.float32 else "tf32", stages=2,
+        *weight.stride(), "tf32x3" if hidden.dtype == torch.float32 else "tf32", depth,
+        stages=3, warps=4,
     )  # fmt: skip
     return logits, gathered
 
