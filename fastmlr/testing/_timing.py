@@ -55,7 +55,7 @@ def capture(step: Step) -> Step:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):
         step()
-    return graph.replay
+    return lambda _=step: graph.replay()  # the graph reads tensors that only `step` may keep alive
 
 
 def _sample(steps: Sequence[Step], repeats: int, device: torch.device) -> float:

@@ -95,6 +95,14 @@ def test_a_captured_step_replays_on_new_inputs(make_problem):
         assert_same_bits(results[-1], results_of(problem, form))
 
 
+def test_a_replay_keeps_what_its_step_owns():
+    total = torch.zeros((), device=GPU)
+    replay = capture(partial(lambda x: total.copy_(x.sum()), torch.ones(2**24, device=GPU)))
+    torch.cuda.empty_cache()
+    replay()
+    assert total == 2**24
+
+
 @every_op
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_nothing_waits_for_the_device(make_problem):
