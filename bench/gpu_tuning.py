@@ -1,6 +1,7 @@
 """Measures a card's crossovers and launch settings, and writes them as routing reads them."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from unittest import mock
 
@@ -134,11 +135,12 @@ def tune_launch(kernel, problems, table):
             steps = {}
             for number, setting in enumerate(settings):
                 launches[kernel] = setting
-                try:
-                    step = checked_step(problem)
-                except (OutOfResources, PTXASError):  # too many stages, or too few registers
-                    continue
-                steps[number] = capture(step) if device.type == "cuda" else step
+                with suppress(OutOfResources, PTXASError):  # too many stages, or too few registers
+                    steps[number] = checked_step(problem)
+            # Only now, as a check may replace the state to which an earlier graph would write.
+            for number, step in steps.items() if device.type == "cuda" else ():
+                launches[kernel] = settings[number]
+                steps[number] = capture(step)
             timed = medians(steps, device)
             for number, times in enumerate(seconds):
                 times.append(timed.get(number))

@@ -29,8 +29,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 # The ops with GPU kernels. Those that share kernels are tuned together.
 FAMILIES = [
-    ["linear_loss", "label_loss", "update_rows"], ["nearest", "linear_topk"], ["topk_prior"],
-    ["propagate", "sasc"], ["smacof_stress", "smacof", "dcca_penalty"], ["best_region"],
+    ["linear_loss", "label_loss", "update_rows"], ["nearest", "linear_topk"], ["best_region"],
+    ["propagate", "sasc", "topk_prior"], ["smacof_stress", "smacof", "dcca_penalty"],
 ]  # fmt: skip
 PYTEST = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 FASTMLR = [sys.executable, "-m", "fastmlr"]
