@@ -1,18 +1,18 @@
-"""Takes a GPU report into bench/results/gpu and the routing table, and draws what it measured."""
+"""Takes a GPU report into bench/results/gpu and the routing table, and makes its tables."""
 
 import argparse
 import json
 import re
 import tarfile
 from pathlib import Path
+from statistics import geometric_mean
 
 from measuring import RESULTS, milliseconds, ratio
-
-from fastmlr.testing._chart import draw_speed_ups
 
 FOLDER = RESULTS / "gpu"  # a file for each kind of card
 TUNED_FILE = Path(__file__).parents[1] / "fastmlr" / "ops" / "_runtime" / "tuned.json"
 OP_STAGES, TRAINER_STAGES = ("bench", "large", "compiled"), ("dcspe", "scpnet")
+COLUMNS = "float32", "bfloat16", "float32, compiled rivals"
 
 
 def publish(report):
@@ -57,27 +57,50 @@ def runs():
     return [_read(path) for path in sorted(FOLDER.glob("*.json"))]
 
 
-def _op_rows(run):
-    """A case that several stages timed stands once, from the last of them."""
-    rows = [row for stage in OP_STAGES for row in run["rows"] if row["stage"] == stage]
-    return {(row["op"], row["case"], row["dtype"]): row for row in rows}.values()
+def _card(run, runs):
+    return {"card": run["hardware"]["gpu"]} if len(runs) > 1 else {}
+
+
+def _column(row):
+    return "float32, compiled rivals" if row["stage"] == "compiled" else row["dtype"]
+
+
+def _gains(rows):
+    """Eagerly, and as CUDA graphs: geometric means."""
+    both = ([row[x] for row in rows if row[x]] for x in ("speed_up", "speed_up_replayed"))
+    return " / ".join(ratio(geometric_mean(x)) for x in both if x)
+
+
+def _grouped(runs, key):
+    """For each card and key, the rows of each column."""
+    groups = {}
+    for run in runs:
+        for row in sorted(run["rows"], key=lambda row: row.get("op", "")):
+            if row["stage"] in OP_STAGES:
+                name = *_card(run, runs).values(), *key(row)
+                groups.setdefault(name, {x: [] for x in COLUMNS})[_column(row)].append(row)
+    return groups
+
+
+def summary(runs):
+    groups = _grouped(runs, lambda row: [f"`{row['op']}`"]) | _grouped(runs, lambda _: ["all"])
+    return [
+        {"op": ", ".join(name)} | {x: _gains(rows) for x, rows in columns.items()}
+        for name, columns in groups.items()
+    ]
 
 
 def ops(runs):
+    def figures(columns):
+        row = (columns["float32"] or next(filter(None, columns.values())))[0]
+        best = min(row["ours"]["median"], row["replayed"].get("ours", row["ours"])["median"])
+        share = f"{row['roofline_seconds'] / best:.0%}"
+        gains = {x: _gains(rows[:1]) for x, rows in columns.items()}
+        return {"ms": milliseconds(best), "roofline": share} | gains
+
     return [
-        {
-            "card": run["hardware"]["gpu"],
-            "op": f"`{row['op']}`",
-            "case": row["case"],
-            "dtype": row["dtype"],
-            "ms": milliseconds(row["ours"]["median"]),
-            "rivals": "compiled too" if row["stage"] == "compiled" else "eager",
-            "over the best": ratio(row["speed_up"]),
-            "as CUDA graphs": ratio(row["speed_up_replayed"]),
-            "roofline": f"{row['roofline_share']:.0%}",
-        }
-        for run in runs
-        for row in _op_rows(run)
+        {"op": ", ".join(name[:-1]), "case": name[-1]} | figures(columns)
+        for name, columns in _grouped(runs, lambda row: [f"`{row['op']}`", row["case"]]).items()
     ]
 
 
@@ -87,13 +110,13 @@ def steps(runs):
 
     return [
         {
-            "card": run["hardware"]["gpu"],
+            **_card(run, runs),
             "labels × width": "{n:,} × {d}".format(**row["setting"]),
             "weights, optimiser": "{dtype}, `{optimiser}`".format(**row["setting"]),
             "ms": time_of(row, "fastmlr"),
             "ms as a CUDA graph": time_of(row, "fastmlr, captured"),
-            "over hand-sampled": ratio(row["speed_ups"].get("hand-sampled")),
-            "over plain": ratio(row["speed_ups"].get("plain")),
+            "hand-sampled, ms": time_of(row, "hand-sampled"),
+            "plain, ms": time_of(row, "plain"),
             "peak GB": row["peak_gpu_bytes"] and f"{row['peak_gpu_bytes'] / 1e9:.1f}",
         }
         for run in runs
@@ -105,7 +128,7 @@ def steps(runs):
 def trainers(runs):
     return [
         {
-            "card": run["hardware"]["gpu"],
+            **_card(run, runs),
             "work": row["work"],
             "ms": milliseconds(row["ours"]),
             "rival": row["rival"],
@@ -117,24 +140,7 @@ def trainers(runs):
     ]
 
 
-def chart(runs):
-    return {
-        f"{run['hardware']['gpu']}, {dtype}": {
-            f"{row['op']}  {row['case']}": row["speed_up"]
-            for row in _op_rows(run)
-            if row["dtype"] == dtype and row["speed_up"]
-        }
-        for run in runs
-        for dtype in dict.fromkeys(row["dtype"] for row in _op_rows(run))
-    }
-
-
-def draw_chart(path):
-    if series := chart(runs()):
-        draw_speed_ups(series, path)
-
-
-TABLES = {"gpu-steps": steps, "gpu-ops": ops, "gpu-trainers": trainers}
+TABLES = {"gpu-steps": steps, "gpu-summary": summary, "gpu-ops": ops, "gpu-trainers": trainers}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -78,4 +78,3 @@ if __name__ == "__main__":
     RESULTS.write_text(with_tables(RESULTS.read_text("utf-8")), "utf-8")
     speed_chart.draw(ROOT / "docs" / "speed.png")
     comparison_tables.draw_chart(ROOT / "docs" / "latent-sizes.png")
-    gpu_results.draw_chart(ROOT / "docs" / "gpu-speed.png")

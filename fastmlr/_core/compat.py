@@ -5,6 +5,7 @@ import, and is listed in `PRIVATE_NAMES`, where a test finds the ones that are g
 """
 
 import ctypes
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -39,6 +40,9 @@ PRIVATE_NAMES = (
     "torch.nn.parallel:DistributedDataParallel._set_params_and_buffers_to_ignore_for_model",
     "triton.runtime.interpreter:_patch_lang_tensor",
 )
+
+# torch 2.11 warns of crashes even where a call sets `check_invariants`, as all of ours do.
+warnings.filterwarnings("ignore", "Sparse invariant checks are implicitly", module=r"fastmlr\.")
 
 
 def is_plain(x: Tensor) -> bool:

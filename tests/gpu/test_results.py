@@ -84,19 +84,20 @@ def publish(tmp_path, monkeypatch):
     return publish
 
 
-def test_reports_become_results_tables_a_chart_and_the_routing_table(publish, tmp_path):
+def test_reports_become_results_tables_and_the_routing_table(publish):
     row = {"op": "sasc", "case": "n=8", "dtype": "float32", "ours": {"median": 0.002}}
-    publish("bench", row | {"speed_up": 3, "speed_up_replayed": None, "roofline_share": 0.5})
+    row |= {"replayed": {"ours": {"median": 0.001}}, "roofline_seconds": 0.0005}
+    publish("bench", row | {"speed_up": 3, "speed_up_replayed": 5})
+    publish("large", row | {"case": "n=80", "speed_up": 12, "speed_up_replayed": None})
     publish("step", dict(gpu_rows.step())["100000 float32"]())
     assert "| float32, `RowAdam` |" in report.markdown("gpu-steps")
     path = publish("dcspe", {"work": "fit", "ours": 1, "rival": "the CPU", "plain": 4})
     assert path.name == "a-made-up-card.json"
-    assert "| `sasc` | n=8 | float32 | 2 | eager | 3.0× |  | 50% |" in report.markdown("gpu-ops")
+    assert "| `sasc` | n=8 | 1 | 50% | 3.0× / 5.0× |" in report.markdown("gpu-ops")
+    assert "| all | 6.0× / 5.0× |" in report.markdown("gpu-summary")
     assert "| fit | 1000 | the CPU | 4.0× |" in report.markdown("gpu-trainers")
     table = json.loads(gpu_results.TUNED_FILE.read_text())
     assert table == {"sm_80": {}, "sm_90": {"launches": {"pack_rows": {"warps": 4}}}}
-    gpu_results.draw_chart(tmp_path / "chart.png")
-    assert (tmp_path / "chart.png").stat().st_size
 
 
 def test_a_rehearsal_is_not_published(publish):

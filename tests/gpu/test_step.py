@@ -1,6 +1,8 @@
 """The sampled step, the row optimisers and the check on first use, on a real card."""
 
+import re
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -78,6 +80,17 @@ def test_replays_draw_new_labels_and_follow_the_rate_as_eager_steps_do(kind):
             take_step()
         weights.append(step.weight.detach())
     assert_near(weights[1], weights[0], 1e-5)
+
+
+def test_the_docs_capture_trains():
+    page = (Path(__file__).parents[2] / "docs" / "how-to" / "wide-layers.md").read_text("utf-8")
+    code = re.search(r"```python\n(def step.*?)```", page, re.DOTALL)[1]
+    head = fastmlr.nn.LinearLoss(64, 5000, reduction="sum", negatives=500, device=GPU)
+    x, y = torch.randn(3, 16, 64, device=GPU), torch.randint(5000, (3, 16, 1), device=GPU)
+    names = {"head": head, "optimiser": fastmlr.optim.RowAdam(head.parameters(), 0.03)}
+    names |= {"hidden": x[0], "positives": y[0], "batches": [(x[1], y[1]), (x[2], y[2])] * 50}
+    exec(code, {"torch": torch, "fastmlr": fastmlr} | names)
+    assert torch.equal(head(x[1]).argmax(dim=1), y[1, :, 0])
 
 
 def test_a_compiled_loss_trains_as_the_eager_one_does(optimiser):
