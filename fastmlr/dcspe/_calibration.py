@@ -20,6 +20,7 @@ from fastmlr.dcspe._training import Task
 from fastmlr.encoders.table import looks_like_text
 from fastmlr.labels import LabelMatrix
 from fastmlr.models.operating_point import logistic
+from fastmlr.models.recording import favour
 from fastmlr.ops.linear_topk import linear_topk
 
 _BINS = 1000  # of √score, which is fine enough near 0 for very rare labels
@@ -45,6 +46,7 @@ class Shortlist:
     weights: np.ndarray  # [entries], those of their rows
     positives: float  # the weight of all the rows' positives, on the list or not
     rows: np.ndarray  # [entries], rising
+    favour: float = 1  # how many times as likely a positive was to be recorded as a negative
 
     @staticmethod
     def of(
@@ -57,6 +59,10 @@ class Shortlist:
         true, total = labels.at(rows[kept], flat[kept]), weights @ np.diff(labels.positives.indptr)
         entries = Shortlist(true, weights[rows[kept]], float(total), rows[kept])
         return entries, kept.reshape(columns.shape)
+
+    def fair(self, favour: float) -> "Shortlist":
+        """With the negatives weighted as if they had been recorded as often as the positives."""
+        return replace(self, weights=self.weights * np.where(self.true, 1, favour), favour=favour)
 
     def best_threshold(self, scores: np.ndarray) -> tuple[float, float]:
         """The threshold of highest Micro-F1, and that F1.
@@ -96,7 +102,8 @@ class Shortlist:
 
         design = np.column_stack([stretches(logits), rarity, np.ones(len(logits))])
         least = [0.1] * 4 + [lift]
-        found = logistic(design, self.true, self.weights, _USUAL_CALIBRATION, _STIFFNESS, least)
+        usual = _USUAL_CALIBRATION - [0, 0, 0, 0, 0, np.log(self.favour)]
+        found = logistic(design, self.true, self.weights, usual, _STIFFNESS, least)
         *slopes, of_rarity, shift = found.tolist()
         values = stretches(KNOTS) @ slopes + shift
         return {"calibration": values.tolist(), "rarity_slope": of_rarity}
@@ -140,19 +147,26 @@ def calibrate(
     The decoder has seen `training` and not `judging`, the two parts of `task`. Its shares are where
     the choice starts, and only as many rows as show a gain move them.
     """
-    settings, folded = task.settings, None
+    settings, folded = task.settings, False
     usual_link = decoder.margin_slope, decoder.margin_offset
     decoder = replace(decoder, tags_every_row=task.tags_every_row)
     if not judging.labels.positives.nnz:
         return decoder, 1
-    entries, (rarity, logits, margins, names, votes, abstentions) = _shortlist(
-        decoder, training, judging
-    )
+    columns, opinions = _shortlist(decoder, training, judging)
+    entries, kept = Shortlist.of(judging.labels, judging.weights, columns)
+    rarity, logits, margins, names, votes, abstentions = (x[kept] for x in opinions)
+    evidence = judging.labels, columns, opinions[1]
     if decoder.linear is not None:
-        folded = _cross_validated(task) if len(task.rows) <= _MOST_FOR_FOLDS else None
-        listed, their_margins = folded or (entries, margins + names)
+        listed, their_margins = entries, margins + names
+        if folded := len(task.rows) <= _MOST_FOR_FOLDS:
+            columns, all_margins = _cross_validated(task)
+            listed, kept = Shortlist.of(task.labels, task.weights, columns)
+            their_margins = all_margins[kept]
         slope, offset = listed.link(their_margins.astype(np.float64), usual_link)
         decoder = replace(decoder, margin_slope=slope, margin_offset=offset)
+        if folded:
+            evidence = task.labels, columns, slope * all_margins + offset
+    entries = entries.fair(favour(task.labels, *evidence))
 
     def joint_logits(trial: dict[str, Any]) -> np.ndarray:
         named = None if decoder.linear is None else margins + trial["names"] * names
@@ -182,7 +196,8 @@ def calibrate(
 
     threshold = best_threshold(entries, decoder.calibrated(joint, rarity))
     if folded:  # many more rows, which speak for as much of a score as is the linear model's
-        its_own = best_threshold(listed, expit(slope * their_margins + offset))
+        its_scores = expit(slope * their_margins + offset - np.log(entries.favour))
+        its_own = best_threshold(listed.fair(entries.favour), its_scores)
         say = listed.positives * (decoder.linear_share * (1 - decoder.vote_share)) ** 2
         threshold += (its_own - threshold) * say / (say + entries.positives)
     return replace(decoder, threshold=threshold if folded else _LOWERED * threshold), strength
@@ -190,8 +205,10 @@ def calibrate(
 
 def _shortlist(
     decoder: VoteDecoder, training: Task, judging: Task
-) -> tuple[Shortlist, list[np.ndarray]]:
-    """With its entries' rarity, logits, margins, names' margins, votes and abstentions."""
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Each row's likeliest labels, [rows, k], with their rarity, logits, margins, names' margins,
+    votes and abstentions.
+    """
     found, k, weights = [], _length(judging.labels), None
     if training.named is not None and decoder.linear is not None:
         weights = SparseWeights(name_weights(training.names, training.named, training.labels))
@@ -204,8 +221,7 @@ def _shortlist(
         theirs = [_gather(x, columns) for x in (logits, margins, names, vote, abstentions)]
         found.append([columns, decoder.rarity[columns], *theirs])
     listed, *opinions = map(np.concatenate, zip(*found, strict=True))
-    entries, kept = Shortlist.of(judging.labels, judging.weights, listed)
-    return entries, [x[kept] for x in opinions]
+    return listed, opinions
 
 
 def _highest(scores: np.ndarray, k: int) -> np.ndarray:
@@ -218,7 +234,7 @@ def _gather(opinion: np.ndarray | None, columns: np.ndarray) -> np.ndarray:
     return np.take_along_axis(opinion, columns, 1)
 
 
-def _cross_validated(task: Task) -> tuple[Shortlist, np.ndarray]:
+def _cross_validated(task: Task) -> tuple[np.ndarray, np.ndarray]:
     """Every row's likeliest labels, with their margins from a linear model of other rows."""
     folds = np.random.default_rng(task.seed).permutation(len(task.rows)) % _FOLDS
     margins = np.empty((len(folds), k := _length(task.labels)), np.float32)
@@ -229,5 +245,4 @@ def _cross_validated(task: Task) -> tuple[Shortlist, np.ndarray]:
         theirs = model.with_names(task.subset(others), 1).margins(as_rows(task.x[own]))
         columns[own] = _highest(theirs, k)
         margins[own] = _gather(theirs, columns[own])
-    entries, kept = Shortlist.of(task.labels, task.weights, columns)
-    return entries, margins[kept]
+    return columns, margins

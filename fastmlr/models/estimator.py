@@ -19,7 +19,7 @@ from fastmlr.data.names import are_numbers
 from fastmlr.encoders.base import Encoder, Matrix, fit_encoder
 from fastmlr.labels import LabelMatrix, find_names
 from fastmlr.metrics._arrays import as_vector
-from fastmlr.models import evaluation
+from fastmlr.models import evaluation, recording
 from fastmlr.models.base import Trainable
 from fastmlr.models.features import FeatureModel
 from fastmlr.models.label_texts import LabelTexts, label_texts
@@ -163,7 +163,13 @@ class Estimator(FeatureModel, Trainable, MultiOutputMixin, ClassifierMixin, Base
 
     def _learn(self, data: Dataset, weights: np.ndarray | None) -> None:
         self._encoder, x = self._fit_encoder(data, self._label_texts().texts)
-        self._train(x, data.labels, weights)
+        labels = data.labels
+        if len(bare := recording.only_positives(labels)):  # they would be given to every row
+            names = some([self.label_names_[at] for at in bare])
+            message = f"next to no negative is known of {names}, so unknown entries count as such"
+            warnings.warn(message, stacklevel=3)
+            labels = recording.completed(labels, bare)
+        self._train(x, labels, weights)
 
     def _fit_encoder(self, data: Dataset, label_texts: Sequence[str]) -> tuple[Encoder, Matrix]:
         name, progress = getattr(self, "encoder", None), getattr(self, "verbose", False)

@@ -55,7 +55,11 @@ def capture(step: Step) -> Step:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=side):
         step()
-    return lambda _=step: graph.replay()  # the graph reads tensors that only `step` may keep alive
+
+    def replay(_: Step = step) -> None:  # the graph reads tensors that only `step` may keep alive
+        graph.replay()
+
+    return replay
 
 
 def _sample(steps: Sequence[Step], repeats: int, device: torch.device) -> float:
