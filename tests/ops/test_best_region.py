@@ -8,6 +8,9 @@ import torch
 from support import assert_near
 
 from fastmlr import best_region, reference
+from fastmlr.ops._runtime import bfloat16, routing
+from fastmlr.ops._runtime.cases import Case
+from fastmlr.ops.best_region.cases import PROBLEM
 
 OP = "best_region"
 
@@ -84,6 +87,18 @@ def test_a_confident_region_keeps_its_small_gradient(run):
     inputs = torch.tensor([[1.0, 0]]), torch.tensor([[[15.0, 0]]]), torch.eye(2)
     slope = 1 / (1 + math.exp(15))
     assert_near(gradients(run, *inputs, temperature=1)[0], torch.tensor([[[slope, -slope]]]))
+
+
+@pytest.mark.parametrize("kept", [0, 2**20])
+@pytest.mark.parametrize("route", ["floats", "pairs"])
+@pytest.mark.parametrize("shape", [(1, 3, 70, 33), (5, 3, 151, 33), (31, 33, 67, 32)], ids=str)
+def test_bfloat16_is_read_and_written_in_place(shape, route, kept, monkeypatch):
+    monkeypatch.setattr(sys.modules["fastmlr.ops.best_region"], "MOST_KEPT_SCORES", kept)
+    monkeypatch.setattr(bfloat16, "UNIT", "AVX-512 BF16")  # which any processor can emulate
+    case = Case(dict(zip(("batch", "r", "n", "d"), shape, strict=True)), options=("competition",))
+    problem = PROBLEM(case, dtype=torch.bfloat16)
+    with routing.forcing(route):
+        assert max(problem.errors(problem.ours("cpu")).values()) < 1e-2
 
 
 @pytest.mark.parametrize("shape", [(1, 2, 200), (3, 9, 200), (3, 40, 70)])

@@ -25,6 +25,11 @@ IN_PAIRS = [  # odd sizes leave a last element without a partner
     ("linear_loss", Case({"batch": 271, "n": 99, "d": 64}, options=("known", "weighted"))),
     ("linear_loss", Case(LAYER | {"n": 1003, "negatives": 70}, options=("indices",))),
     ("propagate", Case({"n": 75, "k": 50, "d": 131}, options=("unfrozen",))),
+    *(
+        ("best_region", Case({"batch": batch, "r": r, "n": n, "d": d}, options=options))
+        for batch, r, n, d in ((5, 3, 151, 33), (3, 21, 70, 271), (31, 33, 67, 64))
+        for options in ((), ("competition",), ("competition", "frozen"))
+    ),
 ]
 EACH_ROUTE = pytest.mark.parametrize("route", ["pairs", "bfloat16"])
 

@@ -14,6 +14,11 @@ import math
 
 # (op, back end): {what is compared: the figure}
 CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
+    ("best_region", "cpu"): {
+        "fewest multiply-adds for pairs": 2**20,
+        "fewest rows for pairs": 8,
+        "least width for pairs": 32,
+    },
     # The vendor has larger tiles and newer instructions. Up to here, its route would spend longer
     # on its launches.
     ("dcca_penalty", "cuda"): {"most multiply-adds for our own product": 2**30},

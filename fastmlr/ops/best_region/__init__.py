@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from fastmlr._core import checks
-from fastmlr.ops._runtime import outputs, routing
+from fastmlr.ops._runtime import bfloat16, outputs, routing
+from fastmlr.ops._runtime.crossovers import CROSSOVERS
 from fastmlr.ops._runtime.registration import Operator, first_order_only, save
 from fastmlr.ops._runtime.routing import Backend
 from fastmlr.ops.best_region import reference
@@ -63,21 +64,37 @@ def best_region(
     with_table = trains and chosen == "cpu" and temperature is not None
     if with_table and regions.shape[0] * regions.shape[1] * labels.shape[0] > MOST_KEPT_SCORES:
         with_table = False
-    scores, indices, _ = _best_region(chosen, regions, labels, temperature, with_table)
+    in_pairs = chosen == "cpu" and bfloat16.UNIT is not None and _takes_pairs(regions, labels)
+    scores, indices, _ = _best_region(chosen, regions, labels, temperature, with_table, in_pairs)
     return scores, indices
+
+
+def _takes_pairs(regions: Tensor, labels: Tensor) -> bool:
+    (batch, r, d), figures = regions.shape, CROSSOVERS["best_region", "cpu"]
+    wins = (
+        regions.numel() * labels.shape[0] >= figures["fewest multiply-adds for pairs"]
+        and batch * r >= figures["fewest rows for pairs"]
+        and d >= figures["least width for pairs"]
+    )
+    return bfloat16.takes_pairs(routing.forced_route(), wins, regions, labels)
 
 
 @Operator
 def _best_region(
-    backend: str, regions: Tensor, labels: Tensor, temperature: float | None, with_table: bool
+    backend: str,
+    regions: Tensor,
+    labels: Tensor,
+    temperature: float | None,
+    with_table: bool,
+    in_pairs: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The scores, the indices, and a flat table for the backward pass, which may be empty."""
     launchers = routing.launchers(__name__, backend)
-    return launchers.best_region(regions, labels, temperature, with_table)
+    return launchers.best_region(regions, labels, temperature, with_table, in_pairs)
 
 
 @_best_region.register_fake
-def _(backend: str, regions: Tensor, labels: Tensor, _: float | None, with_table: bool) -> Any:
+def _(backend: str, regions: Tensor, labels: Tensor, _: Any, with_table: bool, __: bool) -> Any:
     (batch, r, _d), n = regions.shape, labels.shape[0]
     return *outputs.selection(regions, n), outputs.floats(regions, (batch * r * n,), with_table)
 
@@ -93,19 +110,21 @@ def _best_region_backward(
     temperature: float | None,
     with_regions: bool,
     with_labels: bool,
+    in_pairs: bool,
 ) -> tuple[Tensor, Tensor]:
-    """The float32 gradients of the regions and of the labels."""
+    """The gradients of the regions and of the labels."""
     return routing.launchers(__name__, backend).best_region_backward(
-        upstream, indices, table, regions, labels, temperature, with_regions, with_labels
+        upstream, indices, table, regions, labels, temperature, with_regions, with_labels, in_pairs
     )
 
 
 @_best_region_backward.register_fake
-def _(*arguments: Any) -> Any:
-    regions, labels, _, with_regions, with_labels = arguments[-5:]
-    return (
-        outputs.floats(regions, regions.shape, with_regions),
-        outputs.floats(labels, labels.shape, with_labels),
+def _(backend: str, *arguments: Any) -> Any:
+    regions, labels, temperature, *wanted, _ = arguments[-6:]
+    kept = torch.bfloat16 if backend == "cpu" and temperature is not None else None
+    return tuple(
+        outputs.floats(x, x.shape, on).to(kept if x.dtype == kept else torch.float32)
+        for x, on in zip((regions, labels), wanted, strict=True)
     )
 
 
@@ -118,9 +137,12 @@ class BestRegion(torch.autograd.Function):
         labels: Tensor,
         temperature: float | None,
         with_table: bool,
+        in_pairs: bool,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        scores, indices, table = _best_region(backend, regions, labels, temperature, with_table)
-        ctx.backend, ctx.temperature = backend, temperature
+        scores, indices, table = _best_region(
+            backend, regions, labels, temperature, with_table, in_pairs
+        )
+        ctx.backend, ctx.temperature, ctx.in_pairs = backend, temperature, in_pairs
         save(ctx, indices, table, regions, labels, constants=(indices, table))
         return scores, indices, table
 
@@ -129,10 +151,10 @@ class BestRegion(torch.autograd.Function):
     def backward(ctx: Any, upstream: Tensor, *_: None) -> tuple[Tensor | None, ...]:
         wanted = ctx.needs_input_grad[1:3]
         gradients = _best_region_backward(
-            ctx.backend, upstream, *ctx.saved_tensors, ctx.temperature, *wanted
+            ctx.backend, upstream, *ctx.saved_tensors, ctx.temperature, *wanted, ctx.in_pairs
         )
         of_regions, of_labels = (x if on else None for x, on in zip(gradients, wanted, strict=True))
-        return None, of_regions, of_labels, None, None
+        return None, of_regions, of_labels, None, None, None
 
 
 _best_region.register_autograd(BestRegion)

@@ -6,6 +6,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from fastmlr.ops._runtime import bfloat16
 from fastmlr.ops._runtime.cases import (
     HARD_DATA,
     LONG,
@@ -36,6 +37,7 @@ class BestRegionProblem(Problem):
 
     function = staticmethod(best_region)
     gpu_backend = "triton"
+    routes: ClassVar = {"cpu": ("floats", "pairs") if bfloat16.UNIT else ()}
     options = ("competition",)
     checks: ClassVar = [
         _case(1, 1, 1, 1),

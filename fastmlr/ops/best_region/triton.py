@@ -14,9 +14,9 @@ CHUNK_ENTRIES = 2**23  # of the table of scores, which then fits an H100's L2 ca
 
 
 def best_region(
-    regions: Tensor, labels: Tensor, temperature: float | None, with_table: bool
+    regions: Tensor, labels: Tensor, temperature: float | None, with_table: bool, in_pairs: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """It is never asked for a table."""
+    """It is never asked for a table, or for the CPU's pairs."""
     regions, labels, n = regions.detach(), labels.detach(), labels.shape[0]
     if regions.dtype != labels.dtype or labels.dtype == torch.float32:
         labels = _centred(labels, temperature)  # half types go to the tensor cores as they are
@@ -51,6 +51,7 @@ def best_region_backward(
     temperature: float | None,
     with_regions: bool,
     with_labels: bool,
+    in_pairs: bool,
 ) -> tuple[Tensor, Tensor]:
     """All in float32, as a region's slopes cancel."""
     for_regions = outputs.floats(regions, regions.shape, with_regions)

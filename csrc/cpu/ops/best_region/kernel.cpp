@@ -5,78 +5,22 @@
 
 #include "cpu/common/exp_log.h"
 #include "cpu/common/rows.h"
-#include "cpu/common/schedule.h"
-#include "cpu/common/tile.h"
-#include "cpu/ops/best_region/plan.h"
+#include "cpu/ops/best_region/factors.h"
 
 namespace fastmlr::FASTMLR_ISA {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr int64_t kStrip = 48;          // regions
 constexpr int64_t kBlock = 4 * kPanel;  // labels of a task
-constexpr int64_t kDirectRows = 3;      // up to which the forward pass packs nothing
-
-// Coordinates [first, first + count) of a label, less those of label 0.
-FASTMLR_INLINE float* from_first_label(const RegionInputs& in, int64_t label, int64_t first,
-                                       int64_t count, float* __restrict to) {
-  const float *own = in.labels + label * in.d + first, *shared = in.labels + first;
-  for (int64_t k = 0; k < count; ++k) to[k] = own[k] - shared[k];
-  return to;
-}
-
-// The labels as the right side of a product, in panels of [d, kPanel]. Under competition they are
-// measured from the first: what they share cancels anyway, and would take the scores' digits.
-struct Panels {
-  // It will score so many `rows` in all. A single strip uses each panel once, so a worker then
-  // packs it in passing, within its cache.
-  Panels(const RegionInputs& in, int64_t rows, Context& context)
-      : in(in),
-        passing(!rows || (rows <= kStrip && in.n > kPanel * context.threads)),
-        data(context, passing ? context.threads * (rows > 0) : 1,
-             (passing ? kPanel : round_up(in.n, kPanel)) * in.d) {}
-
-  const RegionInputs& in;
-  bool passing;
-  Buffers<float> data;
-
-  void pack_panel(int64_t first, int64_t width, float* to) const {
-    const Tile panel{to, round_up(width, kLanes)};
-    pack(transposed(row_major(in.labels + first * in.d, in.d)), in.d, width, panel);
-    if (!in.temperature) return;
-    for (int64_t k = 0; k < in.d; ++k) {
-      const Vec shared = splat(in.labels[k]);
-      for (int64_t j = 0; j < panel.stride; j += kLanes)
-        store(panel.row(k) + j, load(panel.row(k) + j) - shared);
-    }
-  }
-
-  void fill(Team team) const {
-    team.run_ranges(passing ? 0 : in.n, kPanel, [&](int64_t first, int64_t end, int) {
-      pack_panel(first, end - first, data[0] + first * in.d);
-    });
-  }
-
-  // Columns [first, end) of the scores of some rows of width d. `first` starts a panel.
-  void score(Matrix rows, int64_t count, int64_t first, int64_t end, Tile scores,
-             int worker) const {
-    for (; first < end; first += kPanel) {
-      const int64_t width = smaller(kPanel, end - first);
-      float* panel = passing ? data[worker] : data[0] + first * in.d;
-      if (passing) pack_panel(first, width, panel);
-      multiply(rows, row_major(panel, round_up(width, kLanes)), count, width, in.d,
-               scores.from(0, first), Into::overwrite);
-    }
-  }
-};
 
 // `Panels::score` for so few rows that packing would cost more than the product.
-void score_directly(const RegionInputs& in, int64_t first, int64_t end, Tile scores, float* spare) {
+void score_directly(const RegionInputs& in, Matrix regions, int64_t first, int64_t end, Tile scores,
+                    float* label) {
+  const float* rows = static_cast<const float*>(regions.data);
   for (int64_t j = first; j < end; ++j) {
-    const float* label = in.labels + j * in.d;
-    if (in.temperature) label = from_first_label(in, j, 0, in.d, spare);
+    read_labels(in, j, 1, 0, in.d, {label, 0});
     for (int64_t i = 0; i < in.batch * in.r; ++i)
-      scores.row(i)[j] = dot(in.regions + i * in.d, label, in.d);
+      scores.row(i)[j] = dot(rows + i * regions.row_stride, label, in.d);
   }
   for (int64_t i = 0; i < in.batch * in.r; ++i)
     std::fill(scores.row(i) + end, scores.row(i) + round_up(end, kLanes), 0.f);
@@ -172,22 +116,25 @@ void to_slopes(float* row, const RegionGradientPlan& plan, int64_t photo, int64_
   }
 }
 
-// Without competition, each score has one region and one label behind it.
+// Without competition, each score has one region and one label behind it. All is in floats.
 void plain_gradient(const RegionGradientPlan& plan, Context& context) {
   const RegionInputs& in = plan.inputs;
   const Team team{useful_threads(4.0 * in.batch * in.n * in.d, context.threads)};
   const Buffers<double> sums(context, team.size, in.d);
   if (context.sizing()) return;
 
+  const float* regions = static_cast<const float*>(in.regions.data);
+  const float* labels = static_cast<const float*>(in.labels.data);
+  float* regions_gradient = static_cast<float*>(plan.regions_gradient.data);
   const auto region_of = [&](int64_t photo, int64_t label) {
     return (photo * in.r + plan.indices[photo * in.n + label]) * in.d;
   };
   if (plan.for_regions == Gradient::wanted) {
     team.run(in.batch, [&](int64_t photo, int) {
-      std::fill_n(plan.regions_gradient + photo * in.r * in.d, in.r * in.d, 0);
+      std::fill_n(regions_gradient + photo * in.r * in.d, in.r * in.d, 0);
       for (int64_t label = 0; label < in.n; ++label) {
-        float* to = plan.regions_gradient + region_of(photo, label);
-        const float slope = plan.upstream[photo * in.n + label], *from = in.labels + label * in.d;
+        float* to = regions_gradient + region_of(photo, label);
+        const float slope = plan.upstream[photo * in.n + label], *from = labels + label * in.d;
         for (int64_t k = 0; k < in.d; ++k) to[k] += slope * from[k];
       }
     });
@@ -198,10 +145,10 @@ void plain_gradient(const RegionGradientPlan& plan, Context& context) {
       std::fill_n(to, in.d, 0);
       for (int64_t photo = 0; photo < in.batch; ++photo) {
         const float slope = plan.upstream[photo * in.n + label];
-        const float* from = in.regions + region_of(photo, label);
+        const float* from = regions + region_of(photo, label);
         for (int64_t k = 0; k < in.d; ++k) to[k] += slope * from[k];
       }
-      std::copy_n(to, in.d, plan.labels_gradient + label * in.d);
+      std::copy_n(to, in.d, static_cast<float*>(plan.labels_gradient.data) + label * in.d);
     });
   }
 }
@@ -216,7 +163,9 @@ void best_region(const BestRegionPlan& plan, Context& context) {
   const Batch groups(ceil_div(in.batch, group), work, context.threads);
   const bool direct = in.batch * in.r <= kDirectRows;
   const Panels panels(in, direct ? 0 : in.batch * in.r, context);
-  const Buffers<float> spares(context, direct * groups.workers(), in.d);
+  const Buffers<float> spares(context, direct * groups.workers(), round_up(in.d, kLanes));
+  const Buffers<float> lefts(context, (in.in_pairs || !has_plain_rows(in.regions)) * groups.slots,
+                             smaller(kStrip, in.batch * in.r) * padded_stride(in.d));
   const Buffers<float> strips(context, groups.slots, smaller(kStrip, in.batch * in.r) * stride);
   const Buffers<float> tops(context, groups.slots, stride);
   const Buffers<Mask> places(context, groups.slots, stride / kLanes);
@@ -231,11 +180,13 @@ void best_region(const BestRegionPlan& plan, Context& context) {
     for (int64_t row = problem * group * in.r, count; row < end_row; row += count) {
       const int64_t left = end_row - row;
       count = smaller(left, round_up(ceil_div(left, ceil_div(left, kStrip)), 6));  // even strips
+      const Matrix regions = left_factor(in, shifted(in.regions, 0, row, 0), count,
+                                         {lefts[slot], padded_stride(in.d)});
       team.run_ranges(n, step, [&](int64_t first, int64_t end, int worker) {
         if (direct) {
-          score_directly(in, first, end, scores, spares[worker]);
+          score_directly(in, regions, first, end, scores, spares[worker]);
         } else {
-          panels.score(row_major(in.regions + row * in.d, in.d), count, first, end, scores, worker);
+          panels.score(regions, count, first, end, scores, worker);
         }
         if (plan.table)
           copy(scores.from(0, first), count, end - first, {plan.table + row * n + first, n});
@@ -277,104 +228,129 @@ void region_gradient(const RegionGradientPlan& plan, Context& context) {
   const bool for_labels = plan.for_labels == Gradient::wanted;
   const int64_t most_winners = in.batch * smaller(in.r, n);
   const Team team{useful_threads(2.0 * most_winners * n * d, context.threads)};
-  const int64_t height = smaller(most_winners, 2 * kStrip * team.size);
+  const int64_t height = smaller(most_winners, (in.in_pairs ? 4 : 2) * kStrip * team.size);
+  const auto reserve_tile = [&](bool wanted, int64_t count, int64_t length) {
+    return Tile{reserve<float>(context, wanted * count * padded_stride(length)),
+                padded_stride(length)};
+  };
   // Few winners pass over the labels once, so packing them all beforehand would not repay itself.
   const bool few = most_winners <= kStrip;
   const Panels panels(in, plan.table ? 0 : most_winners, context);
   const int64_t slab = round_up(ceil_div(d, team.size), kLanes);
   const Buffers<float> label_blocks(context, few * team.size, kPanel * padded_stride(slab));
   int64_t* winners = reserve<int64_t>(context, rows);
-  const Tile slopes{reserve<float>(context, height * padded_stride(n)), padded_stride(n)};
-  const Tile gathered{reserve<float>(context, height * padded_stride(d)), padded_stride(d)};
-  const Tile pulls{reserve<float>(context, for_regions * height * width), width};
-  const bool is_ragged = width != d;  // a product writes whole vectors
-  float* padded_sums = reserve<float>(context, (for_labels && is_ragged) * n * width);
-  const Tile sums{is_ragged ? padded_sums : plan.labels_gradient, width};
+  const Tile slopes = reserve_tile(true, height, n), pulls = reserve_tile(for_regions, height, d);
+  const Tile gathered = reserve_tile(few && for_labels, height, d);
+  const Tile to_score = reserve_tile(!plan.table, height, d);
+  const Tile by_label = in.in_pairs ? reserve_tile(for_labels, floats_for(in, height), n) : slopes;
+  // A product writes whole vectors of floats. Sums over several passes have to be kept for all.
+  const bool is_staged = for_labels && (width != d || plan.labels_gradient.is_rounded());
+  const bool in_passes = height < most_winners;
+  const Buffers<float> staged(context, is_staged * (in_passes ? 1 : team.size),
+                              (in_passes ? n : kStrip) * width);
   // The right sides of those two products, in panels of kPanel coordinates.
-  float* label_panels = reserve<float>(context, (for_regions && !few) * n * round_up(d, kPanel));
-  float* region_panels =
-      reserve<float>(context, (for_labels && !few) * height * round_up(d, kPanel));
+  const int64_t labels_deep = floats_for(in, n), regions_deep = floats_for(in, height);
+  const int64_t panels_wide = !few * round_up(d, kPanel);
+  float* label_panels = reserve<float>(context, for_regions * labels_deep * panels_wide);
+  float* region_panels = reserve<float>(context, for_labels * regions_deep * panels_wide);
   if (context.sizing()) return;
 
   std::fill_n(winners, rows, 0);
   for (int64_t photo = 0; photo < in.batch; ++photo) {
     for (int64_t j = 0; j < n; ++j) winners[photo * in.r + plan.indices[photo * n + j]] = 1;
   }
+  team.run(for_regions * rows, [&](int64_t row, int) {
+    const Output& to = plan.regions_gradient;
+    if (!winners[row]) std::memset(to.from(row, 0).data, 0, d * element_bytes(to.dtype));
+  });
   int64_t winner_count = 0;
   for (int64_t row = 0; row < rows; ++row) {
-    if (winners[row]) {
-      winners[winner_count++] = row;
-    } else if (for_regions) {
-      std::fill_n(plan.regions_gradient + row * d, d, 0);
-    }
+    if (winners[row]) winners[winner_count++] = row;
   }
   panels.fill(team);
   team.run_ranges((for_regions && !few) * d, kPanel, [&](int64_t first, int64_t end, int) {
-    const Tile panel{label_panels + first * n, kPanel};
-    pack(row_major(in.labels + first, d), n, end - first, panel);
-    for (int64_t j = n; j-- > 0;) {
-      for (int64_t k = 0; k < end - first; k += kLanes)
-        store(panel.row(j) + k, load(panel.row(j) + k) - load(panel.row(0) + k));
-    }
+    right_factor(in, n, end - first, {label_panels + first * labels_deep, kPanel},
+                 [&](int64_t top, int64_t count, Tile to) {
+                   read_labels(in, top, count, first, end - first, to);
+                 });
   });
   const auto multiply_panels = [&](Matrix a, const float* b, int64_t b_height, int64_t count,
                                    int64_t depth, Tile c, Into into) {
     for (int64_t k = 0; k < d; k += kPanel) {
-      multiply(a, row_major(b + k * b_height, kPanel), count, smaller(kPanel, d - k), depth,
-               c.from(0, k), into);
+      product(in, a, row_major(b + k * b_height, kPanel), count, smaller(kPanel, d - k), depth,
+              c.from(0, k), into);
     }
   };
 
   for (int64_t done = 0; done < winner_count; done += height) {
     const int64_t count = smaller(height, winner_count - done), *own = winners + done;
-    team.run_ranges(
-        count, ceil_div(count, team.size), [&](int64_t top, int64_t bottom, int worker) {
-          const FlushTinyNumbers flush;
-          for (int64_t i = top; i < bottom; ++i)
-            pack(row_major(in.regions + own[i] * d, d), 1, d, gathered.from(i, 0));
-          for (int64_t k = 0; k < (for_labels && !few) * d; k += kPanel) {
-            pack(gathered.from(top, k), bottom - top, smaller(kPanel, d - k),
-                 {region_panels + k * height + top * kPanel, kPanel});
-          }
-          if (!plan.table)
-            panels.score(gathered.from(top, 0), bottom - top, 0, n, slopes.from(top, 0), worker);
-          for (int64_t i = top; i < bottom; ++i) {
-            if (plan.table) pack(row_major(plan.table + own[i] * n, n), 1, n, slopes.from(i, 0));
-            to_slopes(slopes.row(i), plan, own[i] / in.r, own[i] % in.r);
-          }
-          if (!for_regions || few) return;
-          multiply_panels(slopes.from(top, 0), label_panels, n, bottom - top, n, pulls.from(top, 0),
-                          Into::overwrite);
-          for (int64_t i = top; i < bottom; ++i)
-            std::copy_n(pulls.row(i), d, plan.regions_gradient + own[i] * d);
-        });
+    const auto gather = [&](int64_t top, int64_t bottom, int64_t first, int64_t end, Tile to) {
+      for (int64_t i = top; i < bottom; ++i)
+        pack(shifted(in.regions, 0, own[i], first), 1, end - first, to.from(i - top, 0));
+    };
+    const auto scatter = [&](int64_t top, int64_t bottom, int64_t first, int64_t end) {
+      for (int64_t i = top; i < bottom; ++i)
+        write(pulls.from(i, first), 1, end - first, plan.regions_gradient.from(own[i], first));
+    };
+    const int64_t share = round_up(ceil_div(count, team.size), 2);  // no pair is split
+    team.run_ranges(count, share, [&](int64_t top, int64_t bottom, int worker) {
+      const FlushTinyNumbers flush;
+      const int64_t mine = bottom - top, above = floats_for(in, top);
+      const Tile own_slopes = slopes.from(top, 0);
+      if (few && for_labels) gather(top, bottom, 0, d, gathered.from(top, 0));
+      for (int64_t k = 0; k < (for_labels && !few) * d; k += kPanel) {
+        const int64_t end = smaller(d, k + kPanel);
+        right_factor(in, mine, end - k, {region_panels + k * regions_deep + above * kPanel, kPanel},
+                     [&](int64_t i, int64_t length, Tile to) {
+                       gather(top + i, top + i + length, k, end, to);
+                     });
+      }
+      if (!plan.table) {
+        const Tile left = to_score.from(top, 0);
+        gather(top, bottom, 0, d, left);
+        if (in.in_pairs) pair_columns(left, mine, d, left);
+        panels.score(left, mine, 0, n, own_slopes, worker);
+      }
+      for (int64_t i = top; i < bottom; ++i) {
+        if (plan.table) pack(row_major(plan.table + own[i] * n, n), 1, n, slopes.from(i, 0));
+        to_slopes(slopes.row(i), plan, own[i] / in.r, own[i] % in.r);
+        if (n % 2) slopes.row(i)[n] = 0;  // the last one's partner
+      }
+      if (in.in_pairs && for_labels) pair_rows(own_slopes, mine, n, by_label.from(above, 0));
+      if (in.in_pairs && for_regions) pair_columns(own_slopes, mine, n, own_slopes);
+      if (!for_regions || few) return;
+      multiply_panels(own_slopes, label_panels, labels_deep, mine, n, pulls.from(top, 0),
+                      Into::overwrite);
+      scatter(top, bottom, 0, d);
+    });
     team.run_ranges((for_regions && few) * d, slab, [&](int64_t left, int64_t right, int worker) {
       const FlushTinyNumbers flush;
       const Tile block{label_blocks[worker], padded_stride(slab)};
-      std::fill_n(block.data, smaller(n, kPanel) * block.stride, 0);
       for (int64_t first = 0; first < n; first += kPanel) {
         const int64_t depth = smaller(kPanel, n - first);
-        for (int64_t j = 0; j < depth; ++j)
-          from_first_label(in, first + j, left, right - left, block.row(j));
-        multiply(slopes.from(0, first), block, count, right - left, depth, pulls.from(0, left),
-                 first ? Into::add : Into::overwrite);
+        read_labels(in, first, depth, left, right - left, block);
+        if (in.in_pairs) pair_rows(block, depth, right - left, block);
+        product(in, slopes.from(0, floats_for(in, first)), block, count, right - left, depth,
+                pulls.from(0, left), first ? Into::add : Into::overwrite);
       }
-      for (int64_t i = 0; i < count; ++i)
-        std::copy(pulls.row(i) + left, pulls.row(i) + right,
-                  plan.regions_gradient + own[i] * d + left);
+      scatter(0, count, left, right);
     });
+    if (few && for_labels && in.in_pairs) pair_rows(gathered, count, d, gathered);
     // A shallow product is bound by its writes, which are quicker to a few whole rows at a time.
-    team.run_ranges(for_labels * n, few ? 6 : kStrip, [&](int64_t first, int64_t end, int) {
+    team.run_ranges(for_labels * n, few ? 6 : kStrip, [&](int64_t first, int64_t end, int worker) {
       const FlushTinyNumbers flush;
-      const Matrix by_label = transposed(slopes.from(0, first));
+      const Output result = plan.labels_gradient.from(first, 0);
+      float* own_sums = static_cast<float*>(result.data);
+      if (is_staged) own_sums = in_passes ? staged[0] + first * width : staged[worker];
+      const Tile sums{own_sums, width};
+      const Matrix left = transposed(by_label.from(0, first));
       if (few) {
-        multiply(by_label, gathered, end - first, d, count, sums.from(first, 0), Into::overwrite);
+        product(in, left, gathered, end - first, d, count, sums);
       } else {
-        multiply_panels(by_label, region_panels, height, end - first, count, sums.from(first, 0),
+        multiply_panels(left, region_panels, regions_deep, end - first, count, sums,
                         done ? Into::add : Into::overwrite);
       }
-      if (is_ragged && done + count == winner_count)
-        copy(sums.from(first, 0), end - first, d, {plan.labels_gradient + first * d, d});
+      if (is_staged && done + count == winner_count) write(sums, end - first, d, result);
     });
   }
 }

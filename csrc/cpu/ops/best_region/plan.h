@@ -1,14 +1,17 @@
 #pragma once
 
+#include "common/output.h"
 #include "cpu/common/kernel.h"
 
 namespace fastmlr {
 
+constexpr int64_t kDirectRows = 3;  // up to which the forward pass packs nothing
+
 struct RegionInputs {
   int64_t batch, r, n, d;
-  double temperature;    // 0 for no competition
-  const float* regions;  // [batch, r, d]
-  const float* labels;   // [n, d]
+  double temperature;      // 0 for no competition
+  bool in_pairs;           // the products' factors are rounded to bfloat16
+  Matrix regions, labels;  // [batch · r, d] and [n, d]: contiguous, in float32 or bfloat16
 };
 
 struct BestRegionPlan {
@@ -24,8 +27,8 @@ struct RegionGradientPlan {
   const int64_t* indices;  // [batch, n], each below r
   const float* table;      // the forward pass's, or null to compute its rows again
   Gradient for_regions, for_labels;
-  float* regions_gradient;  // [batch, r, d]
-  float* labels_gradient;   // [n, d]
+  Output regions_gradient;  // [batch, r, d]
+  Output labels_gradient;   // [n, d]
 };
 
 FASTMLR_KERNEL(best_region, BestRegionPlan);
