@@ -67,6 +67,7 @@ CROSSOVERS: dict[tuple[str, str], dict[str, float]] = {
         "most labels for sasc without transposing": 256,
         "dense share for pairs": 0.28,
         "fewest columns for pairs": 32,
+        "fewest labels for sasc in pairs": 128,  # fewer do not repay transposing
         "fewest multiply-adds for pairs": 2**22,
         "fewest multiply-adds for AMX": 2**23,
         "fewest columns for AMX": 16,

@@ -33,7 +33,7 @@ def product(edges: Edges, values: Tensor | None, like: Tensor, labels_last: bool
     d, n = like.shape if labels_last else (like.shape[-1], like.shape[-2])
     forced = route = routing.forced_route()
     in_pairs = bfloat16.UNIT is not None and bfloat16.takes_pairs(
-        forced, _pairs_win(edges, like, n, d), like
+        forced, _pairs_win(edges, like, n, d, labels_last), like
     )
     if route not in ("gather", "dense"):
         route = "dense" if in_pairs else _fastest_route(edges, like, n, d, labels_last)
@@ -63,11 +63,12 @@ def product(edges: Edges, values: Tensor | None, like: Tensor, labels_last: bool
     return kernel
 
 
-def _pairs_win(edges: Edges, x: Tensor, n: int, d: int) -> bool:
+def _pairs_win(edges: Edges, x: Tensor, n: int, d: int, labels_last: bool) -> bool:
     share = "dense share for pairs" if edges.dense is not None else "share to repay a matrix"
     return (
         d >= _FIGURES["fewest columns for pairs"]
         and n * x.numel() >= _FIGURES["fewest multiply-adds for pairs"]
+        and (not labels_last or n >= _FIGURES["fewest labels for sasc in pairs"])
         and edges.sources.numel() >= _FIGURES[share] * n * n
     )
 
