@@ -101,6 +101,14 @@ def test_bfloat16_is_read_and_written_in_place(shape, route, kept, monkeypatch):
         assert max(problem.errors(problem.ours("cpu")).values()) < 1e-2
 
 
+def test_pairs_of_bfloat16_inputs_give_exact_scores_to_a_sharp_softmax(monkeypatch):
+    monkeypatch.setattr(bfloat16, "UNIT", "AVX-512 BF16")
+    inputs = torch.randn(4, 9, 64).bfloat16(), torch.randn(50, 64).bfloat16()
+    with routing.forcing("pairs"):
+        scores = best_region(*inputs, temperature=0.05)[0]
+    assert_near(scores, reference.best_region(*inputs, temperature=0.05)[0])
+
+
 @pytest.mark.parametrize("shape", [(1, 2, 200), (3, 9, 200), (3, 40, 70)])
 def test_the_gradient_is_the_same_from_a_kept_table_or_computed_again(shape, monkeypatch):
     (batch, r, n), module = shape, sys.modules["fastmlr.ops.best_region"]

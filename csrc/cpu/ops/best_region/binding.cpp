@@ -21,14 +21,17 @@ RegionInputs read_inputs(const Call& call, bool may_stay) {
   const Shape shape = call.shape("regions", 3, 3);
   const int64_t n = call.shape("labels", 2, 2)[0];
   call.require(shape[1] <= INT32_MAX, "regions must have fewer than 2^31 regions a photo");
-  return {.batch = shape[0],
-          .r = shape[1],
-          .n = n,
-          .d = shape[2],
-          .temperature = call.given("temperature") ? call.number("temperature") : 0,
-          .in_pairs = call.flag("in_pairs") && shape[0] * shape[1] > kDirectRows,
-          .regions = rows_of(call, "regions", shape, may_stay),
-          .labels = rows_of(call, "labels", {n, shape[2]}, may_stay)};
+  const bool in_pairs = call.flag("in_pairs") && shape[0] * shape[1] > kDirectRows;
+  return {
+      .batch = shape[0],
+      .r = shape[1],
+      .n = n,
+      .d = shape[2],
+      .temperature = call.given("temperature") ? call.number("temperature") : 0,
+      .in_pairs = in_pairs,
+      .has_exact_pairs = in_pairs && call.matrix("labels", {n, shape[2]}).dtype == Dtype::bfloat16,
+      .regions = rows_of(call, "regions", shape, may_stay),
+      .labels = rows_of(call, "labels", {n, shape[2]}, may_stay)};
 }
 
 // Returns the scores, the indices, and the table, which may be empty.

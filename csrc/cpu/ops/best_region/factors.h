@@ -23,24 +23,25 @@ inline void product(const RegionInputs& in, Matrix a, Matrix b, int64_t rows, in
 
 template <typename T>
 FASTMLR_INLINE void read_label_as(const RegionInputs& in, int64_t label, int64_t first,
-                                  int64_t count, float* __restrict to) {
+                                  int64_t count, bool centred, float* __restrict to) {
   const T *shared = static_cast<const T*>(in.labels.data) + first, *own = shared + label * in.d;
   int64_t k = 0;
   for (; k + kLanes <= count; k += kLanes)
-    store(to + k, in.temperature ? load(own + k) - load(shared + k) : load(own + k));
+    store(to + k, centred ? load(own + k) - load(shared + k) : load(own + k));
   if (k < count) store(to + k, Vec{});
-  for (; k < count; ++k) to[k] = to_float(own[k]) - (in.temperature ? to_float(shared[k]) : 0);
+  for (; k < count; ++k) to[k] = to_float(own[k]) - (centred ? to_float(shared[k]) : 0);
 }
 
-// Packs coordinates [first, first + width) of some labels. Under competition they are measured from
-// label 0: what all share cancels anyway, and would take the scores' digits.
+// Packs coordinates [first, first + width) of some labels. Under competition they may be `centred`
+// on label 0: what all share cancels anyway, and would take the results' digits.
 inline void read_labels(const RegionInputs& in, int64_t top, int64_t count, int64_t first,
-                        int64_t width, Tile to) {
+                        int64_t width, Tile to, bool centred = true) {
+  centred = centred && in.temperature;
   for (int64_t j = 0; j < count; ++j) {
     if (in.labels.dtype == Dtype::bfloat16) {
-      read_label_as<Bfloat>(in, top + j, first, width, to.row(j));
+      read_label_as<Bfloat>(in, top + j, first, width, centred, to.row(j));
     } else {
-      read_label_as<float>(in, top + j, first, width, to.row(j));
+      read_label_as<float>(in, top + j, first, width, centred, to.row(j));
     }
   }
 }
@@ -93,7 +94,7 @@ struct Panels {
       const int64_t count = smaller(kLanes, width - j);
       for (int64_t k = 0; k < in.d; k += kRun) {
         const int64_t run = smaller(kRun, in.d - k);
-        read_labels(in, first + j, count, k, run, rows);
+        read_labels(in, first + j, count, k, run, rows, !in.has_exact_pairs);
         if (in.in_pairs) pair_columns(rows, count, run, rows);
         pack(transposed(rows), floats_for(in, run), count, panel.from(floats_for(in, k), j));
       }

@@ -11,6 +11,7 @@ struct RegionInputs {
   int64_t batch, r, n, d;
   double temperature;      // 0 for no competition
   bool in_pairs;           // the products' factors are rounded to bfloat16
+  bool has_exact_pairs;    // the labels are bfloat16 already, and centring would round them
   Matrix regions, labels;  // [batch · r, d] and [n, d]: contiguous, in float32 or bfloat16
 };
 
